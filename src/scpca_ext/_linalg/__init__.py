@@ -1,0 +1,1 @@
+"""Solvers over the matrix layer, the choice among them, and the sign rule."""

@@ -1,0 +1,104 @@
+"""Solvers. Each finds the leading eigenvalues of AᵀA, descending, and their vectors."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+
+from scpca_ext import _parallel
+from scpca_ext._matrix import Operator
+from scpca_ext._types import Array, Precision
+
+from . import tall
+from .lanczos import ConvergenceError, Symmetric, dense_eigenpairs, top_eigenpairs
+
+Solver: TypeAlias = Literal["full", "covariance_eigh", "lanczos", "randomized", "arpack"]
+Pairs: TypeAlias = tuple[Array, Array]
+
+TOLERANCE: dict[Precision, float] = {np.float32: 1e-5, np.float64: 1e-9}
+"""Promised relative error of a variance, by the precision of the input."""
+
+LAPACK_SIZE = 500  # Below this order, or 12 times the count, a dense eigensolver beats Lanczos.
+_QR_ENTRIES = 4_000_000
+_OVERSAMPLING = 10
+_POWER_STEPS = 7
+
+
+def full(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
+    """Take the thin SVD, from the triangle of a QR factorisation built a few rows at a time."""
+    n_columns = matrix.shape[1]
+    step = max(2 * n_columns, _QR_ENTRIES // n_columns)
+    pending: list[Array] = []
+    for block in matrix.source.results(lambda block: block):
+        for rows in _parallel.spans(block.shape[0], step):
+            pending.append(matrix.dense_rows(block.take(rows)))
+            if sum(map(len, pending)) > step:
+                pending = [np.linalg.qr(np.vstack(pending), mode="r")]
+    triangle = np.linalg.qr(np.vstack(pending), mode="r")
+    _, singular_values, right = linalg.svd(triangle, full_matrices=False, check_finite=False)
+    return singular_values[:count] ** 2, right[:count].T
+
+
+def covariance_eigh(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
+    """Form the Gram matrix and take its leading eigenpairs."""
+    gram, order = matrix.gram()
+    values, vectors = explicit_eigenpairs(gram, count, random)
+    return values, vectors[np.argsort(order)]
+
+
+def explicit_eigenpairs(matrix: Array, count: int, random: np.random.Generator) -> Pairs:
+    """Find the largest eigenpairs of an explicit symmetric matrix, to its own precision."""
+    size, dtype = len(matrix), matrix.dtype.type
+    if size <= max(LAPACK_SIZE, 12 * count):
+        return dense_eigenpairs(matrix, count)
+    strips = _parallel.spans(size, max(256, size // 16))
+
+    def apply(vectors: Array) -> Array:
+        return np.vstack(_parallel.run(lambda rows: matrix[rows] @ vectors, strips))
+
+    symmetric = Symmetric(apply, size, dtype)
+    return top_eigenpairs(symmetric, count, random, tolerance=TOLERANCE[dtype], block=8, patience=0.2)
+
+
+def lanczos(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
+    """Run block Lanczos on AᵀA, one pass over the data a step."""
+    matrix = matrix.cached()
+    symmetric = Symmetric(matrix.normal, matrix.shape[1], matrix.dtype)
+    tolerance = TOLERANCE[matrix.dtype]
+    return top_eigenpairs(symmetric, count, random, tolerance=tolerance, block=16, patience=0.1)
+
+
+def randomized(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
+    """Approximate by subspace iteration (Halko, Martinsson and Tropp 2011)."""
+    matrix = matrix.cached()
+    product = random.standard_normal((matrix.shape[1], min(count + _OVERSAMPLING, matrix.shape[1])))
+    for _ in range(_POWER_STEPS + 1):
+        basis = tall.orthonormalize(product / np.abs(product).max())[0]
+        product = matrix.normal(basis)
+    values, coordinates = dense_eigenpairs(basis.T @ product, count)
+    return values, basis @ coordinates
+
+
+def arpack(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
+    """Run SciPy's ARPACK on AᵀA."""
+    matrix, size = matrix.cached(), matrix.shape[1]
+    unit = matrix.column_squares().max()  # ARPACK's test is absolute for small eigenvalues.
+    operator = LinearOperator((size, size), lambda v: matrix.normal(v.reshape(-1, 1)) / unit, dtype=np.float64)
+    try:
+        values, vectors = eigsh(
+            operator, min(count, size - 1), which="LA", v0=random.standard_normal(size), tol=TOLERANCE[np.float64]
+        )
+    except ArpackNoConvergence as error:
+        raise ConvergenceError(f"{error}. Use svd_solver='auto'.") from error
+    return values[::-1] * unit, vectors[:, ::-1]
+
+
+SOLVERS: dict[Solver, Callable[[Operator, int, np.random.Generator], Pairs]] = {
+    "full": full,
+    "covariance_eigh": covariance_eigh,
+    "lanczos": lanczos,
+    "randomized": randomized,
+    "arpack": arpack,
+}

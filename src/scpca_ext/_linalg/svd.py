@@ -1,0 +1,146 @@
+"""A truncated SVD as accurate as float64 LAPACK's, at the least precision that gets there.
+
+A solver works on AᵀA, which squares the condition number. Its vectors are therefore only a subspace:
+the singular values come from the scores AV (Rayleigh–Ritz), where the solver's error enters squared.
+If the estimated error is still too large, the solve is redone in float64, and components far below
+the leading ones are then found again with those deflated.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from scpca_ext._matrix import Operator, Source
+from scpca_ext._types import Array, Precision
+
+from . import tall
+from .lanczos import Symmetric, top_eigenpairs
+from .signs import signs
+from .solvers import SOLVERS, TOLERANCE, Solver
+
+T = TypeVar("T")
+
+_EPSILON = float(np.finfo(np.float64).eps)
+_FLOAT32_SQUARES = (1e-24, 1e30)  # Column sums of squares whose products stay normal float32 numbers.
+
+
+@dataclass(frozen=True)
+class Svd(Generic[T]):
+    """The leading singular triplets. Those below the numerical rank are all zero."""
+
+    scores: Array
+    singular_values: Array
+    loadings: Array
+    matrix: Operator
+    model: T
+    """What `build` returned beside the matrix."""
+
+
+@dataclass(frozen=True)
+class _Ritz:
+    basis: Array
+    products: Array
+    """A @ basis."""
+    singular_values: Array
+    rotation: Array
+
+
+def truncated_svd(
+    source: Source,
+    build: Callable[[Precision, bool], tuple[Operator, T]],
+    count: int,
+    solver: Solver,
+    random: np.random.Generator,
+) -> Svd[T]:
+    """Decompose the operator that `build(precision, with_gram)` makes of `source`."""
+    by_rows = source.in_memory and source.shape[0] < source.shape[1]
+    with_gram = solver == "covariance_eigh" and not by_rows
+    tolerance = TOLERANCE[source.precision]
+    if source.precision is np.float32 and solver not in {"full", "arpack"}:
+        matrix, model = build(np.float32, with_gram)
+        if _fits_float32(matrix):
+            ritz, errors = _solve(matrix, count, solver, by_rows, random)
+            if errors.max() <= tolerance:
+                return _finish(ritz, matrix, model)
+            del ritz
+        del matrix
+    matrix, model = build(np.float64, with_gram)
+    ritz, errors = _solve(matrix, count, solver, by_rows, random)
+    if solver not in {"full", "randomized"} and errors.max() > tolerance:
+        ritz = _deflate(matrix.cached(), ritz, int(np.argmax(errors > tolerance)), random)
+    return _finish(ritz, matrix, model)
+
+
+def _fits_float32(matrix: Operator) -> bool:
+    squares = matrix.sums.squares[(matrix.sums.squares > 0) & (matrix.scales > 0)]
+    return bool(((squares > _FLOAT32_SQUARES[0]) & (squares < _FLOAT32_SQUARES[1])).all())
+
+
+def _solve(
+    matrix: Operator, count: int, solver: Solver, by_rows: bool, random: np.random.Generator
+) -> tuple[_Ritz, Array]:
+    """Solve on the smaller side, and estimate the relative error of each squared singular value."""
+    side = matrix.transposed() if by_rows else matrix
+    if solver == "covariance_eigh":
+        side = side.with_gram()
+    values, vectors = SOLVERS[solver](side, min(count + 1, side.shape[1]), random)
+    basis = side.matmul(vectors[:, :count]) if by_rows else vectors[:, :count]
+    ritz = _rayleigh_ritz(matrix, basis)
+    refined = np.maximum(ritz.singular_values**2, np.finfo(np.float64).tiny)
+
+    # Rounding perturbs AᵀA by about this much. Centring comes after the products, so it does not help.
+    uncentred = side.uncentred_squares()
+    offset = uncentred.sum() - side.column_squares().sum()
+    rounding = np.finfo(matrix.dtype).eps * max(refined[0], np.sqrt(uncentred.max()) * np.sqrt(abs(offset)))
+    # How far refinement moved a value measures the same thing, except for an approximate solver.
+    perturbation = np.maximum(rounding, 0 if solver == "randomized" else np.abs(values[:count] - refined))
+    gap = refined - (values[count] if len(values) > count else refined[-1] * (count < side.shape[1]))
+    # The values have only the second-order error. The vectors have the first, so credit at most tenfold.
+    credit = np.clip(perturbation / np.maximum(gap, perturbation), 0.1, 1)
+    return ritz, perturbation * credit / np.maximum(refined, perturbation)
+
+
+def _rayleigh_ritz(matrix: Operator, vectors: Array) -> _Ritz:
+    basis = tall.orthonormalize(vectors.astype(np.float64, copy=False))[0]
+    products = matrix.matmul(basis)
+    return _Ritz(basis, products, *tall.right_singular(products))
+
+
+def _deflate(matrix: Operator, ritz: _Ritz, n_resolved: int, random: np.random.Generator) -> _Ritz:
+    """Find the remaining components in stages, each with all earlier ones projected out of both sides."""
+    count, size, tolerance = len(ritz.singular_values), matrix.shape[1], TOLERANCE[np.float64]
+    while n_resolved < count:
+        right = ritz.basis @ ritz.rotation[:, :n_resolved]
+        left = ritz.products @ (ritz.rotation[:, :n_resolved] / ritz.singular_values[:n_resolved])
+        noise = _rank_cutoff(matrix, ritz.singular_values[0]) ** 2
+
+        def apply(vectors: Array, left: Array = left, right: Array = right) -> Array:
+            scores = matrix.matmul(vectors - right @ (right.T @ vectors))
+            product = matrix.rmatmul(scores - left @ (left.T @ scores))
+            return product - right @ (right.T @ product)
+
+        deflated = Symmetric(apply, size, np.float64)
+        values, vectors = top_eigenpairs(deflated, count - n_resolved, random, tolerance=tolerance, block=16, floor=noise)
+        ritz = _rayleigh_ritz(matrix, np.hstack([right, vectors]))
+        resolved = values * tolerance > _EPSILON * values[0]
+        if _EPSILON * values[0] <= noise * tolerance or values[0] <= noise:
+            break
+        n_resolved += int((resolved & (values > noise)).sum())
+    return ritz
+
+
+def _rank_cutoff(matrix: Operator, largest: float) -> float:
+    """NumPy's rule for the numerical rank, on the matrix that the products really see."""
+    return _EPSILON * max(matrix.shape) * max(largest, np.sqrt(matrix.uncentred_squares().max()))
+
+
+def _finish(ritz: _Ritz, matrix: Operator, model: T) -> Svd[T]:
+    is_signal = ritz.singular_values > _rank_cutoff(matrix, ritz.singular_values[0])
+    rotation = ritz.rotation * is_signal
+    loadings = tall.times(ritz.basis, rotation)
+    loadings[matrix.column_squares() == 0] = 0
+    flips = signs(loadings, lambda column: ritz.products @ rotation[:, column])
+    scores = tall.times(ritz.products, rotation * flips, out=ritz.products)
+    return Svd(scores, ritz.singular_values * is_signal, loadings * flips + 0.0, matrix, model)

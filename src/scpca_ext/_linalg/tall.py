@@ -1,0 +1,69 @@
+"""Products and factorisations of tall dense matrices, shared among the threads by rows."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import linalg
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array
+
+_STRIP_ROWS = 4096
+_WELL_CONDITIONED = 1e-4  # Smallest eigenvalue of unit columns' Gram matrix that costs few digits.
+
+
+def inner(left: Array, right: Array) -> Array:
+    """Return `left.T @ right`, summed across strips in float64."""
+    strips = _parallel.spans(len(left), _STRIP_ROWS)
+    return np.sum(_parallel.run(lambda rows: left[rows].T @ right[rows], strips), axis=0, dtype=np.float64)
+
+
+def gram(matrix: Array) -> Array:
+    """Return `matrix.T @ matrix`, wholly in float64."""
+
+    def part(rows: slice) -> Array:
+        strip = matrix[rows].astype(np.float64, copy=False)
+        return strip.T @ strip
+
+    return np.sum(_parallel.run(part, _parallel.spans(len(matrix), _STRIP_ROWS)), axis=0)
+
+
+def times(matrix: Array, small: Array, dtype: DTypeLike = None, out: Array | None = None) -> Array:
+    """Return `matrix @ small`, computed in the precision of `matrix`. `out` may overlap `matrix`."""
+    small = small.astype(matrix.dtype, copy=False)
+    result = np.empty((len(matrix), small.shape[1]), dtype or matrix.dtype) if out is None else out
+
+    def write(rows: slice) -> None:
+        result[rows] = matrix[rows] @ small
+
+    _parallel.run(write, _parallel.spans(len(matrix), _STRIP_ROWS))
+    return result
+
+
+def _equilibrated(matrix: Array) -> tuple[Array, Array]:
+    """Return the Gram matrix of the columns scaled to unit length, and their lengths."""
+    products = gram(matrix)
+    norms = np.sqrt(np.diag(products))
+    divisors = np.where(norms > 0, norms, 1)
+    return products / divisors / divisors[:, None], norms
+
+
+def orthonormalize(matrix: Array) -> tuple[Array, Array]:
+    """Factor as QR: by Cholesky where that is safe, which is much faster, and else by reflections."""
+    cosines, norms = _equilibrated(matrix)
+    if np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
+        basis, triangle = linalg.qr(matrix, mode="economic", check_finite=False)
+        return basis, triangle
+    triangle = np.linalg.cholesky(cosines).T
+    return times(matrix, np.linalg.inv(triangle) / norms[:, None]), triangle * norms
+
+
+def right_singular(matrix: Array) -> tuple[Array, Array]:
+    """Return singular values and right vectors of nearly orthogonal columns of any lengths.
+
+    With the lengths factored out, the Gram matrix does not square the condition number.
+    """
+    cosines, norms = _equilibrated(matrix)
+    values, vectors = np.linalg.eigh(cosines)
+    root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * norms
+    _, singular_values, right = linalg.svd(root, lapack_driver="gesvd")
+    return singular_values, right.T

@@ -1,0 +1,50 @@
+"""Messages to the user: Scanpy's log for what ran, Python warnings for what needs attention."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from inspect import currentframe
+from itertools import islice
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+def _log(level: str, message: str, time: datetime | None = None) -> None:
+    # Scanpy shows neither level by default, so there is nothing to show unless it has been imported.
+    if scanpy_log := sys.modules.get("scanpy.logging"):
+        getattr(scanpy_log, level)(message, time=time)
+
+
+def info(message: str) -> datetime:
+    """Log what is running or was found, and return the time for :func:`finished`."""
+    _log("info", message)
+    return datetime.now(UTC)
+
+
+def hint(message: str) -> None:
+    """Log advice."""
+    _log("hint", message)
+
+
+def finished(start: datetime, added: Iterable[str]) -> None:
+    """Log the time taken and the slots written."""
+    _log("info", "    finished", time=start)
+    hint("added " + ", ".join(added))
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the first line outside this package."""
+    frame, level = currentframe(), 1
+    while frame and (frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quote the first few names for a message."""
+    remaining = iter(names)
+    shown = ", ".join(repr(str(name)) for name in islice(remaining, most)) or "none"
+    hidden = sum(1 for _ in remaining)
+    return f"{shown} and {hidden:,} more" if hidden else shown

@@ -1,0 +1,13 @@
+"""The only code that knows how a matrix is stored.
+
+A `Source` is a matrix as row blocks. An `Operator` is a source that has been centred and scaled
+without being formed, and offers the products that solvers need.
+"""
+
+from .design import Design
+from .operator import Operator
+from .source import Source
+from .standardize import Recipe, Scaling, apply_scaling, standardize
+from .storage import as_source
+
+__all__ = ["Design", "Operator", "Recipe", "Scaling", "Source", "apply_scaling", "as_source", "standardize"]

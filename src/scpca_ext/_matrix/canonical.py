@@ -1,0 +1,109 @@
+"""Turn the user's arrays into blocks that the kernels can trust."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array
+
+from . import kernels
+from .dense_block import DenseBlock
+from .sparse_block import SparseBlock, index_type
+
+Block: TypeAlias = DenseBlock | SparseBlock
+
+# Large blocks spread the cost of Python and of adding up their results. Small matrices still get
+# several, so that threads can share them.
+_MIN_BLOCKS = 8
+_SPARSE_ENTRIES = (100_000, 1_000_000)
+_SPARSE_ROWS = 16_384
+_DENSE_ENTRIES = (250_000, 2_000_000)
+_EXACT_IN_FLOAT32 = 2**24
+
+_REMEDY = "Rebuild the matrix or reload the file: its arrays were changed or cut short."
+
+
+def row_ranges(indptr: Array) -> list[slice]:
+    """Cut CSR rows into blocks with similar numbers of entries."""
+    n_rows, n_entries = len(indptr) - 1, int(indptr[-1] - indptr[0])
+    entries = int(np.clip(n_entries // _MIN_BLOCKS, *_SPARSE_ENTRIES))
+    cuts = np.searchsorted(indptr, [indptr[0] + span.start for span in _parallel.spans(n_entries, entries)])
+    return [
+        slice(start + part.start, start + part.stop)
+        for start, stop in pairwise(np.unique([*cuts, n_rows]).tolist())
+        for part in _parallel.spans(stop - start, _SPARSE_ROWS)
+    ]
+
+
+def to_blocks(matrix: Any, columns: Array | None = None, first_row: int = 0) -> list[Block]:
+    """Cut a dense or CSR matrix into blocks, keeping only `columns`."""
+    if sparse.issparse(matrix):
+        return list(csr_blocks(matrix, columns, first_row))
+    matrix = np.asarray(matrix)
+    entries = int(np.clip(matrix.size // _MIN_BLOCKS, *_DENSE_ENTRIES))
+    width = matrix.shape[1] if columns is None else len(columns)
+
+    def make(rows: slice) -> Block:
+        block = DenseBlock(slice(first_row + rows.start, first_row + rows.stop), matrix[rows])
+        return block if columns is None else block.select_columns(columns)
+
+    return _parallel.run(make, _parallel.spans(len(matrix), entries // max(1, width)))
+
+
+def csr_blocks(matrix: Any, columns: Array | None = None, first_row: int = 0) -> list[SparseBlock]:
+    """Check a CSR matrix and cut it into blocks. Arrays already in a fit form are not copied."""
+    indptr = checked_indptr(matrix.indptr, matrix.shape[0], min(len(matrix.data), len(matrix.indices)))
+    n_columns = matrix.shape[1]
+
+    def make(rows: slice) -> SparseBlock:
+        entries = slice(indptr[rows.start], indptr[rows.stop])
+        block = SparseBlock(
+            slice(first_row + rows.start, first_row + rows.stop),
+            n_columns,
+            indptr[rows.start : rows.stop + 1] - entries.start,
+            checked_indices(matrix.indices[entries], n_columns),
+            _as_float(matrix.data[entries]),
+        )
+        return _sum_duplicates(block if columns is None else block.select_columns(columns), matrix.dtype)
+
+    return _parallel.run(make, row_ranges(indptr))
+
+
+def checked_indptr(indptr: Array, n_rows: int, n_entries: int) -> Array:
+    """Return `indptr` as int64, or refuse one that would send a kernel out of bounds."""
+    indptr = np.asarray(indptr, np.int64)
+    if len(indptr) != n_rows + 1 or indptr[0] != 0 or indptr[-1] > n_entries or (np.diff(indptr) < 0).any():
+        raise ValueError(f"The sparse matrix is corrupt: its `indptr` does not describe its entries. {_REMEDY}")
+    return indptr
+
+
+def checked_indices(indices: Array, n_columns: int) -> Array:
+    """Return `indices` as unsigned, or refuse ones that would send a kernel out of bounds."""
+    # Seen as unsigned, a negative index is a huge one.
+    unsigned = np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
+    if unsigned.size and unsigned.max() >= n_columns:
+        raise ValueError(f"The sparse matrix is corrupt: it has indices outside 0 to {n_columns - 1}. {_REMEDY}")
+    return unsigned if unsigned.dtype == np.uint32 else unsigned.astype(index_type(n_columns))
+
+
+def _as_float(data: Array) -> Array:
+    if data.dtype.kind == "f":
+        single = data.itemsize <= 4
+    else:
+        single = max(int(data.max(initial=0)), -int(data.min(initial=0))) <= _EXACT_IN_FLOAT32
+    return np.ascontiguousarray(data, np.float32 if single else np.float64)
+
+
+def _sum_duplicates(block: SparseBlock, original_type: np.dtype[Any]) -> SparseBlock:
+    if not kernels.layout.has_duplicates(block.indptr, block.indices, np.full(block.n_columns, -1, np.int32)):
+        return block
+    # In the original type, as SciPy defines the matrix: for booleans, True + True is True.
+    summed = block.to_scipy().copy()
+    summed.data = summed.data.astype(original_type)
+    summed.sum_duplicates()
+    indices = summed.indices.astype(index_type(block.n_columns))
+    return replace(block, indptr=summed.indptr.astype(np.int64), indices=indices, data=_as_float(summed.data))

@@ -1,0 +1,93 @@
+"""A block of dense rows. `SparseBlock` offers the same operations."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array, Precision
+
+from .panels import Panels
+
+_CACHED_ENTRIES = 50_000  # A float64 copy of this many stays in L2.
+
+
+@dataclass(frozen=True)
+class DenseBlock:
+    """Rows `rows` of a matrix. `values` may be the user's memory, and is never written."""
+
+    rows: slice
+    values: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows by columns."""
+        return self.values.shape[0], self.values.shape[1]
+
+    def take(self, rows: slice) -> "DenseBlock":
+        """View a range of this block's rows."""
+        return DenseBlock(slice(self.rows.start + rows.start, self.rows.start + rows.stop), self.values[rows])
+
+    def to_dense(self) -> Array:
+        """Return the values as an array, to be read only."""
+        return self.values
+
+    def stored(self) -> Array:
+        """Return every stored value, in any shape."""
+        return self.values
+
+    def nonfinite(self) -> tuple[Array, Array]:
+        """Locate NaN and infinite entries, as rows of the block and columns."""
+        rows, columns = np.nonzero(~np.isfinite(self.values))
+        return rows, columns
+
+    def select_columns(self, columns: Array) -> "DenseBlock":
+        """Keep these columns, in this order."""
+        return replace(self, values=self.values.take(columns, axis=1))
+
+    def shift(self, offsets: Array, dtype: Precision) -> "DenseBlock":
+        """Subtract an offset from each column."""
+        if not offsets.any():
+            return replace(self, values=self.values.astype(dtype, copy=False))
+        with np.errstate(invalid="ignore"):  # Infinite input is reported with the first sums.
+            return replace(self, values=np.subtract(self.values, offsets, out=np.empty(self.shape, dtype)))
+
+    def scale_rows(self, factors: Array, dtype: Precision) -> "DenseBlock":
+        """Multiply each row by its factor."""
+        return replace(self, values=self.values * factors.astype(dtype)[:, None])
+
+    def clip(self, design: Any, fit: Array, below: Array, above: Array, dtype: Precision) -> "DenseBlock":
+        """Keep each entry within `below` and `above` of `design @ fit`."""
+        out = np.empty(self.shape, dtype)
+        for rows in self._cached_spans():
+            center = fit[0] if len(fit) == 1 else design[rows] @ fit
+            np.maximum(self.values[rows], (center - below).astype(dtype), out=out[rows])
+            np.minimum(out[rows], (center + above).astype(dtype), out=out[rows])
+        return replace(self, values=out)
+
+    def sums(self, design: Any) -> Array:
+        """Stack `design.T @ X` on the column sums of squares, in float64."""
+        out = np.zeros((design.shape[1] + 1, self.shape[1]))
+        with np.errstate(invalid="ignore", over="ignore"):
+            for rows in self._cached_spans():
+                values = self.values[rows].astype(np.float64, copy=False)
+                out[:-1] += design[rows].T @ values
+                out[-1] += np.einsum("ij,ij->j", values, values)
+        return out
+
+    def row_squares(self, scales: Array) -> Array:
+        """Sum the squares of each row of `X * scales`, in float64."""
+        parts = (self.values[rows] * scales for rows in self._cached_spans())
+        return np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
+
+    def matmul(self, right: Panels) -> Array:
+        """Return `X @ right`."""
+        return right.join([self.values @ strip for _, strip in right.strips])
+
+    def rmatmul(self, left: Array, dtype: Precision) -> Array:
+        """Return `X.T @ left`."""
+        return (left.T.astype(dtype, copy=False) @ self.values).T
+
+    def _cached_spans(self) -> list[slice]:
+        return _parallel.spans(self.shape[0], max(8, _CACHED_ENTRIES // self.shape[1]))

@@ -1,0 +1,53 @@
+"""The row factor of a low-rank offset: an intercept, covariates, or any tall matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from scpca_ext._types import Array
+
+
+def dense(matrix: Any) -> Array:
+    """Return a small dense or sparse matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+@dataclass(frozen=True)
+class Design:
+    """An n x q matrix, dense or CSR. `None` is the intercept alone, which takes no memory."""
+
+    n_rows: int
+    matrix: Any = None
+
+    @property
+    def n_terms(self) -> int:
+        """The number of columns."""
+        return 1 if self.matrix is None else int(self.matrix.shape[1])
+
+    def __getitem__(self, rows: slice | Array) -> Any:
+        if self.matrix is not None:
+            return self.matrix[rows]
+        return np.ones((len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows), 1))
+
+    def gram(self) -> Array:
+        """Return DᵀD."""
+        if self.matrix is None:
+            return np.full((1, 1), float(self.n_rows))
+        return dense(self.matrix.T @ self.matrix)
+
+    def scale_rows(self, factors: Array) -> "Design":
+        """Multiply each row by its factor."""
+        if self.matrix is None:
+            return Design(self.n_rows, factors[:, None])
+        return Design(self.n_rows, sparse.diags_array(factors) @ self.matrix)
+
+    def reach(self, coefficients: Array) -> Array:
+        """Bound the magnitude of each column of `D @ coefficients`."""
+        if self.matrix is None:
+            return np.abs(coefficients[0])
+        magnitudes, weights = sparse.csr_array(abs(self.matrix)), np.abs(coefficients)
+        by_term = dense(magnitudes.max(axis=0)).ravel()[:, None] * weights
+        # A row has few non-zero terms, however many levels its factors have.
+        return np.sort(by_term, axis=0)[-np.diff(magnitudes.indptr).max() :].sum(axis=0)

@@ -1,0 +1,88 @@
+"""XᵀX: summed in the working precision within a tile of rows, and in float64 across tiles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array, Precision
+
+from . import kernels
+from .panels import aligned_zeros, widest
+from .source import Source, Totals
+from .sparse_block import SparseBlock
+from .transpose import transpose
+
+_TILE_ROWS = 2048  # A panel of this many rows fills half of a 1 MB L2; more rows mean fewer float64 updates.
+_SAMPLE_ROWS = 1024
+_DENSE_STRIP = (64, 512)  # Wide strips suit BLAS; narrow ones give the threads more tasks.
+
+
+class Gram:
+    """Accumulates one triangle of XᵀX as strips of columns.
+
+    Each task owns part of the output and meets the rows in order, so no thread needs a copy of it.
+    """
+
+    def __init__(self, source: Source, dtype: Precision) -> None:
+        self.size, self.dtype, self.is_sparse = source.shape[1], dtype, source.is_sparse
+        self.order = None
+        sample = source.head(_SAMPLE_ROWS) if source.is_sparse else None
+        if isinstance(sample, SparseBlock):
+            # A column meets every strip from its own onwards, so the fullest should come last.
+            self.order = np.argsort(np.bincount(sample.indices, minlength=self.size), kind="stable")
+            self.width = widest(dtype)
+        else:
+            self.width = int(np.clip(-(-self.size // 4), *_DENSE_STRIP))
+        self.strips = [slice(at, min(at + self.width, self.size)) for at in range(0, self.size, self.width)]
+
+    def zeros(self) -> Totals:
+        """Allocate the strips."""
+        heights = [strip.stop for strip in self.strips]
+        return np.split(aligned_zeros((sum(heights), self.width), np.float64), np.cumsum(heights)[:-1])
+
+    def add(self, blocks: Sequence[Any], totals: Totals) -> None:
+        """Add prepared blocks."""
+        (self._add_sparse if self.is_sparse else self._add_dense)(blocks, totals)
+
+    def _add_sparse(self, blocks: Sequence[SparseBlock], totals: Totals) -> None:
+        parts = [block.take(rows) for block in blocks for rows in _parallel.spans(block.shape[0], _TILE_ROWS)]
+        tiles = _parallel.run(lambda part: transpose([part], np.arange(part.shape[0]), order=self.order), parts)
+        multiply = kernels.products.gram_strip(self.width)
+
+        def add_strip(index: int) -> None:
+            panel = aligned_zeros((_TILE_ROWS, self.width), self.dtype)
+            for tile in tiles:
+                multiply(*tile.arrays, self.strips[index].start, panel[: tile.n_columns], totals[index])
+
+        _parallel.run(add_strip, reversed(range(len(self.strips))))
+
+    def _add_dense(self, blocks: Sequence[Any], totals: Totals) -> None:
+        def add_square(pair: tuple[int, int]) -> None:
+            rows, columns = self.strips[pair[0]], self.strips[pair[1]]
+            square = totals[pair[1]][rows, : columns.stop - columns.start]
+            with np.errstate(over="ignore", invalid="ignore"):  # The float64 sums reveal both.
+                for block in blocks:
+                    square += block.values[:, rows].T @ block.values[:, columns]
+
+        pairs = [(i, j) for j in range(len(self.strips)) for i in range(j + 1)]
+        _parallel.run(add_square, sorted(pairs, key=lambda pair: pair[0] == pair[1]))
+
+    def assemble(self, totals: Totals, left: Array, right: Array, scales: Array) -> Array:
+        """Return `(XᵀX + left @ right.T) * outer(scales, scales)`, with rows and columns in `order`."""
+        ranked = slice(None) if self.order is None else self.order
+        left, right, scales = left[ranked], right[ranked], scales[ranked]
+        out = np.empty((self.size, self.size), self.dtype)
+
+        def write(index: int) -> None:
+            columns = self.strips[index]
+            strip = left[: columns.stop] @ right[columns].T
+            strip += totals[index][:, : strip.shape[1]]
+            strip *= scales[: columns.stop, None]
+            strip *= scales[columns]
+            out[columns, : columns.stop] = strip.T
+            out[: columns.stop, columns] = strip
+
+        _parallel.run(write, reversed(range(len(self.strips))))
+        return out

@@ -1,0 +1,14 @@
+"""How kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, without the GIL, and keep the result on disk where that is possible."""
+    try:
+        return njit(function, nogil=True, cache=True, error_model="numpy")
+    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
+        return njit(function, nogil=True, error_model="numpy")

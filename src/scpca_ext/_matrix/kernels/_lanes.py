@@ -1,0 +1,99 @@
+"""One row of a dense panel as a value that lives in SIMD registers.
+
+Numba keeps an array accumulator in memory. An LLVM vector stays in registers, and LLVM lowers it for
+whatever CPU it finds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    """The numba type of `width` floats."""
+
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(name=f"Lanes({dtype}, {width})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
+    """Point at `panel[row]`, the first two arguments, for a C-ordered panel `width` wide."""
+    panel_type, row_type = signature.args[:2]
+    data = context.make_array(panel_type)(context, builder, args[0]).data
+    row = context.cast(builder, args[1], row_type, types.intp)
+    start = builder.gep(data, [builder.mul(row, row.type(width))])
+    vector = context.get_value_type(Lanes(panel_type.dtype, width))
+    return builder.bitcast(start, vector.as_pointer())
+
+
+def _splat(context: Any, builder: Any, value: Any, value_type: Any, lanes: Lanes) -> Any:
+    empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, value_type, lanes.dtype), _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, lanes.width), None))
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, panel: Any, width: Any) -> Any:
+    """Return `width` zeros of the panel's type; `width` must be a compile-time constant."""
+    lanes = Lanes(panel.dtype, width.literal_value)
+
+    def emit(context: Any, *_: Any) -> Any:
+        return ir.Constant(context.get_value_type(lanes), None)
+
+    return lanes(panel, width), emit
+
+
+@intrinsic
+def load(_: Any, panel: Any, row: Any, like: Lanes) -> Any:
+    """Return `panel[row]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_row_pointer(context, builder, signature, args, like.width), align=4)
+
+    return Lanes(panel.dtype, like.width)(panel, row, like), emit
+
+
+@intrinsic
+def store(_: Any, panel: Any, row: Any, lanes: Lanes) -> Any:
+    """Set `panel[row] = lanes`, which have the panel's type."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _row_pointer(context, builder, signature, args, lanes.width), align=4)
+
+    return types.void(panel, row, lanes), emit
+
+
+@intrinsic
+def add(_: Any, total: Lanes, term: Lanes) -> Any:
+    """Return `total + term` in the precision of `total`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.fadd(args[0], args[1] if term == total else builder.fpext(args[1], args[0].type))
+
+    return total(total, term), emit
+
+
+@intrinsic
+def multiply_add(_: Any, total: Lanes, factor: Any, term: Lanes) -> Any:
+    """Return `total + factor * term`, fused where the CPU can."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = args[0].type
+        name = f"llvm.fmuladd.v{total.width}f{total.dtype.bitwidth}"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector] * 3), name)
+        return builder.call(function, [_splat(context, builder, args[1], factor, total), args[2], args[0]])
+
+    return total(total, factor, term), emit

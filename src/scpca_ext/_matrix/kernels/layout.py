@@ -1,0 +1,81 @@
+"""Kernels that move entries: selection, padding and transposition."""
+
+import numpy as np
+
+from scpca_ext._types import Array
+
+from ._jit import kernel
+
+
+@kernel
+def has_duplicates(indptr: Array, indices: Array, last_row: Array) -> bool:
+    """Tell whether a row stores a column twice. `last_row` starts as -1 for each column."""
+    repeats = 0
+    for row in range(len(indptr) - 1):
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            repeats += last_row[indices[at]] == row
+            last_row[indices[at]] = row
+    return repeats > 0
+
+
+@kernel
+def select_columns(
+    indptr: Array, indices: Array, data: Array, targets: Array, out: tuple[Array, Array, Array]
+) -> None:
+    """Move column j to `targets[j]`, or drop it if that is negative. `out` has room for every entry."""
+    out_indptr, out_indices, out_data = out
+    kept = np.uint64(0)
+    for row in range(len(indptr) - 1):
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            # Write first and advance only if kept: a branch here would be unpredictable.
+            target = targets[indices[at]]
+            out_indices[kept] = target
+            out_data[kept] = data[at]
+            kept += np.uint64(target >= 0)
+        out_indptr[row + 1] = kept
+
+
+@kernel
+def pad_columns(
+    indptr: Array, indices: Array, data: Array, columns: Array, last_row: Array, out: tuple[Array, Array, Array]
+) -> None:
+    """Copy the rows, with an explicit zero wherever one lacks an entry in `columns`."""
+    out_indptr, out_indices, out_data = out
+    written = 0
+    for row in range(len(indptr) - 1):
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            last_row[indices[at]] = row
+            out_indices[written] = indices[at]
+            out_data[written] = data[at]
+            written += 1
+        for column in columns:
+            if last_row[column] != row:
+                out_indices[written] = column
+                out_data[written] = 0
+                written += 1
+        out_indptr[row + 1] = written
+
+
+@kernel
+def count_columns(indptr: Array, indices: Array, labels: Array, counts: Array) -> None:
+    """Add up each column's entries in the rows whose label is not negative."""
+    for row in range(len(indptr) - 1):
+        if labels[row] >= 0:
+            for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                counts[indices[at]] += 1
+
+
+@kernel
+def transpose(
+    indptr: Array, indices: Array, data: Array, labels: Array, cursors: Array, out_indices: Array, out_data: Array
+) -> None:
+    """Write each entry at its column's cursor, under its row's label; skip rows with a negative one."""
+    for row in range(len(indptr) - 1):
+        label = labels[row]
+        if label >= 0:
+            for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                column = indices[at]
+                position = np.uint64(cursors[column])
+                cursors[column] += 1
+                out_indices[position] = label
+                out_data[position] = data[at]

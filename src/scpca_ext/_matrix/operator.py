@@ -1,0 +1,125 @@
+"""A source minus a low-rank offset, times column scales, which is never formed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scpca_ext._types import Array, Precision
+
+from .design import Design, dense
+from .panels import Panels
+from .source import Source
+from .sums import Sums, take_sums
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The matrix A = (X − D B) diag(c).
+
+    Centring is D = 1 and B = the means; regression has more columns in D. Operands and small results
+    are float64. Only the products with X run in `dtype`.
+    """
+
+    source: Source
+    design: Design
+    offsets: Array
+    scales: Array
+    dtype: Precision
+    known_sums: Sums | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows by columns."""
+        return self.source.shape
+
+    @cached_property
+    def sums(self) -> Sums:
+        """Sums over X, from a pass if they are not known yet."""
+        return self.known_sums or take_sums(self.source, self.design)
+
+    def cached(self) -> "Operator":
+        """Prepare for many products."""
+        return replace(self, source=self.source.cached(), known_sums=self.sums)
+
+    def transposed(self) -> "Operator":
+        """Return Aᵀ, for a source in memory."""
+        source = self.source.transposed()
+        if (self.scales != 1).any():
+            source = source.scale_rows(self.scales, self.dtype)
+        design = Design(self.shape[1], (self.offsets * self.scales).T)
+        return Operator(source, design, dense(self.design[:]).T, np.ones(self.shape[0]), self.dtype)
+
+    def column_squares(self) -> Array:
+        """Return the diagonal of AᵀA."""
+        left, right = self._correction
+        return np.maximum(self.sums.squares + np.einsum("ij,ij->i", left, right), 0) * self.scales**2
+
+    def uncentred_squares(self) -> Array:
+        """Return the column sums of squares of X diag(c), which set the size of rounding errors."""
+        return self.sums.squares * self.scales**2
+
+    def row_squares(self) -> Array:
+        """Return the diagonal of AAᵀ."""
+        offsets = self.offsets * self.scales
+        overlap, panels = offsets @ offsets.T, Panels((offsets * self.scales).T, np.float64)
+
+        def squares(block: Any) -> Array:
+            design = dense(self.design[block.rows])
+            cross = np.einsum("ij,ij->i", design, design @ overlap - 2 * block.matmul(panels))
+            return np.maximum(block.row_squares(self.scales) + cross, 0)
+
+        return self.source.stack(squares, (), np.float64)
+
+    def matmul(self, right: Array) -> Array:
+        """Return `A @ right`, in the working precision."""
+        scaled = right * self.scales[:, None]
+        panels, offsets = Panels(scaled, self.dtype), self.offsets @ scaled
+
+        def product(block: Any) -> Array:
+            return block.matmul(panels) - self.design[block.rows] @ offsets
+
+        return self.source.stack(product, right.shape[1:], self.dtype)
+
+    def rmatmul(self, left: Array) -> Array:
+        """Return `A.T @ left`."""
+        shape = self.shape[1], left.shape[1]
+        product = self.source.total(lambda block: block.rmatmul(left[block.rows], self.dtype), shape)
+        product -= self.offsets.T @ (self.design[:].T @ left)
+        return product * self.scales[:, None]
+
+    def normal(self, right: Array) -> Array:
+        """Return `A.T @ A @ right` in one pass."""
+        scaled = right * self.scales[:, None]
+        panels = Panels(scaled, self.dtype)
+        product = self.source.total(lambda block: block.rmatmul(block.matmul(panels), self.dtype), right.shape)
+        first, second = self._correction
+        product += first @ (second.T @ scaled)
+        product *= self.scales[:, None]
+        return product
+
+    def with_gram(self) -> "Operator":
+        """Make the pass that :meth:`gram` needs, unless it has been made."""
+        if self.known_sums and self.known_sums.gram:
+            return self
+        return replace(self, known_sums=take_sums(self.source, self.design, self.dtype))
+
+    def gram(self) -> tuple[Array, Array]:
+        """Return `(AᵀA)[order][:, order]` and `order`. Reordering its eigenvectors is cheaper."""
+        operator = self.with_gram()
+        assert operator.sums.gram
+        gram, strips = operator.sums.gram
+        order = np.arange(self.shape[1]) if gram.order is None else gram.order
+        return gram.assemble(strips, *operator._correction, self.scales), order
+
+    def dense_rows(self, block: Any) -> Array:
+        """Form the rows of A that a prepared block covers, in float64."""
+        return (block.to_dense() - self.design[block.rows] @ self.offsets) * self.scales
+
+    @cached_property
+    def _correction(self) -> tuple[Array, Array]:
+        """Factors with (X − DB)ᵀ(X − DB) = XᵀX + left @ right.T."""
+        cross, offsets = self.sums.cross, self.offsets
+        left = np.hstack([offsets.T, cross.T])
+        return left, np.hstack([(self.design.gram() @ offsets - cross).T, -offsets.T])

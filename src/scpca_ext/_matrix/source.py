@@ -1,0 +1,106 @@
+"""A matrix as row blocks, with deferred steps and a map-reduce over them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array, Precision
+
+from .canonical import Block
+
+T = TypeVar("T")
+Step: TypeAlias = Callable[[Any], Block]
+Totals: TypeAlias = list[Array]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(ABC):
+    """A samples x features matrix.
+
+    Subclasses say where the blocks come from. Blocks are visited in row order and their boundaries
+    depend on the data alone, which makes every sum repeatable.
+    """
+
+    shape: tuple[int, int]
+    is_sparse: bool
+    n_entries: int
+    """Stored entries; an estimate where counting them would take a pass."""
+    precision: Precision
+    """The precision of the input: float64, or float32 for every narrower type and for integers."""
+    names: tuple[Sequence[str], Sequence[str]] | None = None
+    """Of the rows and columns, for messages."""
+    steps: tuple[Step, ...] = ()
+
+    in_memory = False
+
+    @abstractmethod
+    def raw_batches(self) -> Iterator[Sequence[Block]]:
+        """Yield the blocks before any step, a few at a time."""
+
+    @abstractmethod
+    def raw_head(self) -> Block:
+        """Return the first block before any step, without starting a pass."""
+
+    def map(self, step: Step) -> Self:
+        """Defer a step that keeps each block's shape."""
+        return replace(self, steps=(*self.steps, step))
+
+    def scale_rows(self, factors: Array, dtype: Precision) -> Self:
+        """Defer multiplying each row by its factor."""
+        return self.map(lambda block: block.scale_rows(factors[block.rows], dtype))
+
+    def cached(self) -> Self:
+        """Run the deferred steps once, ahead of many passes, if the storage allows."""
+        return self
+
+    def transposed(self) -> "Source":
+        """Return the transpose. Only matrices in memory have one."""
+        raise NotImplementedError
+
+    def prepare(self, block: Block) -> Block:
+        """Apply the deferred steps."""
+        for step in self.steps:
+            block = step(block)
+        return block
+
+    def head(self, n_rows: int) -> Block:
+        """Return at most `n_rows` of the first rows, as a cheap sample."""
+        block = self.raw_head()
+        return self.prepare(block.take(slice(0, min(n_rows, block.shape[0]))))
+
+    def fold(self, add: Callable[[Sequence[Block], Totals], None], zeros: Callable[[], Totals]) -> Totals:
+        """Make one pass, in which `add` adds each batch of raw blocks to the totals."""
+        totals = zeros()
+        for batch in self.raw_batches():
+            add(batch, totals)
+        return totals
+
+    def results(self, function: Callable[[Any], T]) -> Iterator[T]:
+        """Make one pass, and yield `function(block)` in row order."""
+        for batch in self.raw_batches():
+            yield from _parallel.run(lambda block: function(self.prepare(block)), batch)
+
+    def total(self, function: Callable[[Any], Array], shape: tuple[int, ...]) -> Array:
+        """Sum `function(block)` over the blocks, in float64."""
+
+        def add(batch: Sequence[Block], totals: Totals) -> None:
+            for term in _parallel.run(lambda block: function(self.prepare(block)), batch):
+                totals[0] += term
+
+        return self.fold(add, lambda: [np.zeros(shape)])[0]
+
+    def stack(self, function: Callable[[Any], Array], row_shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """Stack `function(block)`, which has one row per row of the block."""
+        out = np.empty((self.shape[0], *row_shape), dtype)
+
+        def write(block: Block) -> None:
+            out[block.rows] = function(block)
+
+        for _ in self.results(write):
+            pass
+        return out

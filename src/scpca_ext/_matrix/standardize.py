@@ -1,0 +1,152 @@
+"""Centring, regression, scaling, clipping and row weights, as deferred steps on a source."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from scpca_ext._types import Array, Precision
+
+from .design import Design
+from .operator import Operator
+from .source import Source
+from .sums import NonFiniteError, explain_nonfinite, take_sums
+
+_SAMPLE_ROWS = 256
+# Shifting a sparse column stores its zeros, so it is kept for columns whose squared mean is this many
+# times their variance. They have hardly any zeros, and the others lose at most three digits.
+_SPARSE_SHIFT_RATIO = 1e3
+_CONSTANT = 1e-12  # Share of a column's sum of squares that rounding alone can leave after centring.
+COLLINEAR = 1e-11  # Relative eigenvalue of a design's correlation matrix that counts as zero.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to standardise. Every statistic is weighted by `weights`, which sum to the number of rows."""
+
+    center: bool = True
+    scale: bool = False
+    max_value: float | None = None
+    design: Design | None = None
+    """Covariates to regress out. The first column is the intercept."""
+    weights: Array | None = None
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A fitted recipe: z = clip((x − d @ coefficients) / scale, lower, upper) − recentre."""
+
+    coefficients: Array
+    scale: Array
+    lower: float
+    upper: float
+    recentre: Array
+    varies: Array
+    """False for features that are constant in the fitted data, where z is 0."""
+
+    def restore(self, z: Array, design_rows: Any, features: Array) -> Array:
+        """Return standardised values of some features to the input's units. Clipping is not undone."""
+        restored = (z + self.recentre[features]) * self.scale[features]
+        return restored + design_rows @ self.coefficients[:, features]
+
+
+def standardize(
+    source: Source, recipe: Recipe, dtype: Precision, *, with_gram: bool = False
+) -> tuple[Operator, Scaling]:
+    """Fit the recipe. The operator is the standardised matrix, each row times the root of its weight.
+
+    This takes one pass, or two with clipping. `with_gram` adds the Gram matrix to the last.
+    """
+    try:
+        return _fit(source, recipe, dtype, dtype if with_gram else None)
+    except NonFiniteError:
+        raise explain_nonfinite(source) from None
+
+
+def apply_scaling(source: Source, scaling: Scaling, design: Design, dtype: Precision) -> Operator:
+    """Standardise new rows as fitted ones were."""
+    try:
+        shift = _provisional_shift(source, dtype)
+        shifted = _shifted(source, shift, dtype)
+        take_sums(shifted, Design(source.shape[0]))
+    except NonFiniteError:
+        raise explain_nonfinite(source) from None
+    fit = scaling.coefficients.copy()
+    fit[0] -= shift
+    clipped = _clipped(shifted, design, fit, scaling, dtype)
+    offsets = fit.copy()
+    offsets[0] += scaling.recentre * scaling.scale
+    return Operator(clipped, design, offsets, scaling.varies / scaling.scale, dtype)
+
+
+def _fit(source: Source, recipe: Recipe, dtype: Precision, gram: Precision | None) -> tuple[Operator, Scaling]:
+    n_rows, n_columns = source.shape
+    design = recipe.design or Design(n_rows)
+    roots = None if recipe.weights is None else np.sqrt(recipe.weights)
+    weighted_design = design if roots is None else design.scale_rows(roots)
+    removes_fit = recipe.center or recipe.design is not None
+    is_final = removes_fit and recipe.max_value is None
+
+    def weighted(rows: Source) -> Source:
+        return rows if roots is None else rows.scale_rows(roots, dtype)
+
+    shift = _provisional_shift(source, dtype)
+    rows = _shifted(source, shift, dtype)
+    sums = take_sums(weighted(rows), weighted_design, gram if is_final else None)
+    fit = least_squares(weighted_design.gram(), sums.cross)
+    residual = sums.squares - np.einsum("ij,ij->j", fit, sums.cross)
+    varies = residual > _CONSTANT * sums.squares
+    scale = np.ones(n_columns)
+    if recipe.scale:
+        scale[varies] = np.sqrt(residual[varies] / (n_rows - 1))
+    if not removes_fit:
+        shift, fit, varies = np.zeros_like(shift), np.zeros_like(fit), np.ones_like(varies)
+        rows = _shifted(source, shift, dtype)
+
+    upper = np.inf if recipe.max_value is None else float(recipe.max_value)
+    coefficients = fit.copy()
+    coefficients[0] += shift
+    scaling = Scaling(coefficients, scale, -upper if recipe.center else -np.inf, upper, np.zeros(n_columns), varies)
+    offsets = fit.copy()
+    if not is_final:
+        rows = _clipped(rows, design, fit, scaling, dtype)
+        sums = take_sums(weighted(rows), weighted_design, gram)
+        if recipe.center:  # Clipping has moved the means.
+            moved = (sums.cross[0] - weighted_design.gram()[0] @ fit) / n_rows
+            offsets[0] += moved
+            scaling = replace(scaling, recentre=moved / scale)
+    return Operator(weighted(rows), weighted_design, offsets, varies / scale, dtype, sums), scaling
+
+
+def least_squares(gram: Array, cross: Array) -> Array:
+    """Solve the normal equations DᵀD B = DᵀX, also where the columns of D are collinear."""
+    norms = np.sqrt(np.diag(gram))[:, None]
+    return np.linalg.pinv(gram / norms / norms.T, rtol=COLLINEAR, hermitian=True) @ (cross / norms) / norms
+
+
+def _provisional_shift(source: Source, dtype: Precision) -> Array:
+    """Estimate from the first rows what to subtract before any product, so that little cancels after."""
+    sample = source.head(_SAMPLE_ROWS)
+    mean, mean_square = sample.sums(np.ones((sample.shape[0], 1))) / sample.shape[0]
+    if not np.isfinite(mean_square).all():
+        raise NonFiniteError
+    threatened = mean**2 > (_SPARSE_SHIFT_RATIO if source.is_sparse else 1) * (mean_square - mean**2)
+    return np.where(threatened if source.is_sparse else threatened.any(), mean, 0).astype(dtype)
+
+
+def _shifted(source: Source, shift: Array, dtype: Precision) -> Source:
+    return source if source.is_sparse and not shift.any() else source.map(lambda block: block.shift(shift, dtype))
+
+
+def _clipped(source: Source, design: Design, fit: Array, scaling: Scaling, dtype: Precision) -> Source:
+    """Clip in the original units, where sparse data stay sparse."""
+    if np.isinf(scaling.upper):
+        return source
+    below = np.where(scaling.varies, -scaling.lower * scaling.scale, np.inf)
+    above = np.where(scaling.varies, scaling.upper * scaling.scale, np.inf)
+    if source.is_sparse:
+        # A zero is clipped only where the fit lies further from it than the bound.
+        exposed = np.flatnonzero(design.reach(fit) > np.minimum(below, above))
+        source = source.map(lambda block: block.pad(exposed))
+    fit = np.ascontiguousarray(fit)
+    return source.map(lambda block: block.clip(design[block.rows], fit, below, above, dtype))

@@ -1,0 +1,54 @@
+"""Transposition of sparse blocks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array
+
+from . import kernels
+from .sparse_block import SparseBlock, index_type
+
+
+def transpose(
+    blocks: Sequence[SparseBlock],
+    labels: Array,
+    *,
+    prepare: Callable[[Any], Any] = lambda block: block,
+    order: Array | None = None,
+) -> SparseBlock:
+    """Transpose consecutive blocks into one.
+
+    Row i becomes column `labels[i]`, or is dropped if that is negative. Column `order[j]` becomes
+    row j. `prepare` is applied to each block twice rather than kept, to save memory.
+    """
+    first, n_columns = blocks[0].rows.start, blocks[0].n_columns
+    groups = [blocks[span] for span in _parallel.spans(len(blocks), -(-len(blocks) // _parallel.n_threads()))]
+    ranked = slice(None) if order is None else order
+    value_types = set()
+
+    def labels_of(block: SparseBlock) -> Array:
+        return labels[block.rows.start - first : block.rows.stop - first]
+
+    def count(group: Sequence[SparseBlock]) -> Array:
+        counts = np.zeros(n_columns, np.int64)
+        for block in map(prepare, group):
+            kernels.layout.count_columns(block.indptr, block.indices, labels_of(block), counts)
+            value_types.add(block.data.dtype)
+        return counts
+
+    counts = np.array(_parallel.run(count, groups))
+    indptr = np.concatenate([[0], np.cumsum(counts.sum(axis=0)[ranked])])
+    cursors = np.cumsum(counts, axis=0) - counts
+    cursors[:, ranked] += indptr[:-1]
+    width = int(labels.max()) + 1
+    indices, data = np.empty(indptr[-1], index_type(width)), np.empty(indptr[-1], np.result_type(*value_types))
+
+    def fill(index: int) -> None:
+        for block in map(prepare, groups[index]):
+            kernels.layout.transpose(*block.arrays, labels_of(block), cursors[index], indices, data)
+
+    _parallel.run(fill, range(len(groups)))
+    return SparseBlock(slice(0, n_columns), width, indptr, indices, data)

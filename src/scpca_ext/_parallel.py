@@ -1,0 +1,122 @@
+"""The package's own thread pool.
+
+Work is cut into tasks by the data alone, and results are combined in task order, so the number of
+threads never changes a result. BLAS is single-threaded inside: its spinning threads fight with any
+other work on the machine, and its sums depend on their number.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before it can be limited)
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_active: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
+
+
+class _SerialBlas:
+    """Holds the process-wide BLAS limit for as long as any thread is inside a call."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.limit = ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit.enter_context(_blas_libraries().limit(limits=1))
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.close()
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_serial_blas = _SerialBlas()
+
+
+def default_jobs() -> int:
+    """Count the cores this process may use, within `NUMBA_NUM_THREADS` and `OMP_NUM_THREADS`."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    limits = (os.environ.get(name, "").split(",")[0] for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+    return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
+
+
+@contextmanager
+def threads(n_jobs: int | None) -> Iterator[None]:
+    """Let :func:`run` use `n_jobs` threads. The pool ends with the call, so forking stays safe."""
+    if n_jobs is None or n_jobs == -1:
+        n_jobs = default_jobs()
+    if not isinstance(n_jobs, Integral) or n_jobs < 1:
+        raise ValueError(f"n_jobs={n_jobs!r} must be a positive integer, or None or -1 for all cores.")
+    with _serial_blas, ThreadPoolExecutor(max(1, n_jobs - 1), thread_name_prefix="scpca_ext") as pool:
+        token = _active.set((pool, int(n_jobs)))
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+
+def n_threads() -> int:
+    """Count the threads that :func:`run` would use here."""
+    active = _active.get()
+    return active[1] if active else 1
+
+
+def run(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map `function` over `items`, in order. Calls from inside a task run serially."""
+    tasks = list(items)
+    active = _active.get()
+    if active is None or active[1] == 1 or len(tasks) < 2:
+        return [function(task) for task in tasks]
+    pool, n_jobs = active
+    results: list[Any] = [None] * len(tasks)
+    waiting = list(reversed(range(len(tasks))))
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index = waiting.pop()
+                except IndexError:
+                    return
+                results[index] = function(tasks[index])
+        finally:
+            waiting.clear()  # An error or Ctrl-C stops the other threads after their current task.
+
+    helpers = [pool.submit(work) for _ in range(min(n_jobs, len(tasks)) - 1)]
+    token = _active.set(None)
+    try:
+        work()
+    finally:
+        _active.reset(token)
+    for helper in helpers:
+        # On a busy machine a helper may not have started; there is no need to wait for it.
+        if not helper.cancel():
+            helper.result()
+    return results
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut `range(length)` into the fewest near-equal slices of at most `step`."""
+    count = max(1, -(-length // max(1, step)))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
