@@ -1,6 +1,6 @@
 """Messages to the user: Scanpy's log for what ran, Python warnings for what needs attention."""
 
-import sys
+import os
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -8,13 +8,14 @@ from inspect import currentframe
 from itertools import islice
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+from . import _scanpy
+
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
 
 
 def _log(level: str, message: str, time: datetime | None = None) -> None:
-    # Scanpy shows neither level by default, so there is nothing to show unless it has been imported.
-    if scanpy_log := sys.modules.get("scanpy.logging"):
-        getattr(scanpy_log, level)(message, time=time)
+    if scanpy := _scanpy.configured():  # By default, Scanpy shows neither level.
+        getattr(scanpy.logging, level)(message, time=time)
 
 
 def info(message: str) -> datetime:
@@ -37,7 +38,9 @@ def finished(start: datetime, added: Iterable[str]) -> None:
 def warn(message: str) -> None:
     """Warn, pointing at the first line outside this package."""
     frame, level = currentframe(), 1
-    while frame and (frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "contextlib"):
+    while frame and (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "contextlib"
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
 

@@ -20,7 +20,6 @@ Pairs: TypeAlias = tuple[Array, Array]
 TOLERANCE: dict[Precision, float] = {np.float32: 1e-5, np.float64: 1e-9}
 """Promised relative error of a variance, by the precision of the input."""
 
-LAPACK_SIZE = 500  # Below this order, or 12 times the count, a dense eigensolver beats Lanczos.
 _QR_ENTRIES = 4_000_000
 _OVERSAMPLING = 10
 _POWER_STEPS = 7
@@ -48,10 +47,15 @@ def covariance_eigh(matrix: Operator, count: int, random: np.random.Generator) -
     return values, vectors[np.argsort(order)]
 
 
+def prefers_lapack(size: int, count: int) -> bool:
+    """Tell whether reducing a whole symmetric matrix is cheaper than Lanczos on it."""
+    return size <= 300 + 14 * count
+
+
 def explicit_eigenpairs(matrix: Array, count: int, random: np.random.Generator) -> Pairs:
     """Find the largest eigenpairs of an explicit symmetric matrix, to its own precision."""
     size, dtype = len(matrix), matrix.dtype.type
-    if size <= max(LAPACK_SIZE, 12 * count):
+    if prefers_lapack(size, count):
         return dense_eigenpairs(matrix, count)
     strips = _parallel.spans(size, max(256, size // 16))
 
@@ -85,10 +89,16 @@ def arpack(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
     """Run SciPy's ARPACK on AᵀA."""
     matrix, size = matrix.cached(), matrix.shape[1]
     unit = matrix.column_squares().max()  # ARPACK's test is absolute for small eigenvalues.
-    operator = LinearOperator((size, size), lambda v: matrix.normal(v.reshape(-1, 1)) / unit, dtype=np.float64)
+    operator = LinearOperator(
+        (size, size), lambda v: matrix.normal(v.reshape(-1, 1)) / unit, dtype=np.float64
+    )
     try:
         values, vectors = eigsh(
-            operator, min(count, size - 1), which="LA", v0=random.standard_normal(size), tol=TOLERANCE[np.float64]
+            operator,
+            min(count, size - 1),
+            which="LA",
+            v0=random.standard_normal(size),
+            tol=TOLERANCE[np.float64],
         )
     except ArpackNoConvergence as error:
         raise ConvergenceError(f"{error}. Use svd_solver='auto'.") from error

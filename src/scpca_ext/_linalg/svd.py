@@ -122,7 +122,9 @@ def _deflate(matrix: Operator, ritz: _Ritz, n_resolved: int, random: np.random.G
             return product - right @ (right.T @ product)
 
         deflated = Symmetric(apply, size, np.float64)
-        values, vectors = top_eigenpairs(deflated, count - n_resolved, random, tolerance=tolerance, block=16, floor=noise)
+        values, vectors = top_eigenpairs(
+            deflated, count - n_resolved, random, tolerance=tolerance, block=16, floor=noise
+        )
         ritz = _rayleigh_ritz(matrix, np.hstack([right, vectors]))
         resolved = values * tolerance > _EPSILON * values[0]
         if _EPSILON * values[0] <= noise * tolerance or values[0] <= noise:

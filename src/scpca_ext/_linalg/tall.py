@@ -1,7 +1,6 @@
 """Products and factorisations of tall dense matrices, shared among the threads by rows."""
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy import linalg
 
 from scpca_ext import _parallel
@@ -27,10 +26,10 @@ def gram(matrix: Array) -> Array:
     return np.sum(_parallel.run(part, _parallel.spans(len(matrix), _STRIP_ROWS)), axis=0)
 
 
-def times(matrix: Array, small: Array, dtype: DTypeLike = None, out: Array | None = None) -> Array:
+def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
     """Return `matrix @ small`, computed in the precision of `matrix`. `out` may overlap `matrix`."""
     small = small.astype(matrix.dtype, copy=False)
-    result = np.empty((len(matrix), small.shape[1]), dtype or matrix.dtype) if out is None else out
+    result = np.empty((len(matrix), small.shape[1]), matrix.dtype) if out is None else out
 
     def write(rows: slice) -> None:
         result[rows] = matrix[rows] @ small

@@ -7,7 +7,7 @@ without being formed, and offers the products that solvers need.
 from .design import Design
 from .operator import Operator
 from .source import Source
-from .standardize import Recipe, Scaling, apply_scaling, standardize
+from .standardize import Recipe, Scaling, project_rows, standardize
 from .storage import as_source
 
-__all__ = ["Design", "Operator", "Recipe", "Scaling", "Source", "apply_scaling", "as_source", "standardize"]
+__all__ = ["Design", "Operator", "Recipe", "Scaling", "Source", "as_source", "project_rows", "standardize"]

@@ -18,10 +18,10 @@ Block: TypeAlias = DenseBlock | SparseBlock
 
 # Large blocks spread the cost of Python and of adding up their results. Small matrices still get
 # several, so that threads can share them.
-_MIN_BLOCKS = 8
-_SPARSE_ENTRIES = (100_000, 1_000_000)
+_MIN_BLOCKS = 32
+_SPARSE_ENTRIES = (150_000, 1_000_000)
 _SPARSE_ROWS = 16_384
-_DENSE_ENTRIES = (250_000, 2_000_000)
+_DENSE_ENTRIES = (1_000_000, 2_000_000)
 _EXACT_IN_FLOAT32 = 2**24
 
 _REMEDY = "Rebuild the matrix or reload the file: its arrays were changed or cut short."
@@ -77,7 +77,9 @@ def checked_indptr(indptr: Array, n_rows: int, n_entries: int) -> Array:
     """Return `indptr` as int64, or refuse one that would send a kernel out of bounds."""
     indptr = np.asarray(indptr, np.int64)
     if len(indptr) != n_rows + 1 or indptr[0] != 0 or indptr[-1] > n_entries or (np.diff(indptr) < 0).any():
-        raise ValueError(f"The sparse matrix is corrupt: its `indptr` does not describe its entries. {_REMEDY}")
+        raise ValueError(
+            f"The sparse matrix is corrupt: its `indptr` does not describe its entries. {_REMEDY}"
+        )
     return indptr
 
 
@@ -86,7 +88,9 @@ def checked_indices(indices: Array, n_columns: int) -> Array:
     # Seen as unsigned, a negative index is a huge one.
     unsigned = np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
     if unsigned.size and unsigned.max() >= n_columns:
-        raise ValueError(f"The sparse matrix is corrupt: it has indices outside 0 to {n_columns - 1}. {_REMEDY}")
+        raise ValueError(
+            f"The sparse matrix is corrupt: it has indices outside 0 to {n_columns - 1}. {_REMEDY}"
+        )
     return unsigned if unsigned.dtype == np.uint32 else unsigned.astype(index_type(n_columns))
 
 

@@ -42,13 +42,18 @@ class Gram:
         heights = [strip.stop for strip in self.strips]
         return np.split(aligned_zeros((sum(heights), self.width), np.float64), np.cumsum(heights)[:-1])
 
-    def add(self, blocks: Sequence[Any], totals: Totals) -> None:
-        """Add prepared blocks."""
-        (self._add_sparse if self.is_sparse else self._add_dense)(blocks, totals)
+    def tiles(self, block: Any) -> list[Any]:
+        """Lay out a prepared block for :meth:`add`."""
+        if not self.is_sparse:
+            return [block]
+        parts = (block.take(rows) for rows in _parallel.spans(block.shape[0], _TILE_ROWS))
+        return [transpose([part], np.arange(part.shape[0]), order=self.order) for part in parts]
 
-    def _add_sparse(self, blocks: Sequence[SparseBlock], totals: Totals) -> None:
-        parts = [block.take(rows) for block in blocks for rows in _parallel.spans(block.shape[0], _TILE_ROWS)]
-        tiles = _parallel.run(lambda part: transpose([part], np.arange(part.shape[0]), order=self.order), parts)
+    def add(self, tiles: Sequence[Any], totals: Totals) -> None:
+        """Add the tiles' products."""
+        (self._add_sparse if self.is_sparse else self._add_dense)(tiles, totals)
+
+    def _add_sparse(self, tiles: Sequence[SparseBlock], totals: Totals) -> None:
         multiply = kernels.products.gram_strip(self.width)
 
         def add_strip(index: int) -> None:

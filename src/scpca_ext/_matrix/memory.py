@@ -7,14 +7,16 @@ from typing import Any, Self
 import numpy as np
 
 from scpca_ext import _parallel
-from scpca_ext._types import Array
+from scpca_ext._types import Array, Precision
 
 from .canonical import Block, csr_blocks, row_ranges, to_blocks
 from .source import Source
 from .sparse_block import SparseBlock
 from .transpose import transpose
 
-_BLOCKS_PER_THREAD = 4  # More keeps threads busy to the end of a batch; fewer holds fewer temporaries.
+# Long batches keep threads busy to their end; short ones hold fewer temporaries at a time.
+_MAX_BLOCKS_PER_THREAD = 4
+_MIN_BATCHES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +24,15 @@ class MemorySource(Source):
     """A source whose blocks are all at hand."""
 
     blocks: Sequence[Any]
+    may_cache: bool = True
+    """False if the blocks are already a copy nearly as large as the user's matrix."""
 
     in_memory = True
 
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Yield the blocks before any step, a few at a time."""
-        size = _BLOCKS_PER_THREAD * _parallel.n_threads()
+        threads = _parallel.n_threads()
+        size = threads * int(np.clip(len(self.blocks) // (_MIN_BATCHES * threads), 1, _MAX_BLOCKS_PER_THREAD))
         return (self.blocks[start : start + size] for start in range(0, len(self.blocks), size))
 
     def raw_head(self) -> Block:
@@ -36,17 +41,27 @@ class MemorySource(Source):
 
     def cached(self) -> Self:
         """Run the deferred steps once, ahead of many passes."""
-        return replace(self, blocks=_parallel.run(self.prepare, self.blocks), steps=()) if self.steps else self
+        if not (self.steps and self.may_cache):
+            return self
+        return replace(self, blocks=_parallel.run(self.prepare, self.blocks), steps=())
 
-    def transposed(self) -> Self:
-        """Return the transpose, as one copy."""
+    def transposed(self, scales: Array, dtype: Precision) -> Self:
+        """Return the transpose of `X * scales`, as one copy."""
         n_rows, n_columns = self.shape
-        blocks: Sequence[Block]
+        factors = scales.astype(dtype)
+        blocks: Sequence[Any]
         if self.is_sparse:
-            blocks = _split(transpose(self.blocks, np.arange(n_rows), prepare=self.prepare))
+            blocks = _split(transpose(self.blocks, np.arange(n_rows), prepare=self.prepare, dtype=dtype))
+
+            def scale(block: SparseBlock) -> None:
+                np.multiply(block.data, np.repeat(factors[block.rows], np.diff(block.indptr)), out=block.data)
+
+            _parallel.run(scale, blocks if (scales != 1).any() else [])
         else:
-            dtype = self.head(1).stored().dtype
-            blocks = to_blocks(self.stack(lambda block: block.values, (n_columns,), dtype).T)
+            out = np.empty(self.shape, dtype)
+            for _ in self.results(lambda block: np.multiply(block.values, factors, out=out[block.rows])):
+                pass
+            blocks = to_blocks(out.T)
         return replace(self, shape=(n_columns, n_rows), blocks=blocks, steps=(), names=None)
 
 

@@ -1,5 +1,6 @@
 """A source minus a low-rank offset, times column scales, which is never formed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -45,9 +46,7 @@ class Operator:
 
     def transposed(self) -> "Operator":
         """Return Aᵀ, for a source in memory."""
-        source = self.source.transposed()
-        if (self.scales != 1).any():
-            source = source.scale_rows(self.scales, self.dtype)
+        source = self.source.transposed(self.scales, self.dtype)
         design = Design(self.shape[1], (self.offsets * self.scales).T)
         return Operator(source, design, dense(self.design[:]).T, np.ones(self.shape[0]), self.dtype)
 
@@ -60,32 +59,33 @@ class Operator:
         """Return the column sums of squares of X diag(c), which set the size of rounding errors."""
         return self.sums.squares * self.scales**2
 
-    def row_squares(self) -> Array:
-        """Return the diagonal of AAᵀ."""
-        offsets = self.offsets * self.scales
-        overlap, panels = offsets @ offsets.T, Panels((offsets * self.scales).T, np.float64)
-
-        def squares(block: Any) -> Array:
-            design = dense(self.design[block.rows])
-            cross = np.einsum("ij,ij->i", design, design @ overlap - 2 * block.matmul(panels))
-            return np.maximum(block.row_squares(self.scales) + cross, 0)
-
-        return self.source.stack(squares, (), np.float64)
-
     def matmul(self, right: Array) -> Array:
         """Return `A @ right`, in the working precision."""
+        return self.source.stack(self._block_product(right), right.shape[1:], self.dtype)
+
+    def matmul_and_squares(self, right: Array) -> tuple[Array, Array]:
+        """Return `A @ right` and the diagonal of AAᵀ, from one pass."""
+        product, offsets = self._block_product(right), self.offsets * self.scales
+        overlap, panels = offsets @ offsets.T, Panels((offsets * self.scales).T, np.float64)
+        rows, scales = self.design, self.scales
+
+        def both(block: Any) -> Array:
+            design = dense(rows[block.rows])
+            cross = np.einsum("ij,ij->i", design, design @ overlap - 2 * block.matmul(panels))
+            return np.column_stack([product(block), np.maximum(block.row_squares(scales) + cross, 0)])
+
+        stacked = self.source.stack(both, (right.shape[1] + 1,), self.dtype)
+        return stacked[:, :-1], stacked[:, -1]
+
+    def _block_product(self, right: Array) -> Callable[[Any], Array]:
         scaled = right * self.scales[:, None]
-        panels, offsets = Panels(scaled, self.dtype), self.offsets @ scaled
-
-        def product(block: Any) -> Array:
-            return block.matmul(panels) - self.design[block.rows] @ offsets
-
-        return self.source.stack(product, right.shape[1:], self.dtype)
+        panels, offsets, design = Panels(scaled, self.dtype), self.offsets @ scaled, self.design
+        return lambda block: block.matmul(panels) - design[block.rows] @ offsets
 
     def rmatmul(self, left: Array) -> Array:
         """Return `A.T @ left`."""
-        shape = self.shape[1], left.shape[1]
-        product = self.source.total(lambda block: block.rmatmul(left[block.rows], self.dtype), shape)
+        shape, dtype = (self.shape[1], left.shape[1]), self.dtype
+        product = self.source.total(lambda block: block.rmatmul(left[block.rows], dtype), shape)
         product -= self.offsets.T @ (self.design[:].T @ left)
         return product * self.scales[:, None]
 
@@ -93,7 +93,9 @@ class Operator:
         """Return `A.T @ A @ right` in one pass."""
         scaled = right * self.scales[:, None]
         panels = Panels(scaled, self.dtype)
-        product = self.source.total(lambda block: block.rmatmul(block.matmul(panels), self.dtype), right.shape)
+        product = self.source.total(
+            lambda block: block.rmatmul(block.matmul(panels), panels.dtype.type), right.shape
+        )
         first, second = self._correction
         product += first @ (second.T @ scaled)
         product *= self.scales[:, None]

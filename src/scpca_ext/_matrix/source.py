@@ -58,8 +58,8 @@ class Source(ABC):
         """Run the deferred steps once, ahead of many passes, if the storage allows."""
         return self
 
-    def transposed(self) -> "Source":
-        """Return the transpose. Only matrices in memory have one."""
+    def transposed(self, scales: Array, dtype: Precision) -> "Source":
+        """Return the transpose of `X * scales`. Only matrices in memory have one."""
         raise NotImplementedError
 
     def prepare(self, block: Block) -> Block:

@@ -47,7 +47,9 @@ class SparseBlock:
         indptr = self.indptr[rows.start : rows.stop + 1]
         entries = slice(indptr[0], indptr[-1])
         within = slice(self.rows.start + rows.start, self.rows.start + rows.stop)
-        return SparseBlock(within, self.n_columns, indptr - indptr[0], self.indices[entries], self.data[entries])
+        return SparseBlock(
+            within, self.n_columns, indptr - indptr[0], self.indices[entries], self.data[entries]
+        )
 
     def to_scipy(self) -> sparse.csr_array:
         """Return the block as a SciPy array, to be read only."""
@@ -79,7 +81,9 @@ class SparseBlock:
         """Store the zeros of these columns too, so that they can be changed."""
         if not len(columns):
             return self
-        indptr, indices, data = out = self._room(len(self.data) + len(columns) * self.shape[0], self.n_columns)
+        indptr, indices, data = out = self._room(
+            len(self.data) + len(columns) * self.shape[0], self.n_columns
+        )
         kernels.layout.pad_columns(*self.arrays, columns, np.full(self.n_columns, -1, np.int32), out)
         return replace(self, indptr=indptr, indices=indices[: indptr[-1]], data=data[: indptr[-1]])
 

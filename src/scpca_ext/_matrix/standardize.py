@@ -1,7 +1,6 @@
 """Centring, regression, scaling, clipping and row weights, as deferred steps on a source."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from scpca_ext._types import Array, Precision
 from .design import Design
 from .operator import Operator
 from .source import Source
-from .sums import NonFiniteError, explain_nonfinite, take_sums
+from .sums import NonFiniteError, explaining_nonfinite, require_finite, take_sums
 
 _SAMPLE_ROWS = 256
 # Shifting a sparse column stores its zeros, so it is kept for columns whose squared mean is this many
@@ -44,10 +43,20 @@ class Scaling:
     varies: Array
     """False for features that are constant in the fitted data, where z is 0."""
 
-    def restore(self, z: Array, design_rows: Any, features: Array) -> Array:
-        """Return standardised values of some features to the input's units. Clipping is not undone."""
-        restored = (z + self.recentre[features]) * self.scale[features]
-        return restored + design_rows @ self.coefficients[:, features]
+    def select(self, features: Array) -> "Scaling":
+        """Keep some of the features."""
+        per_feature = {
+            name: getattr(self, name)[..., features]
+            for name in ("coefficients", "scale", "recentre", "varies")
+        }
+        return replace(self, **per_feature)
+
+    def restore(self, z: Array, design: Design) -> Array:
+        """Return standardised rows to the input's units. Clipping is not undone."""
+        restored = z + self.recentre
+        restored *= self.scale
+        restored += self.coefficients[0] if design.n_terms == 1 else design[:] @ self.coefficients
+        return restored
 
 
 def standardize(
@@ -57,29 +66,29 @@ def standardize(
 
     This takes one pass, or two with clipping. `with_gram` adds the Gram matrix to the last.
     """
-    try:
+    with explaining_nonfinite(source):
         return _fit(source, recipe, dtype, dtype if with_gram else None)
-    except NonFiniteError:
-        raise explain_nonfinite(source) from None
 
 
-def apply_scaling(source: Source, scaling: Scaling, design: Design, dtype: Precision) -> Operator:
-    """Standardise new rows as fitted ones were."""
-    try:
-        shift = _provisional_shift(source, dtype)
-        shifted = _shifted(source, shift, dtype)
-        take_sums(shifted, Design(source.shape[0]))
-    except NonFiniteError:
-        raise explain_nonfinite(source) from None
-    fit = scaling.coefficients.copy()
-    fit[0] -= shift
-    clipped = _clipped(shifted, design, fit, scaling, dtype)
-    offsets = fit.copy()
-    offsets[0] += scaling.recentre * scaling.scale
-    return Operator(clipped, design, offsets, scaling.varies / scaling.scale, dtype)
+def project_rows(source: Source, scaling: Scaling, design: Design, loadings: Array) -> tuple[Array, Array]:
+    """Standardise new rows as fitted ones were, and return their scores and sums of squares."""
+    with explaining_nonfinite(source):
+        shift = _provisional_shift(source, np.float64)
+        fit = scaling.coefficients.copy()
+        fit[0] -= shift
+        rows = _clipped(
+            _shifted(source.map(require_finite), shift, np.float64), design, fit, scaling, np.float64
+        )
+        offsets = fit.copy()
+        offsets[0] += scaling.recentre * scaling.scale
+        return Operator(rows, design, offsets, scaling.varies / scaling.scale, np.float64).matmul_and_squares(
+            loadings
+        )
 
 
-def _fit(source: Source, recipe: Recipe, dtype: Precision, gram: Precision | None) -> tuple[Operator, Scaling]:
+def _fit(
+    source: Source, recipe: Recipe, dtype: Precision, gram: Precision | None
+) -> tuple[Operator, Scaling]:
     n_rows, n_columns = source.shape
     design = recipe.design or Design(n_rows)
     roots = None if recipe.weights is None else np.sqrt(recipe.weights)
@@ -106,7 +115,9 @@ def _fit(source: Source, recipe: Recipe, dtype: Precision, gram: Precision | Non
     upper = np.inf if recipe.max_value is None else float(recipe.max_value)
     coefficients = fit.copy()
     coefficients[0] += shift
-    scaling = Scaling(coefficients, scale, -upper if recipe.center else -np.inf, upper, np.zeros(n_columns), varies)
+    scaling = Scaling(
+        coefficients, scale, -upper if recipe.center else -np.inf, upper, np.zeros(n_columns), varies
+    )
     offsets = fit.copy()
     if not is_final:
         rows = _clipped(rows, design, fit, scaling, dtype)
@@ -120,7 +131,7 @@ def _fit(source: Source, recipe: Recipe, dtype: Precision, gram: Precision | Non
 
 def least_squares(gram: Array, cross: Array) -> Array:
     """Solve the normal equations DᵀD B = DᵀX, also where the columns of D are collinear."""
-    norms = np.sqrt(np.diag(gram))[:, None]
+    norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))[:, None]
     return np.linalg.pinv(gram / norms / norms.T, rtol=COLLINEAR, hermitian=True) @ (cross / norms) / norms
 
 
@@ -135,7 +146,11 @@ def _provisional_shift(source: Source, dtype: Precision) -> Array:
 
 
 def _shifted(source: Source, shift: Array, dtype: Precision) -> Source:
-    return source if source.is_sparse and not shift.any() else source.map(lambda block: block.shift(shift, dtype))
+    return (
+        source
+        if source.is_sparse and not shift.any()
+        else source.map(lambda block: block.shift(shift, dtype))
+    )
 
 
 def _clipped(source: Source, design: Design, fit: Array, scaling: Scaling, dtype: Precision) -> Source:

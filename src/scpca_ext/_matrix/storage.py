@@ -29,23 +29,34 @@ def as_source(
     if not all(shape):
         raise ValueError(f"The matrix is empty ({shape[0]} x {shape[1]}). Check the filters applied to it.")
     if np.ma.isMaskedArray(matrix):
-        matrix = matrix.astype(np.result_type(matrix.dtype, np.float32)).filled(np.nan)
+        matrix = np.ma.filled(matrix.astype(precision), np.nan)
     if sparse.issparse(matrix):
         matrix = matrix if matrix.format in {"csr", "csc"} else matrix.tocsr()
         if matrix.shape[0] * matrix.shape[1] <= TINY:
             matrix = _checked_dense(matrix)
     is_sparse = sparse.issparse(matrix)
     blocks: Sequence[Block]
-    blocks = csc_blocks(matrix, columns) if is_sparse and matrix.format == "csc" else to_blocks(matrix, columns)
+    blocks = (
+        csc_blocks(matrix, columns) if is_sparse and matrix.format == "csc" else to_blocks(matrix, columns)
+    )
     n_entries = sum(block.stored().size for block in blocks)
+    is_large_copy = is_sparse and matrix.format == "csc" and n_entries > matrix.nnz / 2
     return MemorySource(
-        shape=shape, is_sparse=is_sparse, n_entries=n_entries, precision=precision, names=names, blocks=blocks
+        shape=shape,
+        is_sparse=is_sparse,
+        n_entries=n_entries,
+        precision=precision,
+        names=names,
+        blocks=blocks,
+        may_cache=not is_large_copy,
     )
 
 
 def _precision(dtype: np.dtype[Any]) -> Precision:
     if dtype.kind not in "biuf":
-        raise TypeError(f"The matrix holds {dtype} values, not real numbers. Convert it with `.astype(float)`.")
+        raise TypeError(
+            f"The matrix holds {dtype} values, not real numbers. Convert it with `.astype(float)`."
+        )
     return np.float64 if dtype.kind == "f" and dtype.itemsize > 4 else np.float32
 
 

@@ -1,7 +1,9 @@
 """The first pass over a source: float64 sums, a check of the values and, if wanted, the Gram matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from .source import Source, Totals
 
 
 class NonFiniteError(ValueError):
-    """A sum was NaN or infinite. :func:`explain_nonfinite` finds out why."""
+    """A sum was NaN or infinite. :func:`explaining_nonfinite` finds out why."""
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,19 @@ def take_sums(source: Source, design: Design, gram_type: Precision | None = None
     """Make the pass. The Gram matrix rides along, which saves a read of data on disk."""
     gram = Gram(source, gram_type) if gram_type else None
 
-    def measure(raw: Block) -> tuple[Block | None, Array]:
+    def measure(raw: Block) -> tuple[list[Any], Array]:
         block = source.prepare(raw)
         sums = block.sums(design[block.rows])
         if not np.isfinite(sums[-1]).all():
             raise NonFiniteError
-        return block if gram else None, sums
+        return gram.tiles(block) if gram else [], sums
 
     def add(batch: Sequence[Block], totals: Totals) -> None:
-        blocks, terms = zip(*_parallel.run(measure, batch), strict=True)
+        tiles, terms = zip(*_parallel.run(measure, batch), strict=True)
         for term in terms:
             totals[0] += term
         if gram:
-            gram.add(blocks, totals[1:])
+            gram.add([*chain(*tiles)], totals[1:])
 
     def zeros() -> Totals:
         return [np.zeros((design.n_terms + 1, source.shape[1])), *(gram.zeros() if gram else [])]
@@ -55,9 +57,23 @@ def take_sums(source: Source, design: Design, gram_type: Precision | None = None
     return Sums(sums[:-1], sums[-1], (gram, strips) if gram else None)
 
 
-def explain_nonfinite(source: Source) -> ValueError:
-    """Build the error that says how many values are not finite, and where the first is."""
+def require_finite(block: Block) -> Block:
+    """Check a block, as a step for passes that take no sums."""
+    if not np.isfinite(block.stored()).all():
+        raise NonFiniteError
+    return block
 
+
+@contextmanager
+def explaining_nonfinite(source: Source) -> Iterator[None]:
+    """Turn a `NonFiniteError` into an error that says how many values are at fault, and where."""
+    try:
+        yield
+    except NonFiniteError:
+        raise _explanation(source) from None
+
+
+def _explanation(source: Source) -> ValueError:
     def locate(block: Any) -> tuple[int, tuple[int, int] | None]:
         rows, columns = block.nonfinite()
         if not len(rows):
@@ -70,8 +86,12 @@ def explain_nonfinite(source: Source) -> ValueError:
         if first and not source.in_memory:
             break
     if first is None:
-        return ValueError("The values are so large that their squares overflow. Rescale or log-transform them.")
-    sample, feature = first if source.names is None else (source.names[0][first[0]], source.names[1][first[1]])
+        return ValueError(
+            "The values are so large that their squares overflow. Rescale or log-transform them."
+        )
+    sample, feature = (
+        first if source.names is None else (source.names[0][first[0]], source.names[1][first[1]])
+    )
     return ValueError(
         f"The matrix has {'' if source.in_memory else 'at least '}{count:,} NaN or infinite "
         f"value{'s' * (count != 1)}, the first in sample {sample!r}, feature {feature!r}. "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from scpca_ext import _parallel
-from scpca_ext._types import Array
+from scpca_ext._types import Array, Precision
 
 from . import kernels
 from .sparse_block import SparseBlock, index_type
@@ -18,16 +18,18 @@ def transpose(
     *,
     prepare: Callable[[Any], Any] = lambda block: block,
     order: Array | None = None,
+    dtype: Precision = np.float32,
 ) -> SparseBlock:
     """Transpose consecutive blocks into one.
 
     Row i becomes column `labels[i]`, or is dropped if that is negative. Column `order[j]` becomes
     row j. `prepare` is applied to each block twice rather than kept, to save memory.
+    Values get at least the precision `dtype`.
     """
     first, n_columns = blocks[0].rows.start, blocks[0].n_columns
     groups = [blocks[span] for span in _parallel.spans(len(blocks), -(-len(blocks) // _parallel.n_threads()))]
     ranked = slice(None) if order is None else order
-    value_types = set()
+    value_types = {np.dtype(dtype)}
 
     def labels_of(block: SparseBlock) -> Array:
         return labels[block.rows.start - first : block.rows.stop - first]
@@ -44,7 +46,10 @@ def transpose(
     cursors = np.cumsum(counts, axis=0) - counts
     cursors[:, ranked] += indptr[:-1]
     width = int(labels.max()) + 1
-    indices, data = np.empty(indptr[-1], index_type(width)), np.empty(indptr[-1], np.result_type(*value_types))
+    indices, data = (
+        np.empty(indptr[-1], index_type(width)),
+        np.empty(indptr[-1], np.result_type(*value_types)),
+    )
 
     def fill(index: int) -> None:
         for block in map(prepare, groups[index]):

@@ -59,7 +59,9 @@ def simulate_cells(
     (500, 200)
     """
     if min(n_cells, n_genes, n_types, n_batches) < 1 or n_programs < 0:
-        raise ValueError("n_cells, n_genes, n_types and n_batches must be at least 1, and n_programs at least 0.")
+        raise ValueError(
+            "n_cells, n_genes, n_types and n_batches must be at least 1, and n_programs at least 0."
+        )
     if n_donors < n_batches:
         raise ValueError(f"Each batch needs a donor: raise n_donors={n_donors} to at least {n_batches}.")
     if not 0 < density < 1:

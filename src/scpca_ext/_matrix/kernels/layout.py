@@ -37,7 +37,12 @@ def select_columns(
 
 @kernel
 def pad_columns(
-    indptr: Array, indices: Array, data: Array, columns: Array, last_row: Array, out: tuple[Array, Array, Array]
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    columns: Array,
+    last_row: Array,
+    out: tuple[Array, Array, Array],
 ) -> None:
     """Copy the rows, with an explicit zero wherever one lacks an entry in `columns`."""
     out_indptr, out_indices, out_data = out
@@ -67,7 +72,13 @@ def count_columns(indptr: Array, indices: Array, labels: Array, counts: Array) -
 
 @kernel
 def transpose(
-    indptr: Array, indices: Array, data: Array, labels: Array, cursors: Array, out_indices: Array, out_data: Array
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    labels: Array,
+    cursors: Array,
+    out_indices: Array,
+    out_data: Array,
 ) -> None:
     """Write each entry at its column's cursor, under its row's label; skip rows with a negative one."""
     for row in range(len(indptr) - 1):

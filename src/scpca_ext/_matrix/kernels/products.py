@@ -64,7 +64,9 @@ def scatter(width: int) -> Callable[..., None]:
 def gram_strip(width: int) -> Callable[..., None]:
     """Compile `strip += Y[:len(strip)] @ Y[first:first + width].T`, with `panel` as zeroed scratch."""
 
-    def gram_strip(indptr: Array, indices: Array, data: Array, first: int, panel: Array, strip: Array) -> None:
+    def gram_strip(
+        indptr: Array, indices: Array, data: Array, first: int, panel: Array, strip: Array
+    ) -> None:
         zero = zeros(panel, width)
         for row in range(first, len(strip)):
             lane = np.uint64(row - first)

@@ -1,0 +1,29 @@
+"""Simulated matrices for the benchmarks."""
+
+from functools import lru_cache
+
+import scanpy as sc
+from anndata import AnnData
+from scipy import sparse
+
+import scpca_ext as sx
+
+
+@lru_cache(maxsize=2)
+def _simulated(n_cells: int, n_genes: int, density: float, seed: int) -> AnnData:
+    adata = sx.datasets.simulate_cells(
+        n_cells, n_genes, n_types=20, n_programs=20, n_batches=4, n_donors=8, density=density, rng=seed
+    )
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata)
+    return adata
+
+
+def cells(n_cells: int, n_genes: int, density: float = 0.1, *, dense: bool = False, seed: int = 0) -> AnnData:
+    """Return log-normalised float32 cells, with a few strong components and a long weak tail."""
+    adata = _simulated(n_cells, n_genes, density, seed)
+    return AnnData(adata.X.toarray() if dense else adata.X.copy(), obs=adata.obs.copy(), var=adata.var.copy())
+
+
+def n_bytes(matrix: object) -> int:
+    return matrix.data.nbytes + matrix.indices.nbytes if sparse.issparse(matrix) else matrix.nbytes

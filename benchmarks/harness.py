@@ -1,0 +1,99 @@
+"""Time a case beside its peers, check that they agree, and measure memory."""
+
+import gc
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_SECONDS_PER_SIDE = 4  # Each side repeats until this is spent, and its best time counts.
+_MOST_REPEATS = 7
+_SETTLE = 0.3  # BLAS threads spin for a while after a call, and would slow whatever runs next.
+
+
+def relative_error(ours: Any, theirs: Any) -> float:
+    return float(np.abs(np.asarray(ours) / np.asarray(theirs) - 1).max())
+
+
+@dataclass
+class Trial:
+    """Calls that each return an answer. The target applies to the first peer."""
+
+    ours: Callable[[], Any]
+    peers: dict[str, Callable[[], Any]]
+    difference: Callable[[Any, Any], float] | None = relative_error
+    """None where the peer is a yardstick that computes something else."""
+    tolerance: float = 1e-3
+    input_bytes: int | None = None
+
+
+@dataclass
+class Case:
+    name: str
+    target: float | None
+    prepare: Callable[[], Trial]
+
+
+def best_time(call: Callable[[], Any]) -> tuple[float, Any]:
+    gc.collect()
+    time.sleep(_SETTLE)
+    times: list[float] = []
+    while len(times) < _MOST_REPEATS and sum(times) < _SECONDS_PER_SIDE:
+        start = time.perf_counter()
+        answer = call()
+        times.append(time.perf_counter() - start)
+    return min(times), answer
+
+
+def peak_bytes(call: Callable[[], Any]) -> int:
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def time_when_busy(call: Callable[[], Any]) -> float:
+    """Take the median time beside one other process that never sleeps."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            times = []
+            for _ in range(3):
+                start = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - start)
+        finally:
+            rival.kill()
+    return float(np.median(times))
+
+
+COLUMNS = ["case", "ours", "peer", "its time", "speed-up", "target", "difference", "peak / input", "busy"]
+
+
+def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
+    """Return the case's table rows, one for each peer."""
+    trial = case.prepare()
+    trial.ours()  # Compiles or loads the kernels.
+    seconds, answer = best_time(trial.ours)
+    memory = f"{peak_bytes(trial.ours) / 1e6:,.0f}"
+    memory += f" / {trial.input_bytes / 1e6:,.0f} MB" if trial.input_bytes else " MB"
+    rows = [
+        [case.name, f"{seconds:.3g} s", *[""] * 5, memory, f"{time_when_busy(trial.ours) / seconds:.1f}x"]
+    ]
+    for index, (name, peer) in enumerate(list(trial.peers.items())[: 1 if first_peer_only else None]):
+        peer_seconds, peer_answer = best_time(peer)
+        ratio, target, agreement = peer_seconds / seconds, "", ""
+        if index == 0 and case.target:
+            target = f"{case.target:.2g}x" + " **missed**" * (ratio < case.target)
+        if trial.difference:
+            difference = trial.difference(answer, peer_answer)
+            agreement = f"{difference:.0e}" + " **disagrees**" * (not difference <= trial.tolerance)
+        if index:
+            rows.append([""] * len(COLUMNS))
+        rows[-1][2:7] = [name, f"{peer_seconds:.3g} s", f"{ratio:.1f}x", target, agreement]
+    return rows

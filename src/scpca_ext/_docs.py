@@ -1,0 +1,39 @@
+"""Parameter descriptions that many public functions share, written once."""
+
+import re
+from collections.abc import Callable
+from textwrap import indent
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SHARED = {
+    "adata": "Annotated matrix of samples x features.",
+    "layer": "The layer to use in place of `X`.",
+    "mask_var": (
+        "The features to use: a boolean `var` column, a boolean array, or a Series aligned by name.\n"
+        "Left out, `highly_variable` if present; `None`, all."
+    ),
+    "key": "The embedding: a method's name (`'pca'`), a `key_added`, or any key of `obsm`.",
+    "key_added": "Store the result under this key, in every slot, in place of the default keys.",
+    "gene_symbols": "A `var` column with the names to show in place of `var_names`.",
+    "sample_key": "The `obs` column of independent units, such as donors.",
+    "rng": "Seed or generator.",
+    "n_jobs": "Number of threads; by default, the cores this process may use. It never changes the result.",
+    "copy": "Return a changed copy and leave `adata` as it is.",
+    "ax": "Draw here, in place of a new figure.",
+    "show": "Show the figure and return nothing. By default as Scanpy does, unless axes are given.",
+    "return_fig": "Return the figure in place of the axes, without showing it.",
+}
+
+
+def shared_parameters(function: F) -> F:
+    """Expand each docstring line such as `{layer, mask_var}` into those parameters' entries."""
+
+    def entries(match: re.Match[str]) -> str:
+        names = match[2].split(", ")
+        return indent("\n".join(f"{name}\n{indent(_SHARED[name], '    ')}" for name in names), match[1])
+
+    if function.__doc__:
+        function.__doc__ = re.sub(r"^( *)\{([a-z_, ]+)\}$", entries, function.__doc__, flags=re.MULTILINE)
+    return function

@@ -1,0 +1,1 @@
+"""One file a method: matrices in, a frozen dataclass out."""

@@ -1,0 +1,133 @@
+"""Sample annotations as factors or numbers, and the design matrices made of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from scpca_ext._log import listing
+from scpca_ext._matrix import Design
+from scpca_ext._matrix.standardize import COLLINEAR
+from scpca_ext._types import Array
+
+MAX_TERMS = 2000
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A factor (codes into `levels`, -1 if missing) or a number (`levels` is None, NaN if missing)."""
+
+    name: str
+    values: Array
+    levels: tuple[str, ...] | None = None
+
+    @property
+    def known(self) -> Array:
+        """Which samples have a value."""
+        return ~np.isnan(self.values) if self.levels is None else self.values >= 0
+
+    @property
+    def n_levels(self) -> int:
+        """The number of levels of a factor."""
+        return len(self.levels or ())
+
+    def take(self, rows: Array) -> "Covariate":
+        """Keep some samples, and only the levels that they use."""
+        values = self.values[rows]
+        if self.levels is None:
+            return Covariate(self.name, values)
+        used = np.flatnonzero(np.bincount(values + 1, minlength=self.n_levels + 1)[1:])
+        codes = np.full(self.n_levels + 1, -1)
+        codes[used] = np.arange(len(used))
+        return Covariate(self.name, codes[values], tuple(self.levels[level] for level in used))
+
+    def complete(self) -> "Covariate":
+        """Refuse missing values."""
+        if missing := int((~self.known).sum()):
+            raise ValueError(
+                f"obs[{self.name!r}] is missing or infinite for {missing:,} of {len(self.values):,} samples. "
+                "Fill those values in, or remove the samples."
+            )
+        return self
+
+    def indicators(self) -> sparse.csr_array:
+        """Return a factor as samples x levels of zeros and ones."""
+        known = self.known
+        indptr = np.concatenate([[0], np.cumsum(known)])
+        return sparse.csr_array(
+            (np.ones(indptr[-1]), self.values[known], indptr), (len(known), self.n_levels)
+        )
+
+
+@dataclass(frozen=True)
+class Term:
+    """How a covariate enters a design: one column per level after the first, or standardised."""
+
+    name: str
+    levels: tuple[str, ...] | None = None
+    center: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, covariate: Covariate) -> "Term":
+        """Fix the coding on the data of a fit."""
+        values = covariate.complete().values
+        if covariate.levels is not None:
+            return cls(covariate.name, covariate.levels)
+        if values.min() == values.max():
+            return cls(covariate.name, None, float(values[0]))
+        return cls(covariate.name, None, float(values.mean()), float(values.std()))
+
+    def columns(self, covariate: Covariate) -> sparse.csr_array:
+        """Code a covariate, which may come from other samples."""
+        covariate.complete()
+        if self.levels is None:
+            if covariate.levels is not None:
+                raise ValueError(
+                    f"obs[{self.name!r}] was numeric in the fit. Convert it to numbers here too."
+                )
+            return sparse.csr_array((covariate.values[:, None] - self.center) / self.spread)
+        position = {level: code for code, level in enumerate(self.levels)}
+        if unseen := [level for level in covariate.levels or () if level not in position]:
+            raise ValueError(
+                f"The fit regressed out obs[{self.name!r}] and has no estimate for {listing(unseen)}. "
+                "Refit on all samples together, or without `regress_out`."
+            )
+        codes = np.array([position[level] for level in covariate.levels or ()])[covariate.values]
+        return Covariate(self.name, codes, self.levels).indicators()[:, 1:]
+
+
+def design_matrix(terms: Sequence[Term], covariates: Sequence[Covariate], n_rows: int) -> Design:
+    """Put an intercept and the coded covariates side by side."""
+    if not terms:
+        return Design(n_rows)
+    columns = [term.columns(covariate) for term, covariate in zip(terms, covariates, strict=True)]
+    return Design(n_rows, sparse.hstack([sparse.csr_array(np.ones((n_rows, 1))), *columns], format="csr"))
+
+
+def fit_design(covariates: Sequence[Covariate]) -> tuple[list[Term], Design]:
+    """Code covariates for regression, refusing a design that would leave no residual."""
+    terms, n_rows = [Term.of(covariate) for covariate in covariates], len(covariates[0].values)
+    design = design_matrix(terms, covariates, n_rows)
+    if design.n_terms > MAX_TERMS or design.n_terms - len(unestimable(design)) >= n_rows:
+        raise ValueError(
+            f"{listing(term.name for term in terms)} need {design.n_terms:,} coefficients for {n_rows:,} "
+            f"samples; the limit is {min(MAX_TERMS, n_rows - 1):,}. Leave out columns that identify samples."
+        )
+    return terms, design
+
+
+def unestimable(design: Design) -> Array:
+    """Return, as rows, the combinations of coefficients that collinear columns leave undetermined."""
+    gram = design.gram()
+    norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
+    values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
+    directions = vectors[:, values <= COLLINEAR * values[-1]].T / norms
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def balancing_weights(factor: Covariate) -> Array:
+    """Weight samples so that every level counts the same and the weights sum to their number."""
+    codes = factor.complete().values
+    return (len(codes) / factor.n_levels / np.bincount(codes))[codes]

@@ -1,0 +1,95 @@
+"""Principal component analysis, and projection onto a fitted one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scpca_ext._limits import require_choice, require_count, require_memory
+from scpca_ext._linalg.choice import choose_solver, require_feasible
+from scpca_ext._linalg.solvers import SOLVERS, Solver
+from scpca_ext._linalg.svd import truncated_svd
+from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, project_rows, standardize
+from scpca_ext._types import Array, Precision, Seed
+
+DEFAULT_COMPONENTS = 50
+_COUNTS_SAMPLE_ROWS = 64
+_COUNTS_MIN_LARGEST = 10  # Genotypes and presence calls are small integers too, and need no logarithm.
+
+
+@dataclass(frozen=True)
+class Pca:
+    """With the standardised matrix A = U D Vᵀ: scores U D, loadings V and variances d² / (n − 1)."""
+
+    scores: Array
+    loadings: Array
+    singular_values: Array
+    feature_variances: Array
+    scaling: Scaling
+    solver: Solver
+    matrix: Operator
+    """A, each row times the root of its weight."""
+
+    @property
+    def variance(self) -> Array:
+        """Of each component."""
+        return self.singular_values**2 / (len(self.scores) - 1)
+
+    @property
+    def total_variance(self) -> float:
+        """Of all features."""
+        return float(self.feature_variances.sum())
+
+
+def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "auto", rng: Seed = 0) -> Pca:
+    """Standardise and decompose."""
+    n_rows = source.shape[0]
+    count = component_count(n_comps, source.shape)
+    require_choice("svd_solver", solver, ["auto", *SOLVERS])
+    if recipe.max_value is not None and not recipe.max_value > 0:
+        raise ValueError(f"max_value={recipe.max_value!r} must be positive, or None for no clipping.")
+    if recipe.max_value is not None and not recipe.scale:
+        raise ValueError("max_value clips z-scores. Pass scale=True with it, or leave it out.")
+    require_memory(8 * sum(source.shape) * count, f"{count:,} components", "Lower n_comps.")
+    chosen = next((name for name in SOLVERS if name == solver), None) or choose_solver(
+        source.shape, source.n_entries, count, is_sparse=source.is_sparse, in_memory=source.in_memory
+    )
+    require_feasible(chosen, source.shape, count, in_memory=source.in_memory)
+
+    def build(precision: Precision, with_gram: bool) -> tuple[Operator, Scaling]:
+        matrix, scaling = standardize(source, recipe, precision, with_gram=with_gram)
+        if not matrix.column_squares().any():
+            after = " after regression" if recipe.design else ""
+            raise ValueError(
+                f"The matrix has no variance{after}: every feature is constant. Check `layer` and `mask_var`."
+            )
+        return matrix, scaling
+
+    svd = truncated_svd(source, build, count, chosen, np.random.default_rng(rng))
+    if recipe.weights is not None:
+        np.divide(svd.scores, np.sqrt(recipe.weights)[:, None], out=svd.scores, casting="same_kind")
+    variances = svd.matrix.column_squares() / (n_rows - 1)
+    return Pca(svd.scores, svd.loadings, svd.singular_values, variances, svd.model, chosen, svd.matrix)
+
+
+def component_count(n_comps: int | None, shape: tuple[int, int], default: int = DEFAULT_COMPONENTS) -> int:
+    """Check the number of components, or choose it as Scanpy does."""
+    if shape[0] < 2:
+        raise ValueError(f"At least 2 samples are needed, and there is {shape[0]}. Are samples in the rows?")
+    if n_comps is None:
+        return max(1, min(default, min(shape) - 1))
+    why = f"the smaller side of {shape[0]:,} samples x {shape[1]:,} features"
+    return require_count("n_comps", n_comps, 1, min(shape), why)
+
+
+def project(source: Source, scaling: Scaling, design: Design, loadings: Array) -> tuple[Array, Array]:
+    """Return the scores of new rows, and their distances from the span of the loadings."""
+    scores, squares = project_rows(source, scaling, design, loadings)
+    return scores, np.sqrt(np.maximum(squares - np.einsum("ij,ij->i", scores, scores), 0))
+
+
+def looks_like_counts(source: Source) -> bool:
+    """Tell from the first rows whether the values are raw counts."""
+    values = source.head(_COUNTS_SAMPLE_ROWS).stored()
+    if not values.size or values.min() < 0 or values.max() < _COUNTS_MIN_LARGEST:
+        return False
+    return bool((values == np.round(values)).all())

@@ -1,0 +1,123 @@
+"""Columns of `obs` and `var`."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext._log import listing
+from scpca_ext._methods.covariates import Covariate
+from scpca_ext._types import Array
+
+
+def as_list(keys: str | Sequence[str] | None) -> list[str]:
+    """Accept one key, several or none, and drop repeats."""
+    return [] if keys is None else [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
+
+
+def column(adata: AnnData, axis: str, key: str) -> pd.Series:
+    """Read a column of `obs` or `var` into memory."""
+    frame = getattr(adata, axis)
+    if key not in frame.columns:
+        close = get_close_matches(str(key), map(str, frame.columns), n=1)
+        remedy = (
+            f"Did you mean {close[0]!r}?"
+            if close
+            else f"Use one of its columns: {listing(frame.columns, 20)}."
+        )
+        raise KeyError(f"adata.{axis} has no column {key!r}. {remedy}")
+    values = frame[key]
+    if isinstance(values, pd.DataFrame):
+        raise ValueError(f"adata.{axis} has several columns named {key!r}. Rename all but one.")
+    return values if isinstance(values, pd.Series) else values.to_pandas()
+
+
+def is_numeric(values: pd.Series) -> bool:
+    """Tell whether a column holds quantities. Booleans and categoricals are labels."""
+    return pd.api.types.is_any_real_numeric_dtype(values.dtype)
+
+
+def as_labels(values: pd.Series) -> pd.Categorical:
+    """Read a column as text labels, in the order of its categories or else sorted."""
+    labels = pd.Categorical(values)
+    # A batch coded 1, 2 keeps those names when a missing value has turned the column into floats.
+    names = [str(int(c)) if isinstance(c, float) and c.is_integer() else str(c) for c in labels.categories]
+    codes, unique = pd.factorize(np.array(names, dtype=object))
+    return pd.Categorical.from_codes(np.append(codes, -1)[labels.codes], unique)
+
+
+def covariate(adata: AnnData, key: str, *, categorical: bool = False) -> Covariate:
+    """Read an `obs` column. Labels are never taken for numbers."""
+    values = column(adata, "obs", key)
+    if is_numeric(values) and not categorical:
+        numbers = values.to_numpy(np.float64, na_value=np.nan)
+        return Covariate(key, np.where(np.isfinite(numbers), numbers, np.nan))
+    labels = as_labels(values)
+    return Covariate(key, labels.codes.astype(np.intp), tuple(labels.categories)).take(np.arange(len(labels)))
+
+
+def factor(adata: AnnData, key: str) -> Covariate:
+    """Read an `obs` column as a factor, even if it is coded with numbers."""
+    return covariate(adata, key, categorical=True)
+
+
+def stored_colors(adata: AnnData, key: str) -> list[Any]:
+    """Return the colours that Scanpy keeps for a column's categories."""
+    return list(adata.uns.get(f"{key}_colors", ()))
+
+
+def feature_labels(adata: AnnData, gene_symbols: str | None) -> Array:
+    """Name the features by a `var` column, or by `var_names` where that is empty."""
+    names = np.asarray(adata.var_names, dtype=object)
+    if gene_symbols is None:
+        return names
+    symbols = column(adata, "var", gene_symbols).astype(object)
+    return np.where(symbols.isna() | (symbols == ""), names, symbols.map(str))
+
+
+def positions(names: pd.Index, chosen: object, what: str) -> Array:
+    """Locate rows given as names, positions, a mask or a slice; `None` is all of them."""
+    everything = np.arange(len(names))
+    if chosen is None or isinstance(chosen, slice):
+        return everything[chosen or slice(None)]
+    if isinstance(chosen, pd.Series) and pd.api.types.is_bool_dtype(chosen):
+        return np.flatnonzero(aligned_mask(chosen, names, what))
+    values = np.atleast_1d(np.asarray(chosen))
+    if values.dtype.kind in "biu":
+        try:
+            return everything[values]
+        except IndexError as error:
+            raise ValueError(f"`{what}` does not fit the {len(names):,} there are: {error}.") from None
+    found = names.get_indexer_for(values)
+    if (found < 0).any():
+        raise KeyError(
+            f"`{what}` has unknown names: {listing(values[~pd.Index(values).isin(names)])}. Check them."
+        )
+    return found
+
+
+def aligned_mask(mask: Any, names: pd.Index, what: str) -> Array:
+    """Check a boolean mask. A Series is aligned by name."""
+    if isinstance(mask, pd.Series):
+        if not mask.index.equals(names):
+            if not mask.index.is_unique or not names.isin(mask.index).all():
+                lacking = names[~names.isin(mask.index)]
+                fault = f"lacks {listing(lacking)}" if len(lacking) else "repeats names"
+                raise ValueError(
+                    f"The {what} Series is aligned by name, and its index {fault}. "
+                    "Index it by name, or pass `.to_numpy()` to go by position."
+                )
+            mask = mask.reindex(names)
+        if mask.isna().any():
+            raise ValueError(f"{what} has {int(mask.isna().sum()):,} missing values. Fill them with False.")
+        mask = mask.astype(object).infer_objects()
+    values = np.asarray(mask)
+    if values.dtype != bool or values.shape != (len(names),):
+        raise ValueError(
+            f"{what} must be {len(names):,} booleans, and has shape {values.shape} and type {values.dtype}. "
+            "To choose by name, pass `adata.var_names.isin(names)`."
+        )
+    return values

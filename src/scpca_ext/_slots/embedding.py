@@ -1,0 +1,196 @@
+"""The result shape that all methods share, also read from Scanpy's or anyone's embedding."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from scpca_ext._limits import require_count
+from scpca_ext._matrix.design import dense
+from scpca_ext._types import Array
+
+from .call import Call
+from .keys import METHODS, Keys, find_keys, keys_to_write, rival_keys
+from .matrix import require_anndata
+
+FORMAT_VERSION = 1
+_UNCHANGED = 1e-4  # Relative change in a sum of squares that a change of type can cause.
+_UNCHANGED_FOREIGN = 1e-3  # Other tools compute their variances in float32.
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Scores, with loadings and stored statistics where the method has them."""
+
+    keys: Keys
+    scores: Array
+    loadings: Array | None
+    info: Mapping[str, Any]
+    """The `.uns` entry, empty if there is none."""
+
+    @property
+    def method(self) -> str | None:
+        """The method's name in `METHODS`, if it is one of them."""
+        if self.params.get("method") in METHODS:
+            return str(self.params["method"])
+        return "pca" if "variance_ratio" in self.info or self.keys.uns == "pca" else None
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """The arguments of the fit."""
+        return self.info.get("params", {})
+
+    @property
+    def n_comps(self) -> int:
+        """The number of stored components."""
+        return int(self.scores.shape[1])
+
+    def axis_name(self, component: int) -> str:
+        """Name a component, numbered from 1."""
+        if self.method:
+            return f"{METHODS[self.method].axis}{component}"
+        return f"{self.keys.obsm.removeprefix('X_')} {component}"
+
+    def columns(self, components: Any) -> Array:
+        """Turn one or more component numbers into column positions."""
+        why = f"the components in obsm[{self.keys.obsm!r}], numbered from 1"
+        numbers = [components] if np.ndim(components) == 0 else list(components)
+        if not numbers:
+            raise ValueError("No components were given. Pass at least one, numbered from 1.")
+        return np.array([require_count("component", n, 1, self.n_comps, why) - 1 for n in numbers])
+
+    def leading(self, n_pcs: int | None, default: int | None = None) -> Array:
+        """Return the first `n_pcs` score columns, all finite."""
+        if n_pcs is None:
+            n_pcs = min(self.n_comps, default or self.n_comps)
+        require_count("n_pcs", n_pcs, 1, self.n_comps, f"the components in obsm[{self.keys.obsm!r}]")
+        if not np.isfinite(self.score_squares[:n_pcs]).all():
+            raise ValueError(f"obsm[{self.keys.obsm!r}] has NaN or infinite values. Remove those samples.")
+        return self.scores[:, :n_pcs]
+
+    def statistic(self, name: str) -> Array | None:
+        """Return a stored per-component statistic, if it covers every component."""
+        values = np.asarray(self.info.get(name, ()), np.float64)
+        return values[: self.n_comps] if len(values) >= self.n_comps else None
+
+    @cached_property
+    def variance_ratio(self) -> Array | None:
+        """Each component's share of the total in the data of the fit."""
+        return self.statistic("variance_ratio")
+
+    @property
+    def denominator(self) -> str:
+        """What `variance_ratio` is a share of."""
+        if not self.params.get("zero_center", True):
+            return "total sum of squares"
+        return METHODS[self.method or "pca"].denominator
+
+    @cached_property
+    def score_variance(self) -> Array:
+        """The variance of each score column, as it is now."""
+        n_obs = len(self.scores)
+        centred = self.score_squares - self.scores.sum(axis=0, dtype=np.float64) ** 2 / n_obs
+        return np.maximum(centred, 0) / max(1, n_obs - 1)
+
+    @cached_property
+    def score_squares(self) -> Array:
+        """Each component's sum of squared scores."""
+        return _squares(self.scores)
+
+    @cached_property
+    def has_same_samples(self) -> bool:
+        """Whether the scores are still those of the fit, in any order."""
+        n_obs = len(self.scores)
+        if fit := self.info.get("fit"):
+            return fit["n_obs"] == n_obs and _matches(self.score_squares, fit["score_squares"], _UNCHANGED)
+        if (variance := self.statistic("variance")) is None:
+            return True
+        # scikit-learn divides by n when it does not centre.
+        divisors = (1, (n_obs - 1) / n_obs)
+        return any(_matches(self.score_variance * ratio, variance, _UNCHANGED_FOREIGN) for ratio in divisors)
+
+    @cached_property
+    def has_same_features(self) -> bool:
+        """Whether every feature with a loading is still there."""
+        if self.loadings is None:
+            return True
+        fit = self.info.get("fit")
+        if fit and "n_features" in fit:
+            return bool(self.loadings.any(axis=1).sum() == fit["n_features"])
+        return _matches(_squares(self.loadings), np.ones(self.n_comps), _UNCHANGED_FOREIGN)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the stored statistics still describe the object."""
+        return self.has_same_samples and self.has_same_features
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies these scores, so that results derived from others can be told apart."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.scores).data)
+        return digest.hexdigest()[:16]
+
+
+def read_embedding(adata: AnnData, key: str) -> Embedding:
+    """Read the result that `key` names."""
+    require_anndata(adata)
+    keys = find_keys(adata, key)
+    info = adata.uns.get(keys.uns)
+    info = info if isinstance(info, Mapping) else {}
+    require_readable(info, keys.uns)
+    scores = np.asarray(dense(adata.obsm[keys.obsm]))
+    if scores.ndim != 2 or scores.dtype.kind not in "iuf" or not scores.size:
+        raise ValueError(
+            f"obsm[{keys.obsm!r}] is not a numeric samples x components matrix. Pass another key."
+        )
+    loadings = np.asarray(adata.varm[keys.varm])[:, : scores.shape[1]] if keys.varm in adata.varm else None
+    return Embedding(keys, scores, loadings, info)
+
+
+def require_readable(info: Mapping[str, Any], key: str) -> None:
+    """Refuse an entry in a format that a later release introduced."""
+    if info.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise ValueError(f"uns[{key!r}] was written by a later release of scpca_ext. Upgrade the package.")
+
+
+def write_embedding(
+    call: Call,
+    method: str,
+    key_added: str | None,
+    scores: Array,
+    loadings: Array | None,
+    info: dict[str, Any],
+) -> None:
+    """Queue a result in place of the method's earlier one. `info` holds `params` and the statistics."""
+    keys = keys_to_write(method, key_added)
+    fit = {"n_obs": len(scores), "score_squares": _squares(scores)}
+    if loadings is not None:
+        fit["n_features"] = int(loadings.any(axis=1).sum())
+    write_scores(call, method, keys, scores)
+    call.write("varm", keys.varm, loadings)
+    for rival in rival_keys(method, keys):
+        call.write("varm", rival.varm, None)
+    params = {"method": method, **info["params"]}
+    call.write("uns", keys.uns, {**info, "params": params, "fit": fit, "format_version": FORMAT_VERSION})
+
+
+def write_scores(call: Call, method: str, keys: Keys, scores: Array) -> None:
+    """Queue scores. Scanpy's readers disagree on which layout to prefer, so only one may remain."""
+    call.write("obsm", keys.obsm, scores)
+    for rival in rival_keys(method, keys):
+        call.write("obsm", rival.obsm, None)
+
+
+def _squares(matrix: Array) -> Array:
+    return np.einsum("ij,ij->j", matrix, matrix, dtype=np.float64)
+
+
+def _matches(actual: Array, expected: Array, tolerance: float) -> bool:
+    expected = np.asarray(expected)[: len(actual)]
+    return len(expected) == len(actual) and np.allclose(
+        actual, expected, rtol=tolerance, atol=1e-10 * expected.max()
+    )

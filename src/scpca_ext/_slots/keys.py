@@ -1,0 +1,72 @@
+"""The one table of where each method keeps its result."""
+
+from dataclasses import dataclass
+
+from anndata import AnnData
+
+from scpca_ext import _scanpy
+from scpca_ext._log import listing
+
+
+@dataclass(frozen=True)
+class Keys:
+    """A result's keys in `.uns`, `.obsm` and `.varm`."""
+
+    uns: str
+    obsm: str
+    varm: str
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method's default keys, the prefix of its axis names, its function, and what its shares are of."""
+
+    keys: Keys
+    axis: str
+    function: str
+    denominator: str = "total variance"
+
+
+METHODS = {
+    "pca": Method(Keys("pca", "X_pca", "PCs"), "PC", "pca_svd"),
+}
+PCA_LAYOUTS = (METHODS["pca"].keys, Keys("pca", "pca", "pca"))
+
+
+def uns_key(default: str, key_added: str | None) -> str:
+    """Check `key_added`, which must be able to name a group in h5ad and zarr."""
+    if key_added is None:
+        return default
+    if not isinstance(key_added, str) or key_added in {"", ".", ".."} or "/" in key_added:
+        raise ValueError(f"key_added={key_added!r} cannot be saved. Use a non-empty string without '/'.")
+    return key_added
+
+
+def keys_to_write(method: str, key_added: str | None) -> Keys:
+    """Choose the keys for a new result."""
+    if key_added is not None:
+        return Keys(*[uns_key(method, key_added)] * 3)
+    return PCA_LAYOUTS[_scanpy.uses_v2_keys()] if method == "pca" else METHODS[method].keys
+
+
+def rival_keys(method: str, keys: Keys) -> list[Keys]:
+    """List other layouts that share this result's `.uns` entry, and so cannot stay beside it."""
+    layouts = (METHODS[method].keys, Keys(method, method, method))
+    return [layout for layout in layouts if layout.uns == keys.uns and layout != keys]
+
+
+def find_keys(adata: AnnData, key: str) -> Keys:
+    """Find a result by its method's name, its `key_added` or its key in `.obsm`."""
+    candidates = [Keys(key, key, key)] if key in adata.uns else []
+    for name, method in METHODS.items():
+        if key in {name, method.keys.obsm}:
+            layouts = [keys_to_write(name, None), method.keys, Keys(name, name, name)]
+            candidates = layouts + candidates if key == name else candidates + layouts
+    for keys in [*candidates, Keys(key, key, key), Keys(key, f"X_{key}", key)]:
+        if keys.obsm in adata.obsm:
+            return keys
+    known = next((method for name, method in METHODS.items() if key in {name, method.keys.obsm}), None)
+    remedy = f"Run `tl.{known.function}` first, or pass" if known else "Pass"
+    raise KeyError(
+        f"There is no embedding {key!r}. {remedy} one of the keys in adata.obsm: {listing(adata.obsm)}."
+    )

@@ -1,0 +1,94 @@
+"""The matrix that a method works on."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext._log import listing
+from scpca_ext._matrix import Source, as_source
+from scpca_ext._types import Array
+
+from .annotations import aligned_mask, column
+
+HIGHLY_VARIABLE = "highly_variable"
+
+
+class Default(Enum):
+    """Marks an argument that was left out, where `None` has a meaning of its own."""
+
+    DEFAULT = "default"
+
+    def __repr__(self) -> str:
+        return "<default>"
+
+
+DEFAULT = Default.DEFAULT
+Mask: TypeAlias = "str | Array | pd.Series | Default | None"
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features that a mask selects."""
+
+    positions: Array
+    names: Array
+    n_vars: int
+    given: str | Array | None
+    """The mask as Scanpy records it: a column's name, booleans, or `None` for all."""
+
+    def expand(self, loadings: Array) -> Array:
+        """Give the features outside the mask rows of zeros."""
+        expanded = np.zeros((self.n_vars, loadings.shape[1]), loadings.dtype)
+        expanded[self.positions] = loadings
+        return expanded
+
+
+def select_features(adata: AnnData, mask_var: Mask) -> Features:
+    """Resolve `mask_var`."""
+    require_anndata(adata)
+    if mask_var is DEFAULT:
+        mask_var = HIGHLY_VARIABLE if HIGHLY_VARIABLE in adata.var.columns else None
+    given: str | Array | None
+    if mask_var is None:
+        given, mask = None, np.ones(adata.n_vars, bool)
+    elif isinstance(mask_var, str):
+        given, mask = (
+            mask_var,
+            aligned_mask(column(adata, "var", mask_var), adata.var_names, f"var[{mask_var!r}]"),
+        )
+    else:
+        given = mask = aligned_mask(mask_var, adata.var_names, "mask_var").copy()
+    if given is not None and not mask.any():
+        what = f"The mask var[{given!r}]" if isinstance(given, str) else "mask_var"
+        raise ValueError(f"{what} selects no features. Choose some, or pass mask_var=None for all.")
+    positions = np.flatnonzero(mask)
+    return Features(positions, np.asarray(adata.var_names[positions], dtype=object), adata.n_vars, given)
+
+
+def require_anndata(adata: object) -> None:
+    """Refuse anything else, such as a bare matrix."""
+    if not isinstance(adata, AnnData):
+        raise TypeError(
+            f"Expected an AnnData, not {type(adata).__name__}. Wrap a matrix with `AnnData(matrix)`."
+        )
+
+
+def stored_matrix(adata: AnnData, layer: str | None) -> Any:
+    """Return `X` or a layer as it is stored."""
+    layers = [name for name in adata.layers if name is not None]
+    if layer is not None and layer not in layers:
+        raise KeyError(f"There is no layer {layer!r}. Pass layer=None for X, or one of: {listing(layers)}.")
+    matrix = adata.X if layer is None else adata.layers[layer]
+    if matrix is None:
+        raise ValueError(f"adata.X is empty. Pass one of the layers: {listing(layers)}.")
+    return matrix
+
+
+def read_matrix(adata: AnnData, layer: str | None, columns: Array | None = None) -> Source:
+    """Open `X` or a layer, with only the given distinct columns."""
+    names = adata.obs_names, adata.var_names if columns is None else adata.var_names[columns]
+    return as_source(stored_matrix(adata, layer), columns, names)

@@ -1,0 +1,48 @@
+"""What to colour samples by."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext import _parallel
+from scpca_ext._log import listing
+from scpca_ext._slots import annotations
+from scpca_ext._slots.matrix import read_matrix
+from scpca_ext._types import Array
+
+
+def sample_values(
+    adata: AnnData,
+    key: str,
+    *,
+    categorical: bool = False,
+    layer: str | None = None,
+    gene_symbols: str | None = None,
+) -> pd.Series:
+    """Read an `obs` column or a feature, as floats or as a categorical of text labels.
+
+    `attrs['colors']` has the stored colour of each category, if there are any.
+    """
+    if key not in adata.obs.columns:
+        matches = np.flatnonzero(annotations.feature_labels(adata, gene_symbols) == key)
+        if len(matches) > 1:
+            raise ValueError(
+                f"{key!r} names several features: {listing(adata.var_names[matches])}. Use one of those."
+            )
+        if len(matches):
+            return pd.Series(feature_values(adata, matches, layer)[:, 0], name=key)
+    column = annotations.column(adata, "obs", key)
+    if annotations.is_numeric(column) and not categorical:
+        return pd.Series(annotations.covariate(adata, key).values, name=key)
+    values = pd.Series(annotations.as_labels(column), name=key)
+    if len(colors := annotations.stored_colors(adata, key)) >= len(values.cat.categories):
+        values.attrs["colors"] = colors
+    return values
+
+
+def feature_values(adata: AnnData, columns: Array, layer: str | None) -> Array:
+    """Read a few distinct features for all samples."""
+    with _parallel.threads(None):
+        return read_matrix(adata, layer, columns).stack(
+            lambda block: block.to_dense(), (len(columns),), np.float64
+        )

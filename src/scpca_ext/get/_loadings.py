@@ -1,0 +1,78 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._limits import require_count
+from scpca_ext._slots.annotations import feature_labels
+from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._types import Array
+
+
+@shared_parameters
+def top_loadings(
+    adata: AnnData,
+    components: int | Sequence[int] | None = None,
+    *,
+    n_genes: int = 20,
+    per_sign: bool = False,
+    gene_symbols: str | None = None,
+    key: str = "pca",
+) -> pd.DataFrame:
+    """List the features with the largest loadings, of either sign.
+
+    Parameters
+    ----------
+    {adata}
+    components
+        One or several components, numbered from 1. By default, all.
+    n_genes
+        How many features to list for each component. Features with a loading of zero are never listed.
+    per_sign
+        List `n_genes` at each end, in place of the `n_genes` of largest magnitude.
+    {gene_symbols, key}
+
+    Returns
+    -------
+    One row per component and feature, by falling magnitude: `component`, `rank`, `gene` (the symbol, if
+    asked for), `var_name`, `position` (in `var`) and `loading`.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200)
+    >>> sx.tl.pca_svd(adata, 3)
+    >>> len(sx.get.top_loadings(adata, 1))
+    20
+    """
+    embedding = read_embedding(adata, key)
+    loadings, labels = required_loadings(embedding), feature_labels(adata, gene_symbols)
+    require_count("n_genes", n_genes)
+    tables = []
+    for column in range(loadings.shape[1]) if components is None else embedding.columns(components):
+        values = loadings[:, column]
+        order = np.argsort(-np.abs(values), kind="stable")
+        ends = [values[order] > 0, values[order] < 0] if per_sign else [values[order] != 0]
+        top = order[np.sort(np.concatenate([np.flatnonzero(end)[:n_genes] for end in ends]))]
+        table = {"component": column + 1, "rank": np.arange(1, len(top) + 1), "gene": labels[top]}
+        tables.append(
+            pd.DataFrame({**table, "var_name": adata.var_names[top], "position": top, "loading": values[top]})
+        )
+    return pd.concat(tables, ignore_index=True)
+
+
+def required_loadings(embedding: Embedding) -> Array:
+    """Return the loadings, or say why there are none."""
+    if embedding.loadings is None:
+        raise KeyError(
+            f"obsm[{embedding.keys.obsm!r}] has no loadings in varm[{embedding.keys.varm!r}]. "
+            "Pass the key of a fit on this object's features, such as key='pca'."
+        )
+    if not embedding.has_same_features:
+        _log.warn(
+            "Features of the fit have been removed from adata since; only those that remain are listed."
+        )
+    return embedding.loadings

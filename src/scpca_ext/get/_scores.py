@@ -1,0 +1,59 @@
+from collections.abc import Sequence
+
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext._docs import shared_parameters
+from scpca_ext._slots.embedding import Embedding, read_embedding
+
+
+@shared_parameters
+def scores(
+    adata: AnnData, components: int | Sequence[int] | None = None, *, key: str = "pca"
+) -> pd.DataFrame:
+    """Tabulate the samples' scores.
+
+    Parameters
+    ----------
+    {adata}
+    components
+        One or several components, numbered from 1. By default, all.
+    {key}
+
+    Returns
+    -------
+    Samples x components. `attrs['labels']` has an axis label for each column, with its share of variance
+    if that is known and current.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200)
+    >>> sx.tl.pca_svd(adata, 3)
+    >>> sx.get.scores(adata, [1, 3]).columns.tolist()
+    ['PC1', 'PC3']
+    """
+    embedding = read_embedding(adata, key)
+    columns = range(embedding.n_comps) if components is None else embedding.columns(components)
+    names = [embedding.axis_name(column + 1) for column in columns]
+    table = pd.DataFrame(embedding.scores[:, columns], index=adata.obs_names, columns=names)
+    table.attrs["labels"] = [axis_label(embedding, column) for column in columns]
+    return table
+
+
+def axis_label(embedding: Embedding, column: int) -> str:
+    """Name an axis, with its share of variance unless that is unknown or stale."""
+    name, ratio = embedding.axis_name(column + 1), embedding.variance_ratio
+    if ratio is None or not embedding.is_current:
+        return name
+    return f"{name} ({ratio[column]:.{1 if ratio[column] >= 0.001 else 2}%})"
+
+
+def plotted_scores(adata: AnnData, components: int | Sequence[int] | None, key: str) -> pd.DataFrame:
+    """Tabulate a plot's components, by default the first two, with any `attrs['note']` to show."""
+    embedding = read_embedding(adata, key)
+    table = scores(
+        adata, range(1, min(2, embedding.n_comps) + 1) if components is None else components, key=key
+    )
+    table.attrs["note"] = ""
+    return table

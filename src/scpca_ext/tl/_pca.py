@@ -1,0 +1,130 @@
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import DTypeLike
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._limits import require_choice
+from scpca_ext._methods.pca import Pca, fit_pca, looks_like_counts
+from scpca_ext._slots.annotations import as_list
+from scpca_ext._slots.call import computing
+from scpca_ext._slots.matrix import DEFAULT, Features, Mask, read_matrix, select_features
+from scpca_ext._slots.pca import read_recipe, write_pca
+from scpca_ext._types import Seed
+
+
+@shared_parameters
+def pca_svd(
+    adata: AnnData,
+    n_comps: int | None = None,
+    *,
+    layer: str | None = None,
+    mask_var: Mask = DEFAULT,
+    zero_center: bool = True,
+    scale: bool = False,
+    max_value: float | None = None,
+    regress_out: str | Sequence[str] | None = None,
+    balance_by: str | None = None,
+    svd_solver: Literal["auto", "full", "covariance_eigh", "lanczos", "randomized", "arpack"] | None = "auto",
+    dtype: DTypeLike = "float32",
+    key_added: str | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Compute an exact PCA, in place of `sc.pp.regress_out`, `sc.pp.scale` and `sc.pp.pca`.
+
+    Regression, centring, scaling and clipping are implicit: the matrix is not changed, and a sparse
+    one stays sparse. Variances are within 1e-5 of a float64 SVD's, or 1e-9 for float64 input.
+
+    Parameters
+    ----------
+    {adata}
+    n_comps
+        Number of components. By default 50, or one less than the smaller side of the matrix.
+    {layer, mask_var}
+    zero_center
+        Subtract each feature's mean. Without it, this is a truncated SVD.
+    scale
+        Divide each feature by its standard deviation.
+    max_value
+        Clip the scaled values at this magnitude; only from above if `zero_center=False`.
+    regress_out
+        `obs` columns, numeric or categorical, whose joint least-squares fit is removed before scaling.
+    balance_by
+        An `obs` column whose groups count equally in the means, scales, regression and axes,
+        whatever their sizes.
+    svd_solver
+        `'auto'` picks the cheapest exact solver. `'full'` is a thin SVD, `'covariance_eigh'` uses the
+        Gram matrix of the smaller side, `'lanczos'` suits many features, and `'arpack'` is SciPy's.
+        Only `'randomized'` is approximate.
+    dtype
+        The type of the stored scores, float32 or float64. It does not affect the computation.
+    {key_added, rng, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes these slots, all named `'pca'` under Scanpy's 2.0 preset:
+
+    `obsm['X_pca']`
+        Scores.
+    `varm['PCs']`
+        Loadings, zero outside the mask. The largest of each component is positive.
+    `uns['pca']`
+        `variance`, `variance_ratio`, `singular_values`, `total_variance`, `params` (with the solver
+        that ran) and the `model` for :func:`project`.
+
+    Components beyond the rank of the matrix have zero variance, scores and loadings.
+
+    Examples
+    --------
+    >>> import scanpy as sc
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200)
+    >>> sc.pp.log1p(adata)
+    >>> sx.tl.pca_svd(adata, 10, scale=True, max_value=10)
+    >>> adata.obsm["X_pca"].shape
+    (500, 10)
+    """
+    with computing("PCA", adata, n_jobs=n_jobs, copy=copy) as call:
+        require_choice("dtype", np.dtype(dtype).name, ["float32", "float64"])
+        params = {
+            "zero_center": bool(zero_center),
+            "scale": bool(scale),
+            "max_value": max_value,
+            "regress_out": as_list(regress_out),
+            "balance_by": balance_by,
+        }
+        features = select_features(adata, mask_var)
+        recipe, terms = read_recipe(adata, params)
+        source = read_matrix(adata, layer, features.positions)
+
+        pca = fit_pca(source, recipe, n_comps, svd_solver or "auto", rng)
+
+        _log.info(f"    with n_comps={pca.scores.shape[1]} and svd_solver={pca.solver!r}")
+        if looks_like_counts(source):
+            _log.hint("the values look like raw counts: run sc.pp.normalize_total and sc.pp.log1p before PCA")
+        _hint_dominant_feature(pca, features)
+        write_pca(
+            call,
+            pca,
+            features,
+            recipe,
+            terms,
+            {**params, "layer": layer, "dtype": np.dtype(dtype).name},
+            key_added,
+        )
+    return call.result
+
+
+def _hint_dominant_feature(pca: Pca, features: Features) -> None:
+    largest = int(pca.feature_variances.argmax())
+    share = pca.feature_variances[largest] / pca.total_variance
+    if share > 0.5 and len(features.names) > 2:
+        _log.hint(
+            f"feature {features.names[largest]!r} holds {share:.0%} of the variance and will be PC1: "
+            "consider a log transform or scale=True"
+        )

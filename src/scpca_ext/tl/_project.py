@@ -1,0 +1,103 @@
+import numpy as np
+from anndata import AnnData
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._methods import pca
+from scpca_ext._slots.call import computing
+from scpca_ext._slots.embedding import read_embedding, write_scores
+from scpca_ext._slots.keys import keys_to_write
+from scpca_ext._slots.matrix import DEFAULT, Default, read_matrix
+from scpca_ext._slots.pca import Model, read_model
+from scpca_ext._types import Array
+
+
+@shared_parameters
+def project(
+    query: AnnData,
+    reference: AnnData,
+    *,
+    key: str = "pca",
+    layer: str | Default | None = DEFAULT,
+    max_missing: float = 0.2,
+    key_added: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Place new samples in a PCA that :func:`pca_svd` fitted.
+
+    The stored regression, centre, scale and clipping are applied, so a sample's place does not depend
+    on the others. Features are matched by name. Normalise the query as the reference was.
+
+    Parameters
+    ----------
+    query
+        The new samples.
+    reference
+        Holds the fit. It may have been subset, saved and reloaded since.
+    key
+        The fit's `key_added`, if it had one. The result then has the same key.
+    layer
+        The query's layer. Left out, the one that the fit used; `None`, `X`.
+    max_missing
+        Features that the query lacks are set to the reference's mean, with a warning. The call is refused
+        if they hold more than this share of the squared loadings, averaged over components by variance.
+    {key_added, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes to `query`:
+
+    `obsm['X_pca']`
+        Scores.
+    `obs['pca_residual']`
+        Each sample's distance from the components' span, in standardised units. Samples unlike any in
+        the reference have large ones.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> cells = sx.datasets.simulate_cells(500, 200)
+    >>> reference, query = cells[:400].copy(), cells[400:].copy()
+    >>> sx.tl.pca_svd(reference, 10, scale=True)
+    >>> sx.tl.project(query, reference)
+    >>> query.obsm["X_pca"].shape
+    (100, 10)
+    """
+    with computing("projection", query, n_jobs=n_jobs, copy=copy) as call:
+        fit = read_embedding(reference, key)
+        model = read_model(fit)
+        keys = keys_to_write("pca", key_added or (None if fit.keys.uns == "pca" else fit.keys.uns))
+        columns = model.locate(query.var_names)
+        found = np.flatnonzero(columns >= 0)
+        _report_missing(model, columns < 0, fit.info["variance"], max_missing)
+        source = read_matrix(query, fit.params.get("layer") if layer is DEFAULT else layer, columns[found])
+
+        scores, residuals = pca.project(
+            source, model.scaling.select(found), model.design(query), model.loadings[found]
+        )
+
+        write_scores(call, "pca", keys, np.ascontiguousarray(scores, fit.params["dtype"]))
+        call.write("obs", f"{keys.uns}_residual", residuals)
+    return call.result
+
+
+def _report_missing(model: Model, missing: Array, variance: Array, max_missing: float) -> None:
+    if not 0 <= max_missing < 1:
+        raise ValueError(f"max_missing={max_missing!r} must be at least 0 and below 1.")
+    if not missing.any():
+        return
+    lost = (model.loadings[missing] ** 2).sum(axis=0)
+    share = float(np.average(lost, weights=variance))
+    facts = (
+        f"The query lacks {missing.sum():,} of the fit's {len(missing):,} features "
+        f"({_log.listing(model.features[missing], 5)}), which hold {share:.1%} of the loadings' weight"
+    )
+    if share > max_missing or missing.all():
+        raise ValueError(
+            f"{facts}. Check that both objects use the same kind of names, refit on the shared features, "
+            f"or raise max_missing={max_missing}."
+        )
+    _log.warn(
+        f"{facts}, and {lost.max():.1%} of PC{lost.argmax() + 1}'s. They are set to the reference's mean."
+    )

@@ -1,0 +1,51 @@
+import matplotlib as mpl
+import pytest
+from hypothesis import HealthCheck, settings
+
+from scpca_ext._matrix import storage
+from support import STORAGES
+
+mpl.use("agg")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Send even tiny sparse matrices through the kernels."""
+    monkeypatch.setattr(storage, "TINY", 0)
+
+
+@pytest.fixture(params=STORAGES)
+def store(request, kernels):
+    """Convert a dense array to each in-memory storage type."""
+    return STORAGES[request.param]
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    import matplotlib.pyplot as plt
+
+    plt.close("all")
+
+
+@pytest.fixture
+def log():
+    """Collect what Scanpy's logger prints at its most verbose."""
+    import io
+
+    import scanpy as sc
+
+    before, stream = (sc.settings.verbosity, sc.settings.logfile), io.StringIO()
+    sc.settings.logfile, sc.settings.verbosity = stream, 3
+    yield stream
+    sc.settings.verbosity, sc.settings.logfile = before

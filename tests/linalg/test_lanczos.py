@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from scpca_ext._linalg import lanczos
+
+
+def solve(spectrum, count, dtype=np.float64, tolerance=1e-9):
+    matrix = lanczos.Symmetric(lambda vectors: spectrum[:, None] * vectors, len(spectrum), dtype)
+    return lanczos.top_eigenpairs(matrix, count, np.random.default_rng(0), tolerance=tolerance, block=8)
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [
+        np.linspace(1, 0, 3000),
+        np.r_[np.geomspace(5, 1, 12), np.linspace(0, -50, 900)],
+        np.r_[3.0, 2, 1, np.zeros(500)],
+        np.ones(500),
+        np.zeros(500),
+    ],
+    ids=["needs restarts", "indefinite", "low rank", "identity", "zero"],
+)
+def test_finds_the_algebraically_largest_pairs(spectrum):
+    values, vectors = solve(spectrum, 10)
+    np.testing.assert_allclose(values, spectrum[:10], rtol=1e-9, atol=1e-13)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(10), atol=1e-12)
+    np.testing.assert_allclose(spectrum[:, None] * vectors, vectors * values, atol=1e-8)
+
+
+def test_failure_to_converge_is_an_error(monkeypatch):
+    monkeypatch.setattr(lanczos, "MAX_RESTARTS", 1)
+    with pytest.raises(lanczos.ConvergenceError, match="did not converge"):
+        solve(np.linspace(1, 0, 3000), 10)

@@ -1,0 +1,157 @@
+"""Independent answers, and data for the tests."""
+
+import json
+import os
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import anndata as ad
+import numpy as np
+import pytest
+from scipy import sparse
+
+import scpca_ext as sx
+
+DATA = Path(os.environ.get("SCPCA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+STORAGES = {"dense": np.array, "csr": sparse.csr_matrix, "csc": sparse.csc_array}
+EXACT_SOLVERS = ["auto", "full", "covariance_eigh", "lanczos", "arpack"]
+
+
+@contextmanager
+def quietly():
+    """Other packages' warnings are not under test."""
+    with warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def data_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"{name} is not in {DATA}; set SCPCA_TEST_DATA")
+    return DATA / name
+
+
+def reference(name):
+    return json.loads(data_file(f"reference/{name}.json").read_text())
+
+
+def real(name):
+    with quietly():
+        return ad.read_h5ad(data_file(f"{name}.h5ad"))
+
+
+def log_normalized(counts):
+    counts = sparse.csr_matrix(counts, dtype=np.float64)
+    return (sparse.diags(1e4 / np.maximum(np.ravel(counts.sum(axis=1)), 1)) @ counts).log1p().tocsr()
+
+
+def prepared(name):
+    """A real data set with the preprocessing of R's answers."""
+    adata = real(name)
+    if "reference_gene" in adata.var:
+        adata.X = log_normalized(adata.X)
+        adata.var["highly_variable"] = adata.var["reference_gene"]
+    if name == "mice_protein":
+        adata = adata[:, np.isnan(adata.X).sum(axis=0) <= 3].copy()
+        adata.X = np.where(np.isnan(adata.X), np.nanmean(adata.X, axis=0), adata.X)
+    return adata
+
+
+def cells(n_cells=400, n_genes=150, dtype=np.float32, **options):
+    adata = sx.datasets.simulate_cells(n_cells, n_genes, **{"density": 0.25, **options})
+    adata.X = adata.X.log1p().astype(dtype)
+    return adata
+
+
+def to_dense(matrix):
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=np.float64)
+
+
+def standardized(matrix, *, zero_center=True, scale=False, max_value=None, design=None):
+    z = to_dense(matrix)
+    constant = np.ptp(z, axis=0) == 0
+    if design is not None:
+        before = z.std(axis=0)
+        z = z - z.mean(axis=0)
+        z = z - design @ np.linalg.lstsq(design, z, rcond=None)[0]
+        constant |= z.std(axis=0) < 1e-9 * before
+    deviation = np.where(constant, 1, z.std(axis=0, ddof=1))
+    if zero_center:
+        z = np.where(constant, 0, z - z.mean(axis=0))
+    if scale:
+        z = z / deviation
+    if max_value is not None:
+        z = np.clip(z, -max_value if zero_center else None, max_value)
+    return z - z.mean(axis=0) if zero_center else z
+
+
+def numpy_pca(matrix, n_comps, **options):
+    z = standardized(matrix, **options)
+    left, values, right = np.linalg.svd(z, full_matrices=False)
+    flips = np.sign(right[np.arange(len(right)), np.abs(right).argmax(axis=1)])
+    return SimpleNamespace(
+        z=z,
+        scores=(left * values * flips)[:, :n_comps],
+        loadings=(right.T * flips)[:, :n_comps],
+        variance=values[:n_comps] ** 2 / (len(z) - 1),
+        total=(z**2).sum() / (len(z) - 1),
+    )
+
+
+def fitted(matrix, n_comps=None, **options):
+    adata = ad.AnnData(matrix)
+    sx.tl.pca_svd(adata, n_comps, **options)
+    return adata
+
+
+def assert_columns_close(actual, expected, tolerance, *, any_sign=False):
+    """Each column is within `tolerance` of the expected one, relative to that column's length."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    assert actual.shape == expected.shape
+    if any_sign:
+        actual = actual * np.sign((actual * expected).sum(axis=0))
+    errors = np.linalg.norm(actual - expected, axis=0) / np.linalg.norm(expected, axis=0)
+    assert errors.max() <= tolerance, errors
+
+
+def assert_matches_numpy(adata, **options):
+    """The promised accuracy of variances; vectors get what a gap of 1% leaves of it."""
+    tolerance = 1e-9 if adata.X.dtype == np.float64 else 1e-5
+    fit = adata.uns["pca"]
+    expected = numpy_pca(adata.X, len(fit["variance"]), **options)
+    np.testing.assert_allclose(fit["variance"], expected.variance, rtol=tolerance)
+    np.testing.assert_allclose(fit["total_variance"], expected.total, rtol=tolerance)
+    assert_columns_close(adata.varm["PCs"], expected.loadings, 100 * tolerance)
+    assert_columns_close(adata.obsm["X_pca"], expected.scores, 100 * tolerance + 1e-7)
+
+
+def reloaded(adata, folder, suffix):
+    path = folder / f"saved.{suffix}"
+    with quietly():
+        getattr(adata, f"write_{suffix}")(path)
+        return getattr(ad, f"read_{suffix}")(path)
+
+
+def slots(adata):
+    return [
+        sorted(map(str, getattr(adata, name).keys()))
+        for name in ("obs", "var", "obsm", "varm", "uns", "layers")
+    ]
+
+
+@contextmanager
+def refused(adata, error, match):
+    """The block raises, and adds nothing to `adata`."""
+    before = slots(adata)
+    with pytest.raises(error, match=match):
+        yield
+    assert slots(adata) == before
+
+
+def texts(figure):
+    """All visible text of a drawn figure."""
+    from matplotlib.text import Text
+
+    figure.canvas.draw()
+    return [text.get_text() for text in figure.findobj(Text) if text.get_visible() and text.get_text()]

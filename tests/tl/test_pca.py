@@ -1,0 +1,235 @@
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import anndata as ad
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+import scpca_ext as sx
+from support import (
+    EXACT_SOLVERS,
+    STORAGES,
+    assert_columns_close,
+    assert_matches_numpy,
+    cells,
+    fitted,
+    numpy_pca,
+    quietly,
+    to_dense,
+)
+
+OPTIONS = [
+    {},
+    {"scale": True},
+    {"scale": True, "max_value": 3},
+    {"scale": True, "max_value": 0.7},
+    {"zero_center": False},
+    {"zero_center": False, "scale": True, "max_value": 2},
+]
+
+
+@pytest.mark.parametrize("solver", EXACT_SOLVERS)
+@pytest.mark.parametrize("shape", [(500, 220), (130, 450)], ids=["tall", "wide"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_exact_solvers_agree_with_numpy(store, solver, shape, dtype):
+    adata = fitted(store(cells(*shape, dtype).X.toarray()), 8, svd_solver=solver)
+    assert_matches_numpy(adata)
+    assert adata.uns["pca"]["params"]["svd_solver"] in (
+        {solver} if solver != "auto" else set(EXACT_SOLVERS[1:4])
+    )
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("shape", [(500, 220), (130, 450)], ids=["tall", "wide"])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
+def test_standardisation_is_implicit(store, options, shape, solver):
+    assert_matches_numpy(fitted(store(cells(*shape).X.toarray()), 6, svd_solver=solver, **options), **options)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
+def test_many_blocks_and_more_components_than_a_panel(store, solver):
+    matrix = cells(5000, 1400, density=0.15).X
+    expected = np.linalg.eigvalsh(np.cov(to_dense(matrix), rowvar=False))[::-1][:70]
+    adata = fitted(store(matrix.toarray()), 70, svd_solver=solver)
+    np.testing.assert_allclose(adata.uns["pca"]["variance"], expected, rtol=1e-5)
+    np.testing.assert_allclose(adata.varm["PCs"].T @ adata.varm["PCs"], np.eye(70), atol=1e-12)
+
+
+@pytest.mark.parametrize("max_value", [None, 10, 2])
+def test_equals_scanpy_scale_then_pca(max_value):
+    import scanpy as sc
+
+    ours, theirs = cells(600, 200, np.float64), cells(600, 200, np.float64)
+    sx.tl.pca_svd(ours, 10, scale=True, max_value=max_value)
+    with quietly():
+        sc.pp.scale(theirs, max_value=max_value)
+        sc.pp.pca(theirs, 10)
+    for name in ("variance", "variance_ratio"):
+        np.testing.assert_allclose(ours.uns["pca"][name], theirs.uns["pca"][name], rtol=1e-9)
+    assert_columns_close(ours.obsm["X_pca"], theirs.obsm["X_pca"], 1e-6)
+    assert_columns_close(ours.varm["PCs"], theirs.varm["PCs"], 1e-6)
+
+
+def test_randomized_is_close_on_clear_components(store):
+    adata = fitted(store(cells().X.toarray()), 3, svd_solver="randomized")
+    np.testing.assert_allclose(adata.uns["pca"]["variance"], numpy_pca(adata.X, 3).variance, rtol=1e-3)
+
+
+def test_variances_are_the_covariance_eigenvalues():
+    adata = fitted(cells(dtype=np.float64).X, 20, svd_solver="full")
+    eigenvalues = np.linalg.eigvalsh(np.cov(to_dense(adata.X), rowvar=False))[::-1]
+    np.testing.assert_allclose(adata.uns["pca"]["variance"], eigenvalues[:20], rtol=1e-10)
+    np.testing.assert_allclose(adata.uns["pca"]["singular_values"] ** 2, 399 * eigenvalues[:20], rtol=1e-10)
+
+
+@given(
+    seed=st.integers(0, 2**32 - 1),
+    shape=st.tuples(st.integers(2, 260), st.integers(1, 260)),
+    density=st.sampled_from([0.03, 0.3, 1.0]),
+    offset=st.sampled_from([0, 25, 1e4]),
+    unit=st.sampled_from([1e-12, 1, 1e9]),
+    decades=st.sampled_from([0, 1, 3, 7]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    storage=st.sampled_from(list(STORAGES)),
+    solver=st.sampled_from(["auto", "covariance_eigh", "lanczos"]),
+    options=st.sampled_from(OPTIONS),
+    n_comps=st.integers(1, 40),
+)
+def test_variances_are_as_float64_svd(
+    kernels, seed, shape, density, offset, unit, decades, dtype, storage, solver, options, n_comps
+):
+    random = np.random.default_rng(seed)
+    values = (random.normal(size=shape) * 10 ** random.uniform(-decades, 0, shape[1]) + offset) * unit
+    matrix = (values * (random.random(shape) < density)).astype(dtype)
+    matrix[0, 0] += unit * (1 + offset)
+    n_comps = min(n_comps, *shape)
+    expected = numpy_pca(matrix, n_comps, **options)
+    if not expected.total:
+        return
+    adata = fitted(STORAGES[storage](matrix), n_comps, svd_solver=solver, **options)
+    # LAPACK itself resolves singular values only to this, and the reference centres with rounding too.
+    scales = (
+        matrix.std(axis=0, dtype=float)[matrix.std(axis=0, dtype=float) > 0] if "scale" in options else 1.0
+    )
+    size = max(
+        np.sqrt(expected.variance[0]), np.abs(matrix).max() / np.min(scales, initial=1e300) / max(shape)
+    )
+    np.testing.assert_allclose(
+        np.sqrt(adata.uns["pca"]["variance"]),
+        np.sqrt(expected.variance),
+        rtol=0.5e-9 if dtype == np.float64 else 0.5e-5,
+        atol=2 * max(shape) * np.finfo(float).eps * size,
+    )
+
+
+@pytest.mark.parametrize("solver", EXACT_SOLVERS)
+@pytest.mark.parametrize("shape", [(400, 200), (150, 300)])
+@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+def test_components_beyond_the_rank_are_zero(store, solver, shape, dtype):
+    random = np.random.default_rng(0)
+    matrix = (random.integers(0, 3, (shape[0], 4)) @ random.integers(0, 3, (4, shape[1]))).astype(dtype)
+    adata = fitted(store(matrix), 10, svd_solver=solver)
+    np.testing.assert_allclose(adata.uns["pca"]["variance"][:4], numpy_pca(matrix, 4).variance, rtol=1e-5)
+    assert not adata.uns["pca"]["variance"][4:].any()
+    assert not adata.obsm["X_pca"][:, 4:].any()
+    assert not adata.varm["PCs"][:, 4:].any()
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
+def test_an_eigenvalue_repeated_more_often_than_a_block_is_wide(solver):
+    matrix = sparse.diags_array(np.r_[np.full(30, 5.0), np.linspace(3, 1, 1470)]).tocsr()
+    adata = fitted(matrix, 40, zero_center=False, svd_solver=solver)
+    np.testing.assert_allclose(adata.uns["pca"]["singular_values"], matrix.diagonal()[:40], rtol=1e-9)
+
+
+@pytest.mark.parametrize("n_genes", [2, 150])
+@pytest.mark.parametrize("solver", ["full", "covariance_eigh", "lanczos"])
+def test_signs_do_not_depend_on_order(store, solver, n_genes):
+    matrix = cells(n_genes=n_genes, density=0.6).X.toarray()
+    rows, columns = np.random.default_rng(0).permutation(400), np.arange(n_genes)[::-1]
+    shuffled = fitted(store(matrix[rows][:, columns]), 2, scale=True, svd_solver=solver)
+    assert_columns_close(shuffled.obsm["X_pca"], fitted(matrix, 2, scale=True).obsm["X_pca"][rows], 1e-3)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
+@pytest.mark.parametrize("shape", [(9000, 700), (700, 9000)])
+def test_bytes_do_not_depend_on_threads(store, solver, shape):
+    matrix = store(cells(*shape).X.toarray())
+    runs = [fitted(matrix, 12, scale=True, svd_solver=solver, n_jobs=n_jobs) for n_jobs in (1, 2, 2, 5)]
+    for slot, key in [("obsm", "X_pca"), ("varm", "PCs")]:
+        assert len({getattr(run, slot)[key].tobytes() for run in runs}) == 1
+    assert len({run.uns["pca"]["variance"].tobytes() for run in runs}) == 1
+
+
+def test_calls_from_several_threads_agree_and_restore_blas():
+    from threadpoolctl import threadpool_info
+
+    matrix, before = cells(2000, 500).X, [library["num_threads"] for library in threadpool_info()]
+    with ThreadPoolExecutor(4) as pool:
+        results = set(pool.map(lambda _: fitted(matrix, 10).obsm["X_pca"].tobytes(), range(8)))
+    assert len(results) == 1
+    assert [library["num_threads"] for library in threadpool_info()][: len(before)] == before
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("options", [{}, {"scale": True, "max_value": 10}], ids=str)
+@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
+def test_sparse_input_takes_less_extra_memory_than_itself(layout, options, solver):
+    adata = ad.AnnData(sparse.vstack([cells(4000, 600).X] * 30).asformat(layout))
+    sx.tl.pca_svd(adata, 5, svd_solver=solver, n_jobs=2, **options)  # Compiling takes memory too.
+    tracemalloc.start()
+    sx.tl.pca_svd(adata, 5, svd_solver=solver, n_jobs=2, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < adata.X.data.nbytes + adata.X.indices.nbytes + adata.obsm["X_pca"].nbytes + 12 * 600**2
+
+
+def test_default_number_of_components():
+    assert fitted(cells().X).obsm["X_pca"].shape == (400, 50)
+    assert fitted(cells(20, 150).X).obsm["X_pca"].shape == (20, 19)
+
+
+def test_dtype_sets_only_the_scores():
+    single, double = (fitted(cells().X, 5, dtype=dtype) for dtype in ("float32", "float64"))
+    assert (single.obsm["X_pca"].dtype, double.obsm["X_pca"].dtype) == (np.float32, np.float64)
+    np.testing.assert_array_equal(single.uns["pca"]["variance"], double.uns["pca"]["variance"])
+    assert single.uns["pca"]["variance_ratio"].dtype == np.float64
+
+
+def test_layer_mask_key_and_copy(store):
+    adata = cells()
+    values = adata.X.toarray()
+    adata.layers["values"], adata.X = store(values), adata.X * 0
+    adata.var["highly_variable"] = mask = np.arange(150) % 3 > 0
+    result = sx.tl.pca_svd(adata, 5, layer="values", key_added="k", copy=True)
+    assert not adata.obsm
+    assert_columns_close(result.obsm["k"], numpy_pca(values[:, mask], 5).scores, 1e-3)
+    assert not result.varm["k"][~mask].any()
+    sx.tl.pca_svd(adata, 5, layer="values", mask_var=None)
+    assert_columns_close(adata.obsm["X_pca"], numpy_pca(values, 5).scores, 1e-3)
+
+
+def test_a_view_gets_its_own_result(store):
+    parent = ad.AnnData(store(cells().X.toarray()))
+    sx.tl.pca_svd(parent, 3)
+    before, view = parent.uns["pca"]["variance"].copy(), parent[::2, 10:]
+    with pytest.warns(ad.ImplicitModificationWarning):
+        sx.tl.pca_svd(view, 4)
+    assert_matches_numpy(view)
+    np.testing.assert_array_equal(parent.uns["pca"]["variance"], before)
+
+
+def test_hints(log):
+    fitted(cells().X, 3)
+    assert "computing PCA" in log.getvalue()
+    assert "obsm['X_pca']" in log.getvalue()
+    assert "raw counts" not in log.getvalue()
+    assert "of the variance" not in log.getvalue()
+    counts = sx.datasets.simulate_cells(200, 100, density=0.5).X.toarray()
+    counts[:, 7] = np.arange(200) * 50
+    fitted(counts, 3)
+    assert "raw counts" in log.getvalue()
+    assert "feature '7' holds" in log.getvalue()
