@@ -43,6 +43,17 @@ def plain(shape: tuple[int, int], density: float, solvers: list[str | None], *, 
     return Trial(partial(ours, adata), peers, input_bytes=n_bytes(adata.X))
 
 
+def dense(*, has_zeros: bool) -> Trial:
+    """Time what `sc.pp.scale` leaves, and a matrix in which no value repeats, as after batch correction."""
+    adata = cells(60_000, 2000, dense=True)
+    if has_zeros:
+        sc.pp.scale(adata, max_value=10)
+    else:
+        adata.X += 0.1 * np.random.default_rng(0).standard_normal(adata.shape, np.float32)
+    peers = {f"Scanpy {s or 'default'}": partial(scanpy, adata, s) for s in ("covariance_eigh", None)}
+    return Trial(partial(ours, adata), peers, input_bytes=n_bytes(adata.X))
+
+
 def scaled() -> Trial:
     adata = cells(60_000, 2000)
     peers = {
@@ -56,7 +67,10 @@ CASES = [
     Case("sparse 100k x 2k", 10, partial(plain, (100_000, 2000), 0.1, [None, "covariance_eigh"])),
     Case("sparse 60k x 2k, scaled and clipped", 8, scaled),
     Case("dense 60k x 2k", 2, partial(plain, (60_000, 2000), 0.1, ["covariance_eigh", None], dense=True)),
+    Case("dense 60k x 2k, from `sc.pp.scale`", 2, partial(dense, has_zeros=True)),
+    Case("dense 60k x 2k, no repeated values", 2, partial(dense, has_zeros=False)),
     Case("sparse 20k x 20k, 6% filled", 5, partial(plain, (20_000, 20_000), 0.06, [None])),
     Case("sparse 3k x 2k", 2, partial(plain, (3000, 2000), 0.1, [None, "covariance_eigh"])),
-    Case("dense 500 x 20k", 4, partial(plain, (500, 20_000), 0.3, [None, "full"], dense=True)),
+    Case("dense 500 x 20k, 90% filled", 4, partial(plain, (500, 20_000), 0.9, [None, "full"], dense=True)),
+    Case("dense 500 x 20k, 30% filled", 4, partial(plain, (500, 20_000), 0.3, [None, "full"], dense=True)),
 ]

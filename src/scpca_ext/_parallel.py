@@ -25,25 +25,31 @@ R = TypeVar("R")
 _active: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 
 
-class _SerialBlas:
-    """Holds the process-wide BLAS limit for as long as any thread is inside a call."""
+class _SharedBlasLimit:
+    """Holds BLAS at one thread for as long as any thread is inside a call.
+
+    Some builds have one limit for the process, and only the thread that set it may lift it. Calls can
+    end in any order, so a thread of its own does both.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.users = 0
-        self.limit = ExitStack()
+        self.undo = ExitStack()
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.limit.enter_context(_blas_libraries().limit(limits=1))
+                keeper, limit = self.undo.enter_context(ThreadPoolExecutor(1)), ExitStack()
+                self.undo.callback(keeper.submit, limit.close)
+                keeper.submit(lambda: limit.enter_context(_limit_blas())).result()
             self.users += 1
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
-                self.limit.close()
+                self.undo.close()
 
 
 @cache
@@ -51,7 +57,11 @@ def _blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-_serial_blas = _SerialBlas()
+def _limit_blas() -> Any:
+    return _blas_libraries().limit(limits=1)
+
+
+_shared_blas_limit = _SharedBlasLimit()
 
 
 def default_jobs() -> int:
@@ -68,7 +78,8 @@ def threads(n_jobs: int | None) -> Iterator[None]:
         n_jobs = default_jobs()
     if not isinstance(n_jobs, Integral) or n_jobs < 1:
         raise ValueError(f"n_jobs={n_jobs!r} must be a positive integer, or None or -1 for all cores.")
-    with _serial_blas, ThreadPoolExecutor(max(1, n_jobs - 1), thread_name_prefix="scpca_ext") as pool:
+    pool = ThreadPoolExecutor(max(1, n_jobs - 1), "scpca_ext", initializer=_limit_blas)
+    with _shared_blas_limit, _limit_blas(), pool:  # Other builds of BLAS have a limit for each thread.
         token = _active.set((pool, int(n_jobs)))
         try:
             yield

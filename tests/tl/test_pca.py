@@ -233,3 +233,12 @@ def test_hints(log):
     fitted(counts, 3)
     assert "raw counts" in log.getvalue()
     assert "feature '7' holds" in log.getvalue()
+
+
+@pytest.mark.parametrize("shape", [(4500, 460), (460, 4500)], ids=["tall", "wide"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("options", OPTIONS[::2], ids=str)
+def test_dense_data_with_one_common_value_per_gene(shape, dtype, options):
+    random = np.random.default_rng(0)
+    matrix = cells(*shape, density=0.1).X.toarray() * random.uniform(1, 3, shape[1]) - random.random(shape[1])
+    assert_matches_numpy(fitted(matrix.astype(dtype), 5, **options), **options)

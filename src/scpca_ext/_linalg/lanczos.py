@@ -134,7 +134,8 @@ class _Krylov:
         self.width, self.coupled_from = stop, start
 
     def ritz(self, count: int) -> tuple[Array, Array, Array]:
-        values, coordinates = dense_eigenpairs(self.projected[: self.width, : self.width], count)
+        projected = self.projected[: self.width, : self.width].astype(self.matrix.dtype)
+        values, coordinates = dense_eigenpairs(projected, count)
         residuals = np.linalg.norm(self.coupling @ coordinates[-self.block :], axis=0)
         return values * self.unit, coordinates, residuals * self.unit
 

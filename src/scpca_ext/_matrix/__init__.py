@@ -6,8 +6,19 @@ without being formed, and offers the products that solvers need.
 
 from .design import Design
 from .operator import Operator
+from .shift import centred_layout
 from .source import Source
 from .standardize import Recipe, Scaling, project_rows, standardize
 from .storage import as_source
 
-__all__ = ["Design", "Operator", "Recipe", "Scaling", "Source", "as_source", "project_rows", "standardize"]
+__all__ = [
+    "Design",
+    "Operator",
+    "Recipe",
+    "Scaling",
+    "Source",
+    "as_source",
+    "centred_layout",
+    "project_rows",
+    "standardize",
+]

@@ -21,7 +21,7 @@ Block: TypeAlias = DenseBlock | SparseBlock
 _MIN_BLOCKS = 32
 _SPARSE_ENTRIES = (150_000, 1_000_000)
 _SPARSE_ROWS = 16_384
-_DENSE_ENTRIES = (1_000_000, 2_000_000)
+_DENSE_ENTRIES = (500_000, 2_000_000)
 _EXACT_IN_FLOAT32 = 2**24
 
 _REMEDY = "Rebuild the matrix or reload the file: its arrays were changed or cut short."
@@ -71,6 +71,15 @@ def csr_blocks(matrix: Any, columns: Array | None = None, first_row: int = 0) ->
         return _sum_duplicates(block if columns is None else block.select_columns(columns), matrix.dtype)
 
     return _parallel.run(make, row_ranges(indptr))
+
+
+def sparsify(block: DenseBlock, shift: Array) -> SparseBlock:
+    """Store `block - shift` as a sparse block, in the precision of `shift`."""
+    (n_rows, n_columns), size = block.shape, block.values.size
+    out = np.zeros(n_rows + 1, np.int64), np.empty(size, index_type(n_columns)), np.empty(size, shift.dtype)
+    kernels.layout.sparsify(_as_float(block.values), shift, out)
+    indptr, indices, data = out
+    return SparseBlock(block.rows, n_columns, indptr, indices[: indptr[-1]].copy(), data[: indptr[-1]].copy())
 
 
 def checked_indptr(indptr: Array, n_rows: int, n_entries: int) -> Array:

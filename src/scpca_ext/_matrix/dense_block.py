@@ -83,7 +83,7 @@ class DenseBlock:
 
     def matmul(self, right: Panels) -> Array:
         """Return `X @ right`."""
-        return right.join([self.values @ strip for _, strip in right.strips])
+        return self.values @ right.matrix
 
     def rmatmul(self, left: Array, dtype: Precision) -> Array:
         """Return `X.T @ left`."""

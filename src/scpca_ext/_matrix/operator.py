@@ -94,7 +94,7 @@ class Operator:
         scaled = right * self.scales[:, None]
         panels = Panels(scaled, self.dtype)
         product = self.source.total(
-            lambda block: block.rmatmul(block.matmul(panels), panels.dtype.type), right.shape
+            lambda block: block.rmatmul(block.matmul(panels), panels.matrix.dtype.type), right.shape
         )
         first, second = self._correction
         product += first @ (second.T @ scaled)

@@ -1,5 +1,7 @@
 """Dense operands in the layout that the sparse kernels need."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -24,24 +26,25 @@ def aligned_zeros(shape: tuple[int, int], dtype: DTypeLike) -> Array:
 
 
 class Panels:
-    """A dense matrix cut into zero-padded, aligned strips of columns.
+    """A dense matrix, and the same cut into zero-padded, aligned strips of columns.
 
     Strips come in two widths only, because each width is compiled separately.
     """
 
     def __init__(self, matrix: Array, dtype: DTypeLike) -> None:
-        self.dtype = np.dtype(dtype)
-        self.n_columns = matrix.shape[1]
-        self.strips: list[tuple[slice, Array]] = []
-        start = 0
-        while start < self.n_columns:
-            width = widest(dtype) if self.n_columns - start > _NARROW else _NARROW
-            columns = slice(start, min(start + width, self.n_columns))
-            strip = aligned_zeros((len(matrix), width), dtype)
-            strip[:, : columns.stop - start] = matrix[:, columns]
-            self.strips.append((columns, strip))
-            start = columns.stop
+        self.matrix = matrix.astype(dtype, copy=False)
+
+    @cached_property
+    def strips(self) -> list[Array]:
+        """The strips, from left to right."""
+        strips, rest = [], self.matrix
+        while rest.shape[1]:
+            width = widest(rest.dtype) if rest.shape[1] > _NARROW else _NARROW
+            strips.append(aligned_zeros((len(rest), width), rest.dtype))
+            strips[-1][:, : rest.shape[1]] = rest[:, :width]
+            rest = rest[:, width:]
+        return strips
 
     def join(self, results: list[Array]) -> Array:
         """Put one result per strip side by side, without the padding."""
-        return (results[0] if len(results) == 1 else np.hstack(results))[:, : self.n_columns]
+        return (results[0] if len(results) == 1 else np.hstack(results))[:, : self.matrix.shape[1]]

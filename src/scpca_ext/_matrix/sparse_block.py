@@ -132,7 +132,7 @@ class SparseBlock:
 
     def _per_strip(self, compile_kernel: Any, panels: Panels, n_rows: int) -> Array:
         results = []
-        for _, strip in panels.strips:
+        for strip in panels.strips:
             results.append(aligned_zeros((n_rows, strip.shape[1]), strip.dtype))
             compile_kernel(strip.shape[1])(*self.arrays, strip, results[-1])
         return panels.join(results)

@@ -8,13 +8,10 @@ from scpca_ext._types import Array, Precision
 
 from .design import Design
 from .operator import Operator
+from .shift import provisional_shift, shifted
 from .source import Source
-from .sums import NonFiniteError, explaining_nonfinite, require_finite, take_sums
+from .sums import explaining_nonfinite, require_finite, take_sums
 
-_SAMPLE_ROWS = 256
-# Shifting a sparse column stores its zeros, so it is kept for columns whose squared mean is this many
-# times their variance. They have hardly any zeros, and the others lose at most three digits.
-_SPARSE_SHIFT_RATIO = 1e3
 _CONSTANT = 1e-12  # Share of a column's sum of squares that rounding alone can leave after centring.
 COLLINEAR = 1e-11  # Relative eigenvalue of a design's correlation matrix that counts as zero.
 
@@ -73,11 +70,11 @@ def standardize(
 def project_rows(source: Source, scaling: Scaling, design: Design, loadings: Array) -> tuple[Array, Array]:
     """Standardise new rows as fitted ones were, and return their scores and sums of squares."""
     with explaining_nonfinite(source):
-        shift = _provisional_shift(source, np.float64)
+        shift = provisional_shift(source, np.float64)
         fit = scaling.coefficients.copy()
         fit[0] -= shift
         rows = _clipped(
-            _shifted(source.map(require_finite), shift, np.float64), design, fit, scaling, np.float64
+            shifted(source.map(require_finite), shift, np.float64), design, fit, scaling, np.float64
         )
         offsets = fit.copy()
         offsets[0] += scaling.recentre * scaling.scale
@@ -99,8 +96,8 @@ def _fit(
     def weighted(rows: Source) -> Source:
         return rows if roots is None else rows.scale_rows(roots, dtype)
 
-    shift = _provisional_shift(source, dtype)
-    rows = _shifted(source, shift, dtype)
+    shift = provisional_shift(source, dtype)
+    rows = shifted(source, shift, dtype)
     sums = take_sums(weighted(rows), weighted_design, gram if is_final else None)
     fit = least_squares(weighted_design.gram(), sums.cross)
     residual = sums.squares - np.einsum("ij,ij->j", fit, sums.cross)
@@ -110,7 +107,7 @@ def _fit(
         scale[varies] = np.sqrt(residual[varies] / (n_rows - 1))
     if not removes_fit:
         shift, fit, varies = np.zeros_like(shift), np.zeros_like(fit), np.ones_like(varies)
-        rows = _shifted(source, shift, dtype)
+        rows = shifted(source, shift, dtype)
 
     upper = np.inf if recipe.max_value is None else float(recipe.max_value)
     coefficients = fit.copy()
@@ -133,24 +130,6 @@ def least_squares(gram: Array, cross: Array) -> Array:
     """Solve the normal equations DᵀD B = DᵀX, also where the columns of D are collinear."""
     norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))[:, None]
     return np.linalg.pinv(gram / norms / norms.T, rtol=COLLINEAR, hermitian=True) @ (cross / norms) / norms
-
-
-def _provisional_shift(source: Source, dtype: Precision) -> Array:
-    """Estimate from the first rows what to subtract before any product, so that little cancels after."""
-    sample = source.head(_SAMPLE_ROWS)
-    mean, mean_square = sample.sums(np.ones((sample.shape[0], 1))) / sample.shape[0]
-    if not np.isfinite(mean_square).all():
-        raise NonFiniteError
-    threatened = mean**2 > (_SPARSE_SHIFT_RATIO if source.is_sparse else 1) * (mean_square - mean**2)
-    return np.where(threatened if source.is_sparse else threatened.any(), mean, 0).astype(dtype)
-
-
-def _shifted(source: Source, shift: Array, dtype: Precision) -> Source:
-    return (
-        source
-        if source.is_sparse and not shift.any()
-        else source.map(lambda block: block.shift(shift, dtype))
-    )
 
 
 def _clipped(source: Source, design: Design, fit: Array, scaling: Scaling, dtype: Precision) -> Source:

@@ -1,6 +1,7 @@
 """Principal component analysis, and projection onto a fitted one."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -8,7 +9,16 @@ from scpca_ext._limits import require_choice, require_count, require_memory
 from scpca_ext._linalg.choice import choose_solver, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
 from scpca_ext._linalg.svd import truncated_svd
-from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, project_rows, standardize
+from scpca_ext._matrix import (
+    Design,
+    Operator,
+    Recipe,
+    Scaling,
+    Source,
+    centred_layout,
+    project_rows,
+    standardize,
+)
 from scpca_ext._types import Array, Precision, Seed
 
 DEFAULT_COMPONENTS = 50
@@ -50,9 +60,14 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
     if recipe.max_value is not None and not recipe.scale:
         raise ValueError("max_value clips z-scores. Pass scale=True with it, or leave it out.")
     require_memory(8 * sum(source.shape) * count, f"{count:,} components", "Lower n_comps.")
-    chosen = next((name for name in SOLVERS if name == solver), None) or choose_solver(
-        source.shape, source.n_entries, count, is_sparse=source.is_sparse, in_memory=source.in_memory
-    )
+    if solver == "auto":
+        n_entries, is_sparse = (
+            centred_layout(source) if recipe.center else (source.n_entries, source.is_sparse)
+        )
+        solver = choose_solver(
+            source.shape, n_entries, count, is_sparse=is_sparse, in_memory=source.in_memory
+        )
+    chosen = cast("Solver", solver)
     require_feasible(chosen, source.shape, count, in_memory=source.in_memory)
 
     def build(precision: Precision, with_gram: bool) -> tuple[Operator, Scaling]:

@@ -90,3 +90,17 @@ def transpose(
                 cursors[column] += 1
                 out_indices[position] = label
                 out_data[position] = data[at]
+
+
+@kernel
+def sparsify(values: Array, shift: Array, out: tuple[Array, Array, Array]) -> None:
+    """Store the non-zero entries of `values - shift` as CSR. `out` has room for every entry."""
+    out_indptr, out_indices, out_data = out
+    kept = np.uint64(0)
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            difference = values[row, column] - shift[column]
+            out_indices[kept] = column
+            out_data[kept] = difference
+            kept += np.uint64(difference != 0)
+        out_indptr[row + 1] = kept
