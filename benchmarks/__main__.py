@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .harness import COLUMNS, measure
 
-GROUPS = ["pca"]
+GROUPS = ["pca", "batch"]
 TABLES = Path(__file__).parents[1] / "docs" / "tables"
 
 

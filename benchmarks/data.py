@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+import numpy as np
+import pandas as pd
 import scanpy as sc
 from anndata import AnnData
 from scipy import sparse
@@ -27,3 +29,14 @@ def cells(n_cells: int, n_genes: int, density: float = 0.1, *, dense: bool = Fal
 
 def n_bytes(matrix: object) -> int:
     return matrix.data.nbytes + matrix.indices.nbytes if sparse.issparse(matrix) else matrix.nbytes
+
+
+def million_scores() -> AnnData:
+    """Return 50 scores of a million cells of 20 types in 8 batches."""
+    random, n_cells = np.random.default_rng(0), 1_000_000
+    scores, obs = random.standard_normal((n_cells, 50), np.float32), {}
+    for name, count, spread in [("cell_type", 20, 3), ("batch", 8, 1)]:
+        codes = random.integers(count, size=n_cells)
+        scores += (random.normal(size=(count, 50)) * np.geomspace(spread, 0.1, 50)).astype(np.float32)[codes]
+        obs[name] = pd.Categorical.from_codes(codes, [f"{name} {i}" for i in range(count)])
+    return AnnData(obs=pd.DataFrame(obs).rename(index=str), obsm={"X_pca": scores})

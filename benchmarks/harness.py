@@ -95,5 +95,11 @@ def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
             agreement = f"{difference:.0e}" + " **disagrees**" * (not difference <= trial.tolerance)
         if index:
             rows.append([""] * len(COLUMNS))
-        rows[-1][2:7] = [name, f"{peer_seconds:.3g} s", f"{ratio:.1f}x", target, agreement]
+        rows[-1][2:7] = [
+            name,
+            f"{peer_seconds:.3g} s",
+            f"{ratio:.{1 if ratio >= 1 else 2}f}x",
+            target,
+            agreement,
+        ]
     return rows

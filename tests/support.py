@@ -155,3 +155,12 @@ def texts(figure):
 
     figure.canvas.draw()
     return [text.get_text() for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
+
+
+def embedded(scores, **obs):
+    """An object that has only an embedding and annotations."""
+    import pandas as pd
+
+    return ad.AnnData(
+        obs=pd.DataFrame(obs, index=[f"s{i}" for i in range(len(scores))]), obsm={"X_pca": scores}
+    )

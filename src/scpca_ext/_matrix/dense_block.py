@@ -76,6 +76,10 @@ class DenseBlock:
                 out[-1] += np.einsum("ij,ij->j", values, values)
         return out
 
+    def row_counts(self) -> Array:
+        """Count each row's non-zero values."""
+        return np.asarray(np.count_nonzero(self.values, axis=1))
+
     def row_squares(self, scales: Array) -> Array:
         """Sum the squares of each row of `X * scales`, in float64."""
         parts = (self.values[rows] * scales for rows in self._cached_spans())

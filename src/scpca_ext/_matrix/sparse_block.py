@@ -116,6 +116,10 @@ class SparseBlock:
             return out.T
         return np.vstack([out[:, 0], self.rmatmul(design[:, 1:], np.float64).T, out[:, 1]])
 
+    def row_counts(self) -> Array:
+        """Count each row's non-zero values."""
+        return np.diff(self.indptr - np.searchsorted(np.flatnonzero(self.data == 0), self.indptr))
+
     def row_squares(self, scales: Array) -> Array:
         """Sum the squares of each row of `X * scales`, in float64."""
         out = np.empty(self.shape[0])

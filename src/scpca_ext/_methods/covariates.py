@@ -32,12 +32,14 @@ class Covariate:
         """The number of levels of a factor."""
         return len(self.levels or ())
 
-    def take(self, rows: Array) -> "Covariate":
+    def take(self, rows: Array | slice) -> "Covariate":
         """Keep some samples, and only the levels that they use."""
         values = self.values[rows]
         if self.levels is None:
             return Covariate(self.name, values)
         used = np.flatnonzero(np.bincount(values + 1, minlength=self.n_levels + 1)[1:])
+        if len(used) == self.n_levels:
+            return Covariate(self.name, values, self.levels)
         codes = np.full(self.n_levels + 1, -1)
         codes[used] = np.arange(len(used))
         return Covariate(self.name, codes[values], tuple(self.levels[level] for level in used))

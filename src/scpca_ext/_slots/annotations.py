@@ -12,6 +12,9 @@ from scpca_ext._log import listing
 from scpca_ext._methods.covariates import Covariate
 from scpca_ext._types import Array
 
+_MOST_CODES = 20
+_ROWS_PER_CODE = 3
+
 
 def as_list(keys: str | Sequence[str] | None) -> list[str]:
     """Accept one key, several or none, and drop repeats."""
@@ -46,17 +49,33 @@ def as_labels(values: pd.Series) -> pd.Categorical:
     # A batch coded 1, 2 keeps those names when a missing value has turned the column into floats.
     names = [str(int(c)) if isinstance(c, float) and c.is_integer() else str(c) for c in labels.categories]
     codes, unique = pd.factorize(np.array(names, dtype=object))
-    return pd.Categorical.from_codes(np.append(codes, -1)[labels.codes], unique)
+    merged = labels.codes if len(unique) == len(names) else np.append(codes, -1)[labels.codes]
+    return pd.Categorical.from_codes(merged, unique)
 
 
-def covariate(adata: AnnData, key: str, *, categorical: bool = False) -> Covariate:
-    """Read an `obs` column. Labels are never taken for numbers."""
+def is_coded(values: pd.Series) -> bool:
+    """Tell whether integers look like codes: a few values, each repeated."""
+    if not pd.api.types.is_integer_dtype(values.dtype):
+        return False
+    most = min(_MOST_CODES, len(values) // _ROWS_PER_CODE)
+    return values.iloc[:1000].nunique() <= most and values.nunique() <= most
+
+
+def holds_labels(values: pd.Series) -> bool:
+    """Tell labels from quantities. Reading codes as a trend can hide a large effect; the reverse cannot."""
+    return not is_numeric(values) or is_coded(values)
+
+
+def covariate(adata: AnnData, key: str, *, categorical: bool | None = None) -> Covariate:
+    """Read an `obs` column. `categorical` settles what numbers are; labels never become numbers."""
     values = column(adata, "obs", key)
-    if is_numeric(values) and not categorical:
-        numbers = values.to_numpy(np.float64, na_value=np.nan)
-        return Covariate(key, np.where(np.isfinite(numbers), numbers, np.nan))
-    labels = as_labels(values)
-    return Covariate(key, labels.codes.astype(np.intp), tuple(labels.categories)).take(np.arange(len(labels)))
+    if categorical or not is_numeric(values) or (categorical is None and is_coded(values)):
+        labels = as_labels(values)
+        return Covariate(key, labels.codes.astype(np.intp), tuple(labels.categories)).take(slice(None))
+    numbers = values.to_numpy(np.float64, na_value=np.nan)
+    return Covariate(
+        key, np.where(np.isinf(numbers), np.nan, numbers) if np.isinf(numbers).any() else numbers
+    )
 
 
 def factor(adata: AnnData, key: str) -> Covariate:

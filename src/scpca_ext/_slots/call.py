@@ -9,6 +9,8 @@ from anndata import AnnData
 
 from scpca_ext import _log, _parallel
 
+from .entries import FORMAT_VERSION
+from .keys import uns_key
 from .matrix import require_anndata
 
 
@@ -23,6 +25,10 @@ class Call:
     def write(self, slot: str, key: str, value: Any) -> None:
         """Queue `adata.<slot>[key] = value`. A value of `None` removes the key."""
         self.pending.append((slot, key, value))
+
+    def write_entry(self, default_key: str, key_added: str | None, entry: dict[str, Any]) -> None:
+        """Queue an entry of `.uns`, marked with the version of its format."""
+        self.write("uns", uns_key(default_key, key_added), {**entry, "format_version": FORMAT_VERSION})
 
 
 @contextmanager

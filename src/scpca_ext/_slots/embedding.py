@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
+from scpca_ext import _parallel
 from scpca_ext._limits import require_count
 from scpca_ext._matrix.design import dense
 from scpca_ext._types import Array
 
 from .call import Call
+from .entries import read_entry
 from .keys import METHODS, Keys, find_keys, keys_to_write, rival_keys
 from .matrix import require_anndata
 
-FORMAT_VERSION = 1
+_FINGERPRINT_ROWS = 4096
 _UNCHANGED = 1e-4  # Relative change in a sum of squares that a change of type can cause.
 _UNCHANGED_FOREIGN = 1e-3  # Other tools compute their variances in float32.
 
@@ -72,6 +74,15 @@ class Embedding:
             raise ValueError(f"obsm[{self.keys.obsm!r}] has NaN or infinite values. Remove those samples.")
         return self.scores[:, :n_pcs]
 
+    def require_loadings(self) -> Array:
+        """Return the loadings, or say why there are none."""
+        if self.loadings is None:
+            raise KeyError(
+                f"obsm[{self.keys.obsm!r}] has no loadings in varm[{self.keys.varm!r}]. "
+                "Pass the key of a fit on this object's features, such as key='pca'."
+            )
+        return self.loadings
+
     def statistic(self, name: str) -> Array | None:
         """Return a stored per-component statistic, if it covers every component."""
         values = np.asarray(self.info.get(name, ()), np.float64)
@@ -93,13 +104,17 @@ class Embedding:
     def score_variance(self) -> Array:
         """The variance of each score column, as it is now."""
         n_obs = len(self.scores)
-        centred = self.score_squares - self.scores.sum(axis=0, dtype=np.float64) ** 2 / n_obs
+        centred = self.score_squares - self._moments[0] ** 2 / n_obs
         return np.maximum(centred, 0) / max(1, n_obs - 1)
 
     @cached_property
+    def _moments(self) -> Array:
+        return _moments(self.scores)
+
+    @property
     def score_squares(self) -> Array:
         """Each component's sum of squared scores."""
-        return _squares(self.scores)
+        return self._moments[1]
 
     @cached_property
     def has_same_samples(self) -> bool:
@@ -121,7 +136,7 @@ class Embedding:
         fit = self.info.get("fit")
         if fit and "n_features" in fit:
             return bool(self.loadings.any(axis=1).sum() == fit["n_features"])
-        return _matches(_squares(self.loadings), np.ones(self.n_comps), _UNCHANGED_FOREIGN)
+        return _matches(_moments(self.loadings)[1], np.ones(self.n_comps), _UNCHANGED_FOREIGN)
 
     @property
     def is_current(self) -> bool:
@@ -131,17 +146,15 @@ class Embedding:
     @cached_property
     def fingerprint(self) -> str:
         """Identifies these scores, so that results derived from others can be told apart."""
-        digest = hashlib.sha256(np.ascontiguousarray(self.scores).data)
-        return digest.hexdigest()[:16]
+        sample = self.scores[:: 1 + len(self.scores) // _FINGERPRINT_ROWS].astype(np.float32, order="C")
+        return hashlib.sha256(repr(self.scores.shape).encode() + sample.tobytes()).hexdigest()[:16]
 
 
 def read_embedding(adata: AnnData, key: str) -> Embedding:
     """Read the result that `key` names."""
     require_anndata(adata)
     keys = find_keys(adata, key)
-    info = adata.uns.get(keys.uns)
-    info = info if isinstance(info, Mapping) else {}
-    require_readable(info, keys.uns)
+    info = read_entry(adata, keys.uns)
     scores = np.asarray(dense(adata.obsm[keys.obsm]))
     if scores.ndim != 2 or scores.dtype.kind not in "iuf" or not scores.size:
         raise ValueError(
@@ -149,12 +162,6 @@ def read_embedding(adata: AnnData, key: str) -> Embedding:
         )
     loadings = np.asarray(adata.varm[keys.varm])[:, : scores.shape[1]] if keys.varm in adata.varm else None
     return Embedding(keys, scores, loadings, info)
-
-
-def require_readable(info: Mapping[str, Any], key: str) -> None:
-    """Refuse an entry in a format that a later release introduced."""
-    if info.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise ValueError(f"uns[{key!r}] was written by a later release of scpca_ext. Upgrade the package.")
 
 
 def write_embedding(
@@ -167,7 +174,7 @@ def write_embedding(
 ) -> None:
     """Queue a result in place of the method's earlier one. `info` holds `params` and the statistics."""
     keys = keys_to_write(method, key_added)
-    fit = {"n_obs": len(scores), "score_squares": _squares(scores)}
+    fit = {"n_obs": len(scores), "score_squares": _moments(scores)[1]}
     if loadings is not None:
         fit["n_features"] = int(loadings.any(axis=1).sum())
     write_scores(call, method, keys, scores)
@@ -175,7 +182,7 @@ def write_embedding(
     for rival in rival_keys(method, keys):
         call.write("varm", rival.varm, None)
     params = {"method": method, **info["params"]}
-    call.write("uns", keys.uns, {**info, "params": params, "fit": fit, "format_version": FORMAT_VERSION})
+    call.write_entry(keys.uns, None, {**info, "params": params, "fit": fit})
 
 
 def write_scores(call: Call, method: str, keys: Keys, scores: Array) -> None:
@@ -185,8 +192,15 @@ def write_scores(call: Call, method: str, keys: Keys, scores: Array) -> None:
         call.write("obsm", rival.obsm, None)
 
 
-def _squares(matrix: Array) -> Array:
-    return np.einsum("ij,ij->j", matrix, matrix, dtype=np.float64)
+def _moments(matrix: Array) -> Array:
+    """Return the columns' sums and sums of squares."""
+
+    def part(rows: slice) -> Array:
+        block = matrix[rows].astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            return np.array([np.ones(len(block)) @ block, np.einsum("ij,ij->j", block, block)])
+
+    return np.sum(_parallel.run(part, _parallel.spans(len(matrix), 4096)), axis=0)
 
 
 def _matches(actual: Array, expected: Array, tolerance: float) -> bool:

@@ -19,12 +19,13 @@ class Keys:
 
 @dataclass(frozen=True)
 class Method:
-    """A method's default keys, the prefix of its axis names, its function, and what its shares are of."""
+    """A method's default keys and function, and its words for an axis, the total and a loading."""
 
     keys: Keys
     axis: str
     function: str
     denominator: str = "total variance"
+    loading: str = "Loading"
 
 
 METHODS = {

@@ -92,3 +92,10 @@ def read_matrix(adata: AnnData, layer: str | None, columns: Array | None = None)
     """Open `X` or a layer, with only the given distinct columns."""
     names = adata.obs_names, adata.var_names if columns is None else adata.var_names[columns]
     return as_source(stored_matrix(adata, layer), columns, names)
+
+
+def detected_features(adata: AnnData) -> Array | None:
+    """Count each sample's non-zero values in `X`, unless that would mean reading a file."""
+    if adata.isbacked or adata.X is None or not (source := read_matrix(adata, None)).in_memory:
+        return None
+    return source.stack(lambda block: block.row_counts(), (), np.float64)

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._log import listing
+from scpca_ext._log import listing, warn
 from scpca_ext._matrix import Design, Recipe, Scaling
 from scpca_ext._methods.covariates import Term, balancing_weights, design_matrix, fit_design, unestimable
 from scpca_ext._methods.pca import Pca
 from scpca_ext._types import Array
 
-from .annotations import covariate, factor
+from .annotations import column, covariate, factor, is_coded
 from .call import Call
-from .embedding import Embedding, write_embedding
-from .matrix import HIGHLY_VARIABLE, Features
+from .embedding import Embedding, read_embedding, write_embedding
+from .entries import stored_params
+from .matrix import DEFAULT, HIGHLY_VARIABLE, Features, select_features
 
 # `sc.tl.ingest` looks this up as a column of `var`, and stops with the text in its message.
 _STOP_INGEST = "<ingest cannot reproduce this PCA: use scpca_ext.tl.project>"
@@ -67,10 +68,40 @@ class Model:
 
 def read_recipe(adata: AnnData, params: Mapping[str, Any]) -> tuple[Recipe, list[Term]]:
     """Turn the arguments of `pca_svd` into a recipe, reading the `obs` columns that they name."""
-    covariates = [covariate(adata, key) for key in params["regress_out"]]
+    covariates = [covariate(adata, key, categorical=False) for key in params["regress_out"]]
+    for key in params["regress_out"]:
+        if is_coded(values := column(adata, "obs", key)) and values.nunique() > 2:
+            warn(
+                f"obs[{key!r}] holds integers and is regressed out as a trend, as in Scanpy. If they are labels, "
+                "convert the column with `.astype('category')`; if not, with `.astype(float)`."
+            )
     terms, design = fit_design(covariates) if covariates else ([], None)
     weights = None if params["balance_by"] is None else balancing_weights(factor(adata, params["balance_by"]))
     return Recipe(params["zero_center"], params["scale"], params["max_value"], design, weights), terms
+
+
+def pca_input(adata: AnnData, key: str) -> tuple[dict[str, Any], Array]:
+    """Return the arguments of the stored PCA and its features' positions, or the defaults if there is none."""
+    defaults: dict[str, Any] = {
+        "zero_center": True,
+        "scale": False,
+        "max_value": None,
+        "regress_out": [],
+        "balance_by": None,
+        "layer": None,
+    }
+    try:
+        embedding = read_embedding(adata, key)
+    except KeyError:
+        if key != "pca":
+            raise
+        return defaults, select_features(adata, DEFAULT).positions
+    stored = stored_params(adata, embedding.keys.uns)
+    if "model" in embedding.info:
+        columns = read_model(embedding).locate(adata.var_names)
+    else:
+        columns = np.flatnonzero(embedding.require_loadings().any(axis=1))
+    return {name: stored.get(name, value) for name, value in defaults.items()}, columns[columns >= 0]
 
 
 def write_pca(

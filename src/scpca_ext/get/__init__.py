@@ -1,8 +1,10 @@
 """Tables of results. Nothing here changes an AnnData."""
 
+from ._extremes import extremes
+from ._flags import technical_flags
 from ._loadings import top_loadings
 from ._reconstruction import reconstruction
 from ._scores import scores
 from ._variance import variance
 
-__all__ = ["reconstruction", "scores", "top_loadings", "variance"]
+__all__ = ["extremes", "reconstruction", "scores", "technical_flags", "top_loadings", "variance"]

@@ -32,7 +32,7 @@ def sample_values(
         if len(matches):
             return pd.Series(feature_values(adata, matches, layer)[:, 0], name=key)
     column = annotations.column(adata, "obs", key)
-    if annotations.is_numeric(column) and not categorical:
+    if not (categorical or annotations.holds_labels(column)):
         return pd.Series(annotations.covariate(adata, key).values, name=key)
     values = pd.Series(annotations.as_labels(column), name=key)
     if len(colors := annotations.stored_colors(adata, key)) >= len(values.cat.categories):

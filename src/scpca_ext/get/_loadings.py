@@ -8,8 +8,7 @@ from scpca_ext import _log
 from scpca_ext._docs import shared_parameters
 from scpca_ext._limits import require_count
 from scpca_ext._slots.annotations import feature_labels
-from scpca_ext._slots.embedding import Embedding, read_embedding
-from scpca_ext._types import Array
+from scpca_ext._slots.embedding import read_embedding
 
 
 @shared_parameters
@@ -49,8 +48,12 @@ def top_loadings(
     20
     """
     embedding = read_embedding(adata, key)
-    loadings, labels = required_loadings(embedding), feature_labels(adata, gene_symbols)
+    loadings, labels = embedding.require_loadings(), feature_labels(adata, gene_symbols)
     require_count("n_genes", n_genes)
+    if not embedding.has_same_features:
+        _log.warn(
+            "Features of the fit have been removed from adata since; only those that remain are listed."
+        )
     tables = []
     for column in range(loadings.shape[1]) if components is None else embedding.columns(components):
         values = loadings[:, column]
@@ -64,15 +67,14 @@ def top_loadings(
     return pd.concat(tables, ignore_index=True)
 
 
-def required_loadings(embedding: Embedding) -> Array:
-    """Return the loadings, or say why there are none."""
-    if embedding.loadings is None:
-        raise KeyError(
-            f"obsm[{embedding.keys.obsm!r}] has no loadings in varm[{embedding.keys.varm!r}]. "
-            "Pass the key of a fit on this object's features, such as key='pca'."
-        )
-    if not embedding.has_same_features:
-        _log.warn(
-            "Features of the fit have been removed from adata since; only those that remain are listed."
-        )
-    return embedding.loadings
+def longest_loadings(
+    adata: AnnData, components: Sequence[int], n_genes: int, key: str, gene_symbols: str | None
+) -> pd.DataFrame:
+    """Tabulate the features whose loadings on these components are longest, as vectors."""
+    embedding = read_embedding(adata, key)
+    vectors = embedding.require_loadings()[:, embedding.columns(components)]
+    lengths = np.linalg.norm(vectors, axis=1)
+    top = np.argsort(-lengths, kind="stable")[
+        : min(require_count("n_genes", n_genes), np.count_nonzero(lengths))
+    ]
+    return pd.DataFrame(vectors[top], index=feature_labels(adata, gene_symbols)[top])

@@ -5,6 +5,7 @@ from anndata import AnnData
 
 from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._slots.keys import METHODS
 
 
 @shared_parameters
@@ -49,11 +50,22 @@ def axis_label(embedding: Embedding, column: int) -> str:
     return f"{name} ({ratio[column]:.{1 if ratio[column] >= 0.001 else 2}%})"
 
 
-def plotted_scores(adata: AnnData, components: int | Sequence[int] | None, key: str) -> pd.DataFrame:
-    """Tabulate a plot's components, by default the first two, with any `attrs['note']` to show."""
+def plotted_scores(
+    adata: AnnData, components: int | Sequence[int] | None, key: str, default: int = 2
+) -> pd.DataFrame:
+    """Tabulate a plot's components. `attrs` has their numbers, and a `note` to show with them."""
     embedding = read_embedding(adata, key)
-    table = scores(
-        adata, range(1, min(2, embedding.n_comps) + 1) if components is None else components, key=key
-    )
-    table.attrs["note"] = ""
+    chosen = range(1, min(default, embedding.n_comps) + 1) if components is None else components
+    table = scores(adata, chosen, key=key)
+    table.attrs |= {"components": (embedding.columns(chosen) + 1).tolist(), "note": ""}
     return table
+
+
+def has_loadings(adata: AnnData, key: str) -> bool:
+    """Tell whether the embedding has loadings."""
+    return read_embedding(adata, key).loadings is not None
+
+
+def loading_name(adata: AnnData, key: str) -> str:
+    """Say what the method's loadings are."""
+    return METHODS[read_embedding(adata, key).method or "pca"].loading

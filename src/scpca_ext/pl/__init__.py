@@ -1,6 +1,21 @@
 """Plots. They change nothing in an AnnData, and their numbers are available from `get`."""
 
+from ._association import pc_association
+from ._batch import batch_first_pca, before_after
+from ._biplot import biplot
+from ._loadings import loadings, pc_heatmap
+from ._overview import overview
 from ._scores import scores
 from ._scree import scree
 
-__all__ = ["scores", "scree"]
+__all__ = [
+    "batch_first_pca",
+    "before_after",
+    "biplot",
+    "loadings",
+    "overview",
+    "pc_association",
+    "pc_heatmap",
+    "scores",
+    "scree",
+]

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase, SubFigure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from scpca_ext import _scanpy
 
@@ -30,16 +31,26 @@ def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     return literal(name)
 
 
-def labels(texts: Iterable[object]) -> list[str]:
+def labels(texts: Iterable[object], longest: int = _LONGEST_LABEL) -> list[str]:
     """Shorten names only as far as they stay distinct."""
     names = [str(text) for text in texts]
-    short = [label(name) for name in names]
+    short = [label(name, longest) for name in names]
     return short if len(set(short)) == len(set(names)) else [literal(name) for name in names]
+
+
+def text_width(names: Iterable[str]) -> float:
+    """Estimate the inches that the longest of these small labels takes."""
+    return 0.068 * max(map(len, names), default=0)
 
 
 def new_figure(width: float, height: float) -> Figure:
     """Open a figure that lays itself out."""
-    return plt.figure(figsize=(width, height), layout="constrained")
+    return plt.figure(figsize=(width, height), layout=ConstrainedLayoutEngine(w_pad=0.08))
+
+
+def bands(figure: FigureBase, heights: Sequence[float]) -> list[SubFigure]:
+    """Cut a figure into parts, one above the other."""
+    return list(figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0])
 
 
 def panels(
@@ -84,3 +95,15 @@ def finish(axes: Sequence[Axes], *, given: object, show: bool | None, return_fig
         plt.show()
         return None
     return axes[0] if len(axes) == 1 else list(axes)
+
+
+def as_names(names: str | Sequence[str] | None) -> list[str]:
+    """Accept one name, several or none."""
+    return [names] if isinstance(names, str) else list(() if names is None else names)
+
+
+def color_bar(ax: Axes, drawn: Any, title: str = "") -> None:
+    """Add a slim colour bar beside a panel."""
+    bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)))
+    bar.ax.tick_params(labelsize="small")
+    bar.set_label(title, fontsize="small")

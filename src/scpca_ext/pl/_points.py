@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from scpca_ext._types import Array
 
-from ._figure import BLUE, PANEL, label, labels, legend, tidy
+from ._figure import BLUE, PANEL, color_bar, label, labels, legend, text_width, tidy
 
 _MISSING = "#d9d9d9"
 _RASTERIZE_FROM = 5000
@@ -20,7 +20,6 @@ _THIN_FROM = 50_000
 _THIN_GRID = 500  # Cells per side; each is smaller than a marker, so dropping hidden points does not show.
 _LEGEND_ROWS = 20
 _LEGEND_MOST = 60
-_INCHES_PER_CHARACTER = 0.065
 
 
 def palette(values: pd.Series, preferred: Sequence[Any] = ()) -> Array:
@@ -49,7 +48,7 @@ def panel_width(values: pd.Series | None) -> float:
     if not names or len(names) > _LEGEND_MOST:
         return PANEL + 1.0
     n_columns = -(-len(names) // _LEGEND_ROWS)
-    return PANEL + 0.4 + n_columns * (0.35 + _INCHES_PER_CHARACTER * max(map(len, names)))
+    return PANEL + 0.4 + n_columns * (0.35 + text_width(names))
 
 
 def is_categorical(values: pd.Series) -> bool:
@@ -90,8 +89,7 @@ def draw_points(
             x[order], y[order], c=numbers[order], cmap=colormap, plotnonfinite=True, **limits, **style
         )
         if with_key:
-            bar = ax.figure.colorbar(points, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)))
-            bar.ax.tick_params(labelsize="small")
+            color_bar(ax, points)
 
 
 def draw_strip(ax: Axes, x: Array, values: pd.Series | None, **options: Any) -> None:

@@ -9,7 +9,7 @@ from scpca_ext._docs import shared_parameters
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import plotted_scores
 
-from ._figure import PANEL, Drawn, finish, label, new_figure, panels
+from ._figure import PANEL, Drawn, as_names, finish, label, new_figure, panels
 from ._points import draw_scores, panel_width
 
 _PAIRS_PANEL = 2.1
@@ -39,9 +39,7 @@ def scores(
     components
         Numbered from 1; by default the first two. One gives a strip plot. Three or more give every pair,
         for a single `color`.
-    {key, layer, gene_symbols}
-    size
-        Marker area in points². By default, it shrinks with the number of samples.
+    {key, layer, gene_symbols, size}
     ax
         Draw here, in place of a new figure: one axes for each panel.
     {show, return_fig}
@@ -55,7 +53,7 @@ def scores(
     >>> pairs = sx.pl.scores(adata, "cell_type", components=[1, 2, 3], show=False)
     """
     table = plotted_scores(adata, components, key)
-    names = [color] if isinstance(color, str) else list(() if color is None else color)
+    names = as_names(color)
     colors = [sample_values(adata, name, layer=layer, gene_symbols=gene_symbols) for name in names] or [None]
     if table.shape[1] > 2:
         if len(colors) > 1:

@@ -1,0 +1,97 @@
+"""Batch diagnostics and regression."""
+
+import io
+from functools import partial
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from anndata import AnnData
+
+import scpca_ext as sx
+
+from . import pca
+from .data import cells, million_scores, n_bytes
+from .harness import Case, Trial
+
+
+def association() -> Trial:
+    adata, yardstick = million_scores(), cells(100_000, 2000)
+    random = np.random.default_rng(0)
+    for index in range(10):
+        codes = random.integers(-(index == 0), 3 + 10 * index, adata.n_obs)
+        adata.obs[f"label{index}"] = pd.Categorical.from_codes(codes, [str(i) for i in range(3 + 10 * index)])
+        adata.obs[f"number{index}"] = random.normal(size=adata.n_obs)
+    keys = [name for name in adata.obs if name.startswith(("label", "number"))]
+    peers = {"`pca_svd`, 100k x 2k": partial(pca.ours, yardstick)}
+    return Trial(partial(sx.tl.pc_association, adata, keys), peers, None)
+
+
+def rendered(plot: partial) -> None:
+    plot(return_fig=True).savefig(io.BytesIO(), dpi=150)
+    plt.close("all")
+
+
+def figure() -> Trial:
+    adata = million_scores()
+    ours = partial(sx.pl.batch_first_pca, adata, "batch", "cell_type")
+    theirs = partial(sc.pl.pca, adata, color=["batch", "cell_type"])
+    return Trial(partial(rendered, ours), {"`sc.pl.pca`": partial(rendered, theirs)}, None)
+
+
+def regression(keys: list[str], n_cells: int) -> Trial:
+    adata = cells(n_cells, 2000)
+    adata.obs["mito"] = np.random.default_rng(0).beta(2, 40, n_cells)
+
+    def three_steps() -> np.ndarray:
+        copy = AnnData(adata.X, obs=adata.obs)
+        sc.pp.regress_out(copy, keys)
+        return pca.scanpy(copy, scale=True)
+
+    ours = partial(pca.ours, adata, regress_out=keys, scale=True, max_value=10)
+    return Trial(ours, {"`regress_out`, `scale`, `pca`": three_steps}, input_bytes=n_bytes(adata.X))
+
+
+def correction() -> Trial:
+    adata = cells(20_000, 2000)
+    ours = partial(sx.pp.correct_batch, adata, "batch", keep="cell_type")
+
+    def lstsq() -> np.ndarray:
+        values, contrasts = (
+            adata.X.toarray(),
+            np.r_[np.eye(3), -np.ones((1, 3))][adata.obs["batch"].cat.codes],
+        )
+        design = np.c_[contrasts, pd.get_dummies(adata.obs["cell_type"])].astype(np.float32)
+        return values - design[:, :3] @ np.linalg.lstsq(design, values)[0][:3]
+
+    return Trial(
+        ours, {"NumPy `lstsq`": lstsq}, lambda _, theirs: np.abs(adata.layers["corrected"] - theirs).max()
+    )
+
+
+def projection() -> Trial:
+    reference, query = cells(20_000, 2000), cells(100_000, 2000)
+    sx.tl.pca_svd(reference, scale=True, max_value=10)
+    values = reference.X.toarray().astype(float)
+    mean, deviation = values.mean(axis=0), np.where(values.any(axis=0), values.std(axis=0, ddof=1), np.inf)
+    center = np.clip((values - mean) / deviation, -10, 10).mean(axis=0)
+    mean, deviation, center, loadings = (
+        a.astype("f4") for a in (mean, deviation, center, reference.varm["PCs"])
+    )
+
+    def dense() -> np.ndarray:
+        return (np.clip((query.X.toarray() - mean) / deviation, -10, 10) - center) @ loadings
+
+    ours = partial(sx.tl.project, query, reference)
+    return Trial(ours, {"NumPy, dense": dense}, lambda _, theirs: np.abs(query.obsm["X_pca"] - theirs).max())
+
+
+CASES = [
+    Case("`pc_association`, 1M cells, 50 PCs, 20 columns", 1 / 3, association),
+    Case("`batch_first_pca`, 1M cells, rendered", 2, figure),
+    Case("`regress_out` 2 numbers, scaled, 60k x 2k", 8, partial(regression, ["depth", "mito"], 60_000)),
+    Case("`regress_out` batch, scaled, 20k x 2k", 8, partial(regression, ["batch"], 20_000)),
+    Case("`correct_batch`, limma, 20k x 2k", 2, correction),
+    Case("`project`, 100k x 2k, scaled", 2, projection),
+]

@@ -1,0 +1,193 @@
+"""How much of each component a covariate explains: one-way ANOVA for factors, regression for numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array
+
+from .covariates import Covariate
+from .permutation import Arrangements, arrange, exchangeable_units, sign_flips, value_per_sample
+
+_BLOCK_ROWS = 4096
+_CONSTANT = 1e-12  # Share of a sum of squares that rounding alone can leave after centring.
+
+
+@dataclass(frozen=True)
+class Association:
+    """One covariate against every component, on the samples where it is known."""
+
+    r2: Array
+    n_samples: int
+    n_coefficients: int
+    """Not counting the intercept."""
+
+    @property
+    def adjusted_r2(self) -> Array:
+        """R², less what a covariate with as many coefficients explains by chance."""
+        return 1 - (1 - self.r2) * (self.n_samples - 1) / self.residual_df
+
+    @property
+    def residual_df(self) -> int:
+        """Degrees of freedom left."""
+        return self.n_samples - 1 - self.n_coefficients
+
+    @property
+    def pvalues(self) -> Array:
+        """Of the F test, which takes every row as independent."""
+        return special.betainc(self.residual_df / 2, self.n_coefficients / 2, 1 - self.r2)
+
+
+@dataclass(frozen=True)
+class SampleTest:
+    """P-values from permuting whole samples."""
+
+    pvalues: Array
+    familywise: Array
+    """Corrected for the number of components, by the maximum statistic (Westfall and Young 1993)."""
+    min_pvalue: float
+
+
+def why_unusable(covariate: Covariate) -> str | None:
+    """Say why no R² can be computed, if so."""
+    known = covariate.known
+    values = covariate.values if known.all() else covariate.values[known]
+    if len(values) < 3:
+        return "it has fewer than 3 values"
+    if values.min() == values.max():
+        return "it is constant"
+    return "each sample has its own value" if covariate.n_levels >= len(values) else None
+
+
+def associate(scores: Array, covariates: Sequence[Covariate]) -> list[Association]:
+    """Compute all R² in one pass over the scores."""
+    for covariate in covariates:
+        if reason := why_unusable(covariate):
+            raise ValueError(f"obs[{covariate.name!r}] cannot be tested: {reason}. Choose another column.")
+    regressors = _parallel.run(_Regressor.of, covariates)
+    sums, missing, total = _cross_products(scores, regressors)
+    results = []
+    for regressor, cross, lost in zip(regressors, sums, missing, strict=True):
+        n_known, (known_sum, known_squares) = regressor.n_known, total - lost
+        mean_part = known_sum**2 / n_known
+        explained = (cross**2 / regressor.squares[:, None]).sum(axis=0) - mean_part * regressor.is_factor
+        spread = known_squares - mean_part
+        r2 = np.divide(explained, spread, out=np.zeros_like(spread), where=spread > _CONSTANT * total[1])
+        results.append(Association(np.clip(r2, 0, 1), n_known, max(1, len(regressor.squares) - 1)))
+    return results
+
+
+@dataclass(frozen=True)
+class _Regressor:
+    """A factor's codes, or a centred number with zeros where it is missing."""
+
+    values: Array
+    is_factor: bool
+    squares: Array
+    """Of each design column: a level's size, or the number's sum of squares."""
+    missing: Array | None
+    n_known: int
+
+    @classmethod
+    def of(cls, covariate: Covariate) -> "_Regressor":
+        known, values = covariate.known, covariate.values
+        n_known = int(np.count_nonzero(known))
+        missing = None if n_known == len(known) else ~known
+        if covariate.levels is not None:
+            return cls(values, True, np.bincount(values + 1)[1:], missing, n_known)
+        centred = values - values.mean(where=known if missing is not None else True)
+        if missing is not None:
+            centred[missing] = 0
+        return cls(centred, False, np.array([centred @ centred]), missing, n_known)
+
+
+def _cross_products(scores: Array, regressors: list[_Regressor]) -> tuple[list[Array], list[Array], Array]:
+    """Return each design's product with the scores, and their sums and squares where missing and overall."""
+    center = scores[:: max(1, len(scores) // _BLOCK_ROWS)].mean(axis=0, dtype=np.float64)
+    factors = [r for r in regressors if r.is_factor]
+    numbers = [r for r in regressors if not r.is_factor]
+    gaps = [r.missing for r in regressors if r.missing is not None]
+    # Each factor has a spare row ahead of its levels, which takes the code -1.
+    starts = np.cumsum([1, *(len(r.squares) + 1 for r in factors)])
+
+    def add_up(span: slice) -> list[Array]:
+        by_level = np.zeros((starts[-1], scores.shape[1]))
+        by_number, by_mask = (
+            np.zeros_like(by_level, shape=(len(numbers), len(center))),
+            np.zeros((2, len(gaps) + 1, len(center))),
+        )
+        for part in _parallel.spans(span.stop - span.start, _BLOCK_ROWS):
+            rows = slice(span.start + part.start, span.start + part.stop)
+            block = scores[rows] - center
+            if factors:
+                codes = (np.array([r.values[rows] for r in factors]).T + starts[:-1]).ravel()
+                indptr = np.arange(0, len(codes) + 1, len(factors))
+                by_level += (
+                    sparse.csc_array((np.ones(len(codes)), codes, indptr), (starts[-1], len(block))) @ block
+                )
+            if numbers:
+                by_number += np.array([r.values[rows] for r in numbers]) @ block
+            masks = np.array([np.ones(len(block)), *(gap[rows] for gap in gaps)])
+            by_mask += masks @ block, masks @ block**2
+        return [by_level, by_number, by_mask]
+
+    parts = _parallel.run(add_up, _parallel.spans(len(scores), max(_BLOCK_ROWS, len(scores) // 16)))
+    by_level, by_number, by_mask = (np.sum(terms, axis=0) for terms in zip(*parts, strict=True))
+    levels = (by_level[start : start + len(r.squares)] for start, r in zip(starts, factors, strict=False))
+    slopes, lost = iter(by_number[:, None]), iter(by_mask[:, 1:].swapaxes(0, 1))
+    sums = [next(levels if r.is_factor else slopes) for r in regressors]
+    return sums, [np.zeros(1) if r.missing is None else next(lost) for r in regressors], by_mask[:, 0]
+
+
+def permute_samples(
+    scores: Array, covariate: Covariate, samples: Covariate, n_permutations: int, random: np.random.Generator
+) -> SampleTest:
+    """Test a covariate with samples, not rows, as the independent units."""
+    rows = np.flatnonzero(covariate.known)
+    covariate, samples = covariate.take(rows), samples.complete().take(rows)
+    centred = scores[rows] - scores[rows].mean(axis=0, dtype=np.float64)
+    norms = np.linalg.norm(centred, axis=0)
+    centred /= np.where(norms > 0, norms, 1)
+    if covariate.levels is None and value_per_sample(covariate, samples) is None:
+        arrangements, observed, null = _flip_slopes(centred, covariate, samples, n_permutations, random)
+    else:
+        unit_of_row, units, strata = exchangeable_units(covariate, samples)
+        arrangements = arrange(units, strata, n_permutations, random)
+        sums, sizes = group_sums(centred, unit_of_row), np.bincount(unit_of_row)
+        observed = _explained(units.values[None], units.n_levels, sums, sizes)[0]
+        null = _explained(arrangements.values, units.n_levels, sums, sizes)
+    familywise = arrangements.pvalues(observed, null.max(axis=1, keepdims=True))
+    return SampleTest(arrangements.pvalues(observed, null), familywise, arrangements.min_pvalue)
+
+
+def group_sums(values: Array, codes: Array) -> Array:
+    """Sum the rows of each group, in float64."""
+    return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ values
+
+
+def _explained(arranged: Array, n_levels: int, sums: Array, sizes: Array) -> Array:
+    """Compute R² under each arrangement of the units' values, from the units' sums of unit-length scores."""
+    if not n_levels:
+        centred = arranged - (arranged @ sizes / sizes.sum())[:, None]
+        return (centred @ sums) ** 2 / (centred**2 @ sizes)[:, None]
+
+    def some(rows: slice) -> Array:
+        count = rows.stop - rows.start
+        groups = (arranged[rows].T + n_levels * np.arange(count)).ravel()
+        members = sparse.csc_array((np.ones(len(groups)), groups, np.arange(0, len(groups) + 1, count)))
+        return ((members @ sums) ** 2 / (members @ sizes)[:, None]).reshape(count, n_levels, -1).sum(axis=1)
+
+    return np.vstack(_parallel.run(some, _parallel.spans(len(arranged), 1 + _BLOCK_ROWS // n_levels)))
+
+
+def _flip_slopes(
+    centred: Array, covariate: Covariate, samples: Covariate, n_permutations: int, random: np.random.Generator
+) -> tuple[Arrangements, Array, Array]:
+    """Test a number that varies within samples: with no effect, each sample's slope has a random sign."""
+    means = group_sums(covariate.values, samples.values) / np.bincount(samples.values)
+    slopes = group_sums(centred * (covariate.values - means[samples.values])[:, None], samples.values)
+    flips = sign_flips(samples.n_levels, n_permutations, random)
+    return flips, slopes.sum(axis=0) ** 2, (flips.values @ slopes) ** 2

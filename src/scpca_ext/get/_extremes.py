@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext._docs import shared_parameters
+from scpca_ext._limits import require_count
+from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.matrix import DEFAULT, Default
+
+from ._colors import feature_values
+from ._loadings import top_loadings
+
+
+@shared_parameters
+def extremes(
+    adata: AnnData,
+    component: int = 1,
+    *,
+    n_cells: int = 250,
+    n_genes: int = 10,
+    key: str = "pca",
+    layer: str | Default | None = DEFAULT,
+    gene_symbols: str | None = None,
+) -> pd.DataFrame:
+    """Tabulate a component's top features in the samples at its two ends.
+
+    Parameters
+    ----------
+    {adata}
+    component
+        Numbered from 1.
+    n_cells, n_genes
+        How many to take at each end.
+    {key}
+    layer
+        Left out, the layer of the fit; `None`, `X`.
+    {gene_symbols}
+
+    Returns
+    -------
+    Z-scores over all samples, with features in rows by falling loading and samples in columns by rising score.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200)
+    >>> sx.tl.pca_svd(adata, 3)
+    >>> sx.get.extremes(adata, 2, n_cells=50, n_genes=5).shape
+    (10, 100)
+    """
+    embedding = read_embedding(adata, key)
+    genes = top_loadings(adata, component, n_genes=n_genes, per_sign=True, gene_symbols=gene_symbols, key=key)
+    if genes.empty:
+        raise ValueError(f"{embedding.axis_name(component)} has no loadings. Choose an earlier component.")
+    genes = genes.sort_values("loading", ascending=False)
+    cells = np.argsort(embedding.scores[:, component - 1], kind="stable")
+    if 2 * require_count("n_cells", n_cells) < len(cells):
+        cells = np.r_[cells[:n_cells], cells[-n_cells:]]
+    values = feature_values(
+        adata, genes["position"].to_numpy(), embedding.params.get("layer") if layer is DEFAULT else layer
+    )
+    everyone = pd.DataFrame(values, copy=False)  # Its statistics pass over missing values.
+    z = (everyone.iloc[cells] - everyone.mean()) / everyone.std().replace(0, 1)
+    table = pd.DataFrame(z.to_numpy().T, index=genes["gene"], columns=adata.obs_names[cells])
+    table.attrs["name"] = embedding.axis_name(component)
+    return table

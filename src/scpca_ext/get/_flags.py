@@ -1,0 +1,107 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext import _parallel
+from scpca_ext._docs import shared_parameters
+from scpca_ext._methods.association import associate, why_unusable
+from scpca_ext._methods.covariates import Covariate
+from scpca_ext._methods.flags import DEPTH_R2, FAMILIES, family_enrichment
+from scpca_ext._slots import annotations
+from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.matrix import detected_features
+from scpca_ext._types import Array
+
+_DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA", "n_genes_by_counts", "n_genes", "nFeature_RNA")
+_SYMBOL_COLUMNS = ("symbol", "gene_symbol", "gene_symbols", "gene_name", "feature_name")
+
+
+@shared_parameters
+def technical_flags(
+    adata: AnnData,
+    n_pcs: int | None = None,
+    *,
+    key: str = "pca",
+    depth_key: str | None = None,
+    gene_sets: str | Sequence[str] | None = None,
+    gene_symbols: str | None = None,
+) -> pd.DataFrame:
+    """List the components that follow sequencing depth, or load on mitochondrial or ribosomal genes.
+
+    A flag is a reason to look, not a fault: cell types differ in all three.
+
+    Parameters
+    ----------
+    {adata}
+    n_pcs
+        How many leading components to examine. By default, all.
+    {key}
+    depth_key
+        The `obs` column of depth. By default Scanpy's or Seurat's QC column, or else the number of
+        features detected in each cell, if `X` is in memory.
+    gene_sets
+        Boolean `var` columns that mark further families of genes.
+    gene_symbols
+        The `var` column of human or mouse symbols. By default `var_names` and the usual columns are tried.
+
+    Returns
+    -------
+    One row per flag: `component`, `flag` (`'depth'`, `'mitochondrial'`, `'ribosomal'` or a gene set) and
+    `strength`. For depth that is the adjusted R² with its logarithm, flagged from 0.3. For a family it is
+    the share of the squared loadings, flagged from 0.1 if the top 50 genes are also enriched for it.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200, n_types=1, depth_spread=1)
+    >>> sx.tl.pca_svd(adata, 5, scale=True)
+    >>> sx.get.technical_flags(adata, depth_key="depth")[["component", "flag"]]
+       component   flag
+    0          1  depth
+    """
+    embedding = read_embedding(adata, key)
+    scores, rows = embedding.leading(n_pcs), []
+    with _parallel.threads(None):
+        depth = _depth(adata, depth_key)
+        if depth is not None and (depth_key or not why_unusable(depth)):
+            [effect] = associate(scores, [depth])
+            found = (effect.adjusted_r2 >= DEPTH_R2) & (effect.pvalues * scores.shape[1] <= 0.05)
+            rows += [(i + 1, "depth", effect.adjusted_r2[i]) for i in np.flatnonzero(found)]
+    for name, members in _families(adata, gene_sets, gene_symbols).items():
+        if embedding.loadings is not None and embedding.loadings[members].any():
+            weight, enriched = family_enrichment(embedding.loadings[:, : scores.shape[1]], members)
+            rows += [(i + 1, name, weight[i]) for i in np.flatnonzero(enriched)]
+    return pd.DataFrame(sorted(rows), columns=["component", "flag", "strength"])
+
+
+def _depth(adata: AnnData, depth_key: str | None) -> Covariate | None:
+    name = depth_key or next((name for name in _DEPTH_COLUMNS if name in adata.obs.columns), None)
+    if name is None:
+        values = detected_features(adata)
+    elif annotations.is_numeric(annotations.column(adata, "obs", name)):
+        values = annotations.covariate(adata, name, categorical=False).values
+    else:
+        raise ValueError(f"obs[{name!r}] holds labels, not depths. Pass a numeric column as `depth_key`.")
+    if values is None:
+        return None
+    return Covariate(name or "depth", values if (values < 0).any() else np.log1p(values))
+
+
+def _families(
+    adata: AnnData, gene_sets: str | Sequence[str] | None, gene_symbols: str | None
+) -> dict[str, Array]:
+    columns = (
+        [gene_symbols] if gene_symbols else [None, *(c for c in _SYMBOL_COLUMNS if c in adata.var.columns)]
+    )
+    symbols = [pd.Index(annotations.feature_labels(adata, column), dtype=object) for column in columns]
+    families = {
+        name: np.any([names.str.fullmatch(pattern, na=False) for names in symbols], axis=0)
+        for name, pattern in FAMILIES.items()
+    }
+    for name in annotations.as_list(gene_sets):
+        families[name] = annotations.aligned_mask(
+            annotations.column(adata, "var", name), adata.var_names, f"var[{name!r}]"
+        )
+    return families

@@ -1,0 +1,165 @@
+from collections.abc import Sequence
+
+from anndata import AnnData
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._slots.association import PERMUTATIONS, association_result, batch_result
+from scpca_ext._slots.call import computing
+from scpca_ext._types import Seed
+
+
+@shared_parameters
+def pc_association(
+    adata: AnnData,
+    keys: str | Sequence[str] | None = None,
+    *,
+    key: str = "pca",
+    n_pcs: int | None = None,
+    batch_key: str | Sequence[str] | None = None,
+    sample_key: str | None = None,
+    n_permutations: int = PERMUTATIONS,
+    key_added: str | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Measure how much of each component each `obs` column explains.
+
+    Labels get a one-way ANOVA and numbers a regression, on the samples where the column is known.
+    Integer columns with a few repeated values count as labels; cast one to float to fit a trend.
+
+    Parameters
+    ----------
+    {adata}
+    keys
+        The columns. By default all but the constant ones and those that look like identifiers.
+    {key}
+    n_pcs
+        How many leading components to test. By default, all.
+    batch_key
+        Columns that are always included, and always as labels.
+    sample_key
+        The `obs` column of independent units, such as donors. P-values then come from permuting whole
+        samples; without it they take every cell as independent, and are far too small.
+    {n_permutations, key_added, rng, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes `uns['pc_association']`:
+
+    `table`
+        `covariate`, `pc`, `r2`, `adj_r2`, `pvalue`, `padj` (Benjamini–Hochberg over the table), `n` and
+        `kind`, strongest covariate first. With `sample_key`, also `min_pvalue`, the least the design allows.
+    `ranking`
+        Each covariate's R² averaged over the components by their variance. `denominator` names the total.
+    `skipped`
+        Why each remaining column was left out.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200)
+    >>> adata.X = adata.X.log1p()
+    >>> sx.tl.pca_svd(adata, 5)
+    >>> sx.tl.pc_association(adata, ["batch", "cell_type"])
+    >>> adata.uns["pc_association"]["ranking"]["covariate"].tolist()
+    ['cell_type', 'batch']
+    """
+    with computing("associations of components", adata, n_jobs=n_jobs, copy=copy) as call:
+        result = association_result(
+            adata,
+            keys,
+            key=key,
+            n_pcs=n_pcs,
+            batch_key=batch_key,
+            sample_key=sample_key,
+            n_permutations=n_permutations,
+            rng=rng,
+        )
+        for reason in result["skipped"]:
+            _log.info(f"    skipped {reason}")
+        call.write_entry("pc_association", key_added, result)
+    return call.result
+
+
+@shared_parameters
+def batch_check(
+    adata: AnnData,
+    batch_key: str,
+    biology_key: str | None = None,
+    *,
+    key: str = "pca",
+    n_pcs: int | None = None,
+    sample_key: str | None = None,
+    n_permutations: int = PERMUTATIONS,
+    key_added: str | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Tell whether the leading components follow batch. The first verdict that applies is given.
+
+    `'confounded'`
+        Each batch holds a single value of the biology, so no correction can separate them.
+    `'batch dominates'`
+        Batch has an adjusted R² of at least 0.5 on the first component.
+    `'batch present'`
+        It has one of at least 0.1 on a component with 1% or more of the tested components' variance,
+        with p ≤ 0.05 after correcting for their number.
+    `'no batch effect'`
+        None of these.
+
+    Parameters
+    ----------
+    {adata, batch_key}
+    biology_key
+        The `obs` column of interest, labels or numbers.
+    {key}
+    n_pcs
+        How many leading components to test. By default, up to 20.
+    sample_key
+        The `obs` column of independent units, such as donors. Significance then comes from permuting
+        whole samples.
+    {n_permutations, key_added, rng, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes `uns['batch_check']`:
+
+    `verdict`, `message`
+        The verdict, and its reasons in plain words, with any partial confounding.
+    `design`
+        `'crossed'`, `'unbalanced'`, `'nested'` or `'aliased'`; `'batch only'` without a `biology_key`.
+    `table`
+        For each `pc`: `batch_r2`, `batch_adj_r2`, `pvalue`, `padj` and `matters`. With biology, also
+        `biology_r2`, the split into `batch_only`, `biology_only` and `shared` (which can be negative),
+        `batch_partial_r2` and `biology_partial_r2`.
+    `min_pvalue`, `conclusive`
+        The smallest p that the design can reach, and false if a sizeable effect got `'no batch effect'`
+        only because that is above 0.05.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200, batch_effect=1)
+    >>> adata.X = adata.X.log1p()
+    >>> sx.tl.pca_svd(adata)
+    >>> sx.tl.batch_check(adata, "batch", "cell_type")
+    >>> adata.uns["batch_check"]["verdict"]
+    'batch dominates'
+    """
+    with computing("batch check", adata, n_jobs=n_jobs, copy=copy) as call:
+        result = batch_result(
+            adata,
+            batch_key,
+            biology_key,
+            key=key,
+            n_pcs=n_pcs,
+            sample_key=sample_key,
+            n_permutations=n_permutations,
+            rng=rng,
+        )
+        _log.info(f"    {result['verdict']}: {result['message']}")
+        call.write_entry("batch_check", key_added, result)
+    return call.result
