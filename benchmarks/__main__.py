@@ -4,12 +4,10 @@ import argparse
 import sys
 import warnings
 from importlib import import_module
-from pathlib import Path
 
-from .harness import COLUMNS, measure
+from .harness import COLUMNS, TABLES, measure, table_line
 
-GROUPS = ["pca", "batch"]
-TABLES = Path(__file__).parents[1] / "docs" / "tables"
+GROUPS = ["pca", "batch", "n_pcs"]
 
 
 def main() -> None:
@@ -26,21 +24,17 @@ def main() -> None:
     warnings.simplefilter("ignore")
     disagreed = False
     for group in options.groups or GROUPS:
-        lines = [_line(COLUMNS), _line(["---"] * len(COLUMNS))]
+        lines = [table_line(COLUMNS), table_line(["---"] * len(COLUMNS))]
         print("", *lines, sep="\n")
         for case in import_module(f".{group}", __package__).CASES:
             if options.only in case.name:
-                rows = [_line(row) for row in measure(case, first_peer_only=options.quick)]
+                rows = [table_line(row) for row in measure(case, first_peer_only=options.quick)]
                 print(*rows, sep="\n", flush=True)
                 lines += rows
         disagreed |= any("disagrees" in line for line in lines)
         if options.write:
             (TABLES / f"{group}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     sys.exit("Some answers disagree." if disagreed else 0)
-
-
-def _line(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":

@@ -7,13 +7,19 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+TABLES = Path(__file__).parents[1] / "docs" / "tables"
 _SECONDS_PER_SIDE = 4  # Each side repeats until this is spent, and its best time counts.
 _MOST_REPEATS = 7
 _SETTLE = 0.3  # BLAS threads spin for a while after a call, and would slow whatever runs next.
+
+
+def table_line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def relative_error(ours: Any, theirs: Any) -> float:

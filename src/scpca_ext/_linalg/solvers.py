@@ -40,10 +40,12 @@ def full(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
     return singular_values[:count] ** 2, right[:count].T
 
 
-def covariance_eigh(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
+def covariance_eigh(
+    matrix: Operator, count: int, random: np.random.Generator, tolerance: float | None = None
+) -> Pairs:
     """Form the Gram matrix and take its leading eigenpairs."""
     gram, order = matrix.gram()
-    values, vectors = explicit_eigenpairs(gram, count, random)
+    values, vectors = explicit_eigenpairs(gram, count, random, tolerance)
     return values, vectors[np.argsort(order)]
 
 
@@ -52,8 +54,10 @@ def prefers_lapack(size: int, count: int) -> bool:
     return size <= 300 + 14 * count
 
 
-def explicit_eigenpairs(matrix: Array, count: int, random: np.random.Generator) -> Pairs:
-    """Find the largest eigenpairs of an explicit symmetric matrix, to its own precision."""
+def explicit_eigenpairs(
+    matrix: Array, count: int, random: np.random.Generator, tolerance: float | None = None
+) -> Pairs:
+    """Find the largest eigenpairs of an explicit symmetric matrix, by default to its precision."""
     size, dtype = len(matrix), matrix.dtype.type
     if prefers_lapack(size, count):
         return dense_eigenpairs(matrix, count)
@@ -63,14 +67,18 @@ def explicit_eigenpairs(matrix: Array, count: int, random: np.random.Generator) 
         return np.vstack(_parallel.run(lambda rows: matrix[rows] @ vectors, strips))
 
     symmetric = Symmetric(apply, size, dtype)
-    return top_eigenpairs(symmetric, count, random, tolerance=TOLERANCE[dtype], block=8, patience=0.2)
+    return top_eigenpairs(
+        symmetric, count, random, tolerance=tolerance or TOLERANCE[dtype], block=8, patience=0.2
+    )
 
 
-def lanczos(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
+def lanczos(
+    matrix: Operator, count: int, random: np.random.Generator, tolerance: float | None = None
+) -> Pairs:
     """Run block Lanczos on AᵀA, one pass over the data a step."""
     matrix = matrix.cached()
     symmetric = Symmetric(matrix.normal, matrix.shape[1], matrix.dtype)
-    tolerance = TOLERANCE[matrix.dtype]
+    tolerance = tolerance or TOLERANCE[matrix.dtype]
     return top_eigenpairs(symmetric, count, random, tolerance=tolerance, block=16, patience=0.1)
 
 

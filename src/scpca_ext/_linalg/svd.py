@@ -16,13 +16,15 @@ from scpca_ext._matrix import Operator, Source
 from scpca_ext._types import Array, Precision
 
 from . import tall
+from .choice import choose_solver
 from .lanczos import Symmetric, top_eigenpairs
 from .signs import signs
-from .solvers import SOLVERS, TOLERANCE, Solver
+from .solvers import SOLVERS, TOLERANCE, Solver, covariance_eigh, lanczos
 
 T = TypeVar("T")
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_VALUES_ONLY = 1e-3  # The error of an eigenvalue is far smaller than the residual of its vector.
 _FLOAT32_SQUARES = (1e-24, 1e30)  # Column sums of squares whose products stay normal float32 numbers.
 
 
@@ -71,6 +73,14 @@ def truncated_svd(
     if solver not in {"full", "randomized"} and errors.max() > tolerance:
         ritz = _deflate(matrix.cached(), ritz, int(np.argmax(errors > tolerance)), random)
     return _finish(ritz, matrix, model)
+
+
+def leading_eigenvalues(matrix: Operator, count: int, random: np.random.Generator) -> Array:
+    """Find up to `count` eigenvalues of a well-conditioned AᵀA in memory, to about four digits."""
+    side = matrix.transposed() if matrix.shape[0] < matrix.shape[1] else matrix
+    source, count = side.source, min(count, side.shape[1])
+    solver = choose_solver(side.shape, source.n_entries, count, is_sparse=source.is_sparse, in_memory=True)
+    return (lanczos if solver == "lanczos" else covariance_eigh)(side, count, random, _VALUES_ONLY)[0]
 
 
 def _fits_float32(matrix: Operator) -> bool:

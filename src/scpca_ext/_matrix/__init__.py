@@ -7,6 +7,7 @@ without being formed, and offers the products that solvers need.
 from .design import Design
 from .operator import Operator
 from .shift import centred_layout
+from .shuffle import shuffled_columns
 from .source import Source
 from .standardize import Recipe, Scaling, project_rows, standardize
 from .storage import as_source
@@ -20,5 +21,6 @@ __all__ = [
     "as_source",
     "centred_layout",
     "project_rows",
+    "shuffled_columns",
     "standardize",
 ]

@@ -11,6 +11,7 @@ from scpca_ext._types import Array, Precision
 
 from .design import Design, dense
 from .panels import Panels
+from .shift import shifted
 from .source import Source
 from .sums import Sums, take_sums
 
@@ -29,6 +30,13 @@ class Operator:
     scales: Array
     dtype: Precision
     known_sums: Sums | None = None
+
+    @classmethod
+    def plain(cls, source: Source, dtype: Precision | None = None) -> "Operator":
+        """Wrap a source as it is."""
+        (n_rows, n_columns), dtype = source.shape, dtype or source.precision
+        rows = shifted(source, np.zeros(n_columns, dtype), dtype)
+        return cls(rows, Design(n_rows), np.zeros((1, n_columns)), np.ones(n_columns), dtype)
 
     @property
     def shape(self) -> tuple[int, int]:

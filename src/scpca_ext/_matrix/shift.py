@@ -19,7 +19,7 @@ _MEDIAN_ROWS = 31  # Odd, so that the median is one of the values.
 # Shifting a sparse column stores its zeros, so it is kept for columns whose squared mean is this many
 # times their variance. They have hardly any zeros, and the others lose at most three digits.
 _SPARSE_SHIFT_RATIO = 1e3
-_SPARSE_DENSITY = 0.35  # Above this, BLAS on the dense matrix is as fast as the sparse kernels.
+SPARSE_DENSITY = 0.35  # Above this, BLAS on the dense matrix is as fast as the sparse kernels.
 _SPARSIFY_SIZE = 400  # With a smaller Gram matrix, converting costs more than it saves.
 _SPARSIFY_ENTRIES = 2_000_000  # Fewer are not worth loading the kernels for.
 
@@ -38,11 +38,18 @@ def provisional_shift(source: Source, dtype: Precision) -> Array:
 def shifted(source: Source, shift: Array, dtype: Precision) -> Source:
     """Subtract the shift, and store a dense matrix as sparse if that leaves mostly zeros."""
     if n_entries := _entries_if_sparse(source, shift):
-        lazy = source.map(lambda block: sparsify(block, shift))
-        return replace(lazy, is_sparse=True, n_entries=n_entries).cached()
+        return replace(as_sparse(source, shift), n_entries=n_entries)
     if source.is_sparse and not shift.any():
         return source
     return source.map(lambda block: block.shift(shift, dtype))
+
+
+def as_sparse(source: Source, shift: Array | None = None) -> Source:
+    """Store a dense source, less any shift, as sparse blocks."""
+    if source.is_sparse:
+        return source
+    offsets = np.zeros(source.shape[1], source.precision) if shift is None else shift
+    return replace(source.map(lambda block: sparsify(block, offsets)), is_sparse=True).cached()
 
 
 def centred_layout(source: Source) -> tuple[int, bool]:
@@ -65,4 +72,4 @@ def _entries_if_sparse(source: Source, shift: Array) -> int | None:
         return None
     differs = source.head(2 * _MEDIAN_ROWS).to_dense() != shift
     density = np.count_nonzero(differs) / differs.size
-    return 1 + int(density * source.n_entries) if density <= _SPARSE_DENSITY else None
+    return 1 + int(density * source.n_entries) if density <= SPARSE_DENSITY else None

@@ -12,6 +12,7 @@ from scpca_ext import _parallel
 from scpca_ext._types import Array, Precision
 
 from .canonical import Block
+from .dense_block import DenseBlock
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[Any], Block]
@@ -57,6 +58,18 @@ class Source(ABC):
     def cached(self) -> Self:
         """Run the deferred steps once, ahead of many passes, if the storage allows."""
         return self
+
+    def densified(self) -> Self:
+        """Defer storing each block densely."""
+        lazy = self.map(lambda block: DenseBlock(block.rows, block.to_dense()))
+        return replace(lazy, is_sparse=False, n_entries=self.shape[0] * self.shape[1])
+
+    def require_in_memory(self, what: str, alternative: str) -> None:
+        """Refuse, at once, work that needs the whole matrix at hand."""
+        if not self.in_memory:
+            raise ValueError(
+                f"{what} needs the matrix in memory. {alternative}, or load it with `.to_memory()`."
+            )
 
     def transposed(self, scales: Array, dtype: Precision) -> "Source":
         """Return the transpose of `X * scales`. Only matrices in memory have one."""

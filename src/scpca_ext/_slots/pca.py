@@ -18,6 +18,7 @@ from .annotations import column, covariate, factor, is_coded
 from .call import Call
 from .embedding import Embedding, read_embedding, write_embedding
 from .entries import stored_params
+from .keys import PCA_LAYOUTS
 from .matrix import DEFAULT, HIGHLY_VARIABLE, Features, select_features
 
 # `sc.tl.ingest` looks this up as a column of `var`, and stops with the text in its message.
@@ -80,6 +81,17 @@ def read_recipe(adata: AnnData, params: Mapping[str, Any]) -> tuple[Recipe, list
     return Recipe(params["zero_center"], params["scale"], params["max_value"], design, weights), terms
 
 
+def stored_pca(adata: AnnData, key: str) -> Embedding | None:
+    """Read the PCA that `key` names. Only the default key may be absent."""
+    if key == "pca" and not any(layout.obsm in adata.obsm for layout in PCA_LAYOUTS):
+        return None
+    if (embedding := read_embedding(adata, key)).method != "pca":
+        raise ValueError(
+            f"key={key!r} is not a PCA of this object's features. Pass the key of one, such as 'pca'."
+        )
+    return embedding
+
+
 def pca_input(adata: AnnData, key: str) -> tuple[dict[str, Any], Array]:
     """Return the arguments of the stored PCA and its features' positions, or the defaults if there is none."""
     defaults: dict[str, Any] = {
@@ -90,11 +102,7 @@ def pca_input(adata: AnnData, key: str) -> tuple[dict[str, Any], Array]:
         "balance_by": None,
         "layer": None,
     }
-    try:
-        embedding = read_embedding(adata, key)
-    except KeyError:
-        if key != "pca":
-            raise
+    if (embedding := stored_pca(adata, key)) is None:
         return defaults, select_features(adata, DEFAULT).positions
     stored = stored_params(adata, embedding.keys.uns)
     if "model" in embedding.info:

@@ -5,6 +5,7 @@ from ._batch import batch_first_pca, before_after
 from ._biplot import biplot
 from ._loadings import loadings, pc_heatmap
 from ._overview import overview
+from ._parallel_analysis import parallel_analysis
 from ._scores import scores
 from ._scree import scree
 
@@ -14,6 +15,7 @@ __all__ = [
     "biplot",
     "loadings",
     "overview",
+    "parallel_analysis",
     "pc_association",
     "pc_heatmap",
     "scores",

@@ -1,14 +1,24 @@
+from collections.abc import Sequence
+
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from scpca_ext._docs import shared_parameters
+from scpca_ext.get._n_pcs import scree_marks
 from scpca_ext.get._variance import plotted_variance
 
-from ._figure import BLUE, INK, PANEL, Drawn, finish, panels, tidy
+from ._figure import BLUE, INK, PANEL, RED, Drawn, finish, panels, tidy
 
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
+_RULE_STYLES = {
+    "parallel": ("parallel analysis", RED, "-"),
+    "elbow": ("elbow", "#2e7d4f", "--"),
+    "cumulative": ("80% of variance", "#b87400", "-."),
+    "gavish_donoho": ("Gavish–Donoho", "#7b2d8b", ":"),
+    "purpose": ("for neighbours", INK, ":"),
+}
 
 
 @shared_parameters
@@ -19,6 +29,7 @@ def scree(
     key: str = "pca",
     log: bool = False,
     cumulative: bool = True,
+    rules: bool | Sequence[str] = False,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -35,6 +46,9 @@ def scree(
         Put the bars on a logarithmic scale, which shows the weak components.
     cumulative
         Draw the cumulative share, on its own axis at the right.
+    rules
+        Also mark these methods of :func:`~scpca_ext.tl.choose_n_pcs`, or all if true. A stored parallel
+        analysis of this fit is always marked.
     {ax, show, return_fig}
 
     Examples
@@ -45,24 +59,50 @@ def scree(
     >>> ax = sx.pl.scree(adata, log=True, show=False)
     """
     table = plotted_variance(adata, n_pcs, key)
+    marks = scree_marks(adata, key, rules)
     [panel] = panels(ax, [1.6 * PANEL], PANEL)
-    tidy(panel)
+    component_axes(panel, len(table))
     panel.bar(table.index, table["variance_ratio"], color=BLUE, width=0.8, linewidth=0, log=log)
-    panel.set_xlabel("Component")
     panel.set_ylabel(f"Share of {table.attrs['denominator']}", color=BLUE)
-    panel.set_xlim(0.3, len(table) + 0.7)
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     panel.yaxis.set_major_formatter(_PERCENT)
     if log:
-        panel.yaxis.set_minor_formatter(NullFormatter())
-        low, high = panel.get_ylim()
-        if high < 100 * low:
-            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        log_ticks(panel, _PERCENT)
     if not table["current"].all():
         panel.set_title("Shares of the original fit: the data have changed since", fontsize="medium")
+    top = panel
     if cumulative:
-        _draw_cumulative(panel.twinx(), table)
+        _draw_cumulative(top := panel.twinx(), table)
+    _draw_marks(top, marks)
     return finish([panel], given=ax, show=show, return_fig=return_fig)
+
+
+def component_axes(ax: Axes, count: int) -> None:
+    """Put the components on the horizontal axis."""
+    tidy(ax)
+    ax.set(xlabel="Component", xlim=(0.3, count + 0.7))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def log_ticks(ax: Axes, formatter: Formatter | str) -> None:
+    """Make the vertical axis logarithmic, with plain labels however short its range."""
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    if high < 100 * low:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5))
+    ax.yaxis.set_major_formatter(formatter)
+    ax.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _draw_marks(ax: Axes, marks: dict[str, int | None]) -> None:
+    """Mark each choice after its last component. Positions have no units, unlike thresholds."""
+    for rule, count in marks.items():
+        name, color, dashes = _RULE_STYLES[rule]
+        if count is None:
+            ax.plot([], [], linestyle="", label=f"{name}: none")
+        else:
+            ax.axvline(count + 0.5, color=color, linestyle=dashes, linewidth=1.2, label=f"{name}: {count}")
+    if marks:
+        ax.legend(loc="center right", fontsize="small", framealpha=0.9, edgecolor="none")
 
 
 def _draw_cumulative(ax: Axes, table: pd.DataFrame) -> None:

@@ -104,3 +104,20 @@ def sparsify(values: Array, shift: Array, out: tuple[Array, Array, Array]) -> No
             out_data[kept] = difference
             kept += np.uint64(difference != 0)
         out_indptr[row + 1] = kept
+
+
+@kernel
+def shuffle_rows(indptr: Array, uniforms: Array, pool: Array, out_indices: Array) -> None:
+    """Give each row's entries distinct random columns, by a Fisher–Yates shuffle of `pool` cut short.
+
+    `pool` starts and ends as 0, 1, 2, ..., so a row's result depends only on its own `uniforms`.
+    """
+    for row in range(len(indptr) - 1):
+        start, count = indptr[row], indptr[row + 1] - indptr[row]
+        for i in range(count):
+            other = i + int(uniforms[start + i] * (len(pool) - i))
+            out_indices[start + i] = pool[other]
+            pool[other] = pool[i]
+        # Every displaced value was either drawn or lies among the first `count` places.
+        for i in range(count):
+            pool[i], pool[out_indices[start + i]] = i, out_indices[start + i]

@@ -1,0 +1,47 @@
+"""Copies of a matrix with each column shuffled on its own, at the cost of its non-zero entries."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array
+
+from . import kernels
+from .memory import MemorySource
+from .shift import SPARSE_DENSITY, as_sparse
+from .source import Source
+from .sparse_block import SparseBlock
+
+
+def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[Source]:
+    """Yield shuffled copies of a source in memory, without end. Its storage does not affect the draws."""
+    n_rows, n_columns = source.shape
+    blocks = list(
+        as_sparse(source).transposed(np.ones(n_columns), source.precision).results(lambda block: block)
+    )
+    n_entries = sum(len(block.data) for block in blocks)
+    is_full = n_entries > SPARSE_DENSITY * n_rows * n_columns
+
+    def shuffle(task: tuple[SparseBlock, Array]) -> SparseBlock:
+        block, uniforms = task
+        indices = np.empty_like(block.indices)
+        kernels.layout.shuffle_rows(block.indptr, uniforms, np.arange(n_rows, dtype=np.uint32), indices)
+        return replace(block, indices=indices)
+
+    while True:
+        shuffled = []
+        for batch in _parallel.spans(len(blocks), 2 * _parallel.n_threads()):
+            shuffled += _parallel.run(
+                shuffle, [(block, random.random(len(block.data))) for block in blocks[batch]]
+            )
+        by_column = MemorySource(
+            shape=(n_columns, n_rows),
+            is_sparse=True,
+            n_entries=n_entries,
+            precision=source.precision,
+            blocks=shuffled,
+        )
+        copy = by_column.transposed(np.ones(n_rows), source.precision)
+        yield copy.densified().cached() if is_full else copy

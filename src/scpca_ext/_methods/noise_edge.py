@@ -1,0 +1,60 @@
+"""The largest eigenvalue that noise with unequal row and column variances produces.
+
+For independent entries of variance a_i b_j, the Dyson equations of the spectrum of ZᵀZ reduce to
+
+    t = Σ a_i w / (1 − a_i w) = Σ b_j v / (1 − b_j v),    λ = t / (v w),
+
+and the upper edge is the least λ over t > 0. Equal variances give the familiar (√n + √p)².
+See Dobriban and Owen (2019) and Hong, Sheng and Dobriban (2020).
+"""
+
+import numpy as np
+from scipy import optimize, special
+
+from scpca_ext._types import Array
+
+_BINS = 2000  # Variances within 1/2000 of the largest are pooled, so the cost does not grow with the data.
+# The Tracy–Widom law is close to this shifted gamma distribution (Chiani 2014).
+_SHAPE, _SCALE, _SHIFT = 46.446, 0.186054, 9.84801
+
+
+def upper_edge(row_squares: Array, column_squares: Array) -> float:
+    """Find the edge for the variance profile `outer(row_squares, column_squares)`."""
+    if min(row_squares.max(), column_squares.max()) <= 0:
+        return 0.0
+    sides = [_pooled(squares / squares.max()) for squares in (row_squares, column_squares)]
+
+    def log_edge(log_t: float) -> float:
+        return log_t - sum(np.log(_solve(values, counts, np.exp(log_t))) for values, counts in sides)
+
+    limit = np.log(len(row_squares) + len(column_squares))
+    best = optimize.minimize_scalar(
+        log_edge, bounds=(-limit, limit + 1), method="bounded", options={"xatol": 1e-3}
+    )
+    return float(np.exp(best.fun) * row_squares.max() * column_squares.max())
+
+
+def fluctuation(n_rows: float, n_columns: float, quantile: float) -> float:
+    """Return the factor by which that quantile of the largest eigenvalue exceeds the edge (Johnstone 2001)."""
+    tracy_widom = _SCALE * special.gammaincinv(_SHAPE, quantile) - _SHIFT
+    rows, columns = np.sqrt(n_rows), np.sqrt(n_columns)
+    return float(1 + tracy_widom * (1 / rows + 1 / columns) ** (1 / 3) / (rows + columns))
+
+
+def _pooled(values: Array) -> tuple[Array, Array]:
+    bins = (values * _BINS).astype(np.intp)
+    counts = np.bincount(bins)
+    return np.bincount(bins, values)[counts > 0] / counts[counts > 0], counts[counts > 0]
+
+
+def _solve(values: Array, counts: Array, t: float) -> float:
+    """Solve Σ counts · values · x / (1 − values · x) = t, where the largest value is 1."""
+    weighted = counts * values
+    # The sum is convex and this start lies above the root, so Newton's steps fall straight to it.
+    x = min(t / (1 + t), t / weighted.sum())
+    while True:
+        gaps = 1 / (1 - values * x)
+        step = (x * (weighted @ gaps) - t) / (weighted @ gaps**2)
+        x -= step
+        if step <= 1e-10 * x:
+            return float(x)

@@ -1,0 +1,52 @@
+"""Progress bars for long work. `TQDM_DISABLE=1`, or Scanpy's verbosity at `error`, turns them off."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import monotonic
+from typing import Any
+
+from . import _scanpy
+
+DELAY = 2.0  # Seconds of work before a bar appears.
+
+_is_shown: ContextVar[bool] = ContextVar("is_shown", default=False)
+
+
+class Progress:
+    """Counts steps, and opens a bar only once the work has proved long."""
+
+    def __init__(self, what: str, total: int | None, unit: str, *, is_enabled: bool) -> None:
+        self.options = {"desc": what, "total": total, "unit": f" {unit}", "unit_scale": (total or 0) > 9999}
+        self.opens_at = monotonic() + DELAY if is_enabled else float("inf")
+        self.done = 0
+        self.bar: Any = None
+
+    def advance(self, steps: int = 1) -> None:
+        """Record finished steps."""
+        self.done += steps
+        if self.bar is not None:
+            self.bar.update(steps)
+        elif monotonic() >= self.opens_at:
+            with warnings.catch_warnings(action="ignore"):  # In a notebook without widgets, text will do.
+                from tqdm.auto import tqdm
+
+            self.bar = tqdm(initial=self.done, leave=False, **self.options)
+
+
+@contextmanager
+def progress(what: str, total: int | None, unit: str) -> Iterator[Progress]:
+    """Track a loop. Only the outermost gets a bar."""
+    scanpy = _scanpy.configured()
+    is_quiet = scanpy is not None and scanpy.settings.verbosity < 1
+    tracker, token = (
+        Progress(what, total, unit, is_enabled=not (is_quiet or _is_shown.get())),
+        _is_shown.set(True),
+    )
+    try:
+        yield tracker
+    finally:
+        _is_shown.reset(token)
+        if tracker.bar is not None:
+            tracker.bar.close()

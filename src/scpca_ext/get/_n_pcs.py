@@ -1,0 +1,42 @@
+"""The numbers behind the plots of how many components to keep."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext import _parallel
+from scpca_ext._methods.scree_rules import NoChoiceError
+from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.n_pcs import RULES, choose, current_parallel, describe, stored_parallel
+
+
+def noise_table(adata: AnnData, key: str) -> pd.DataFrame:
+    """Tabulate a current parallel analysis, with its conclusion in `attrs`."""
+    with _parallel.threads(None):
+        result = current_parallel(adata, key)
+    table = pd.DataFrame({name: result[name] for name in ("observed", "threshold")})
+    table.index = pd.Index(np.arange(1, len(table) + 1))
+    table.attrs = {
+        "rank": int(result["rank"]),
+        "n_pcs": int(result["n_pcs"]),
+        "summary": describe(result),
+        **result["params"],
+    }
+    return table
+
+
+def scree_marks(adata: AnnData, key: str, rules: bool | Sequence[str]) -> dict[str, int | None]:
+    """Give the stored choice and each requested rule's number, or `None` where a rule has none."""
+    is_pca = read_embedding(adata, key).method == "pca"
+    stored = stored_parallel(adata, key) if is_pca else None
+    marks: dict[str, int | None] = {"parallel": int(stored["n_pcs"]) or None} if stored else {}
+    everything = RULES[:-1] if is_pca else ("elbow", "cumulative")
+    for rule in everything if rules is True else [rules] if isinstance(rules, str) else rules or ():
+        try:
+            with _parallel.threads(None):
+                marks[rule] = marks[rule] if rule in marks else choose(adata, rule, key)
+        except NoChoiceError:
+            marks[rule] = None
+    return marks

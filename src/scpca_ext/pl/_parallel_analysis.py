@@ -1,0 +1,62 @@
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from scpca_ext._docs import shared_parameters
+from scpca_ext.get._n_pcs import noise_table
+
+from ._figure import BLUE, GREY, PANEL, RED, Drawn, finish, panels
+from ._scree import component_axes, log_ticks
+
+
+@shared_parameters
+def parallel_analysis(
+    adata: AnnData,
+    *,
+    key: str = "pca",
+    log: bool = True,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Draw the standardised components' variances against what noise reaches.
+
+    :func:`~scpca_ext.tl.parallel_analysis` is run, and not stored, if it is missing or describes another fit.
+
+    Parameters
+    ----------
+    {adata, key}
+    log
+        Use a logarithmic scale, which shows where the curves cross.
+    {ax, show, return_fig}
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200)
+    >>> sx.tl.parallel_analysis(adata, 20)
+    >>> ax = sx.pl.parallel_analysis(adata, show=False)
+    """
+    table = noise_table(adata, key)
+    facts, [panel] = table.attrs, panels(ax, [1.6 * PANEL], PANEL)
+    component_axes(panel, len(table))
+    shown = table.where((table > 0) & np.isfinite(table))
+    for part, color, name in [
+        (shown[: facts["rank"]], BLUE, "above noise"),
+        (shown[facts["rank"] :], GREY, "not kept"),
+    ]:
+        if len(part):
+            panel.plot(part["observed"], "o", color=color, markersize=4, label=name)
+    panel.plot(
+        shown["threshold"],
+        color=RED,
+        linewidth=1.2,
+        label=f"noise ({facts['method']}, quantile {facts['quantile']:g})",
+    )
+    panel.set_ylabel("Variance, standardised features")
+    if log:
+        log_ticks(panel, "{x:g}")
+    stored = f"\nKeep {facts['n_pcs']} of the stored components" * (facts["n_pcs"] != facts["rank"])
+    panel.set_title(facts["summary"].capitalize() + stored, fontsize="medium", loc="left")
+    panel.legend(frameon=False, fontsize="small")
+    return finish([panel], given=ax, show=show, return_fig=return_fig)
