@@ -1,6 +1,7 @@
 """Print the tables of docs/benchmarks.md."""
 
 import argparse
+import os
 import sys
 import warnings
 from importlib import import_module
@@ -22,6 +23,7 @@ def main() -> None:
     if options.write and (options.only or options.quick):
         parser.error("--write needs whole tables: leave out --only and --quick")
     warnings.simplefilter("ignore")
+    os.environ.update(TQDM_DISABLE="1", MPLBACKEND="agg")
     disagreed = False
     for group in options.groups or GROUPS:
         lines = [table_line(COLUMNS), table_line(["---"] * len(COLUMNS))]

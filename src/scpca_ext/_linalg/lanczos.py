@@ -16,7 +16,7 @@ from . import tall
 MAX_RESTARTS = 40
 _BASIS_PER_VALUE = 12  # A larger basis restarts less often, and costs more to keep orthogonal.
 _MIN_BASIS_BLOCKS = 16
-_REPEATED = 30  # Eigenvalues closer than this many tolerances may hide further copies.
+_REPEATED = 3  # Eigenvalues closer than this many tolerances may hide further copies.
 
 
 class ConvergenceError(RuntimeError):
@@ -72,7 +72,7 @@ def top_eigenpairs(
                 )
             krylov.restart(values, coordinates)
         # Convergence is roughly geometric, so a distant target needs no early test.
-        next_test = int(krylov.width * (1 + patience * np.clip(np.log10(excess) / 2, 0.25, 2)))
+        next_test = int(krylov.width * (1 + patience * np.clip(np.log10(excess) / 2, 0.5, 2)))
     values = values[:count]
     if block < count and _may_hide_copies(values, allowed, block):
         return top_eigenpairs(matrix, count, random, tolerance=tolerance, block=count, floor=floor)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scpca_ext import _parallel
 from scpca_ext._limits import require_choice, require_count, require_memory
 from scpca_ext._linalg import tall
 from scpca_ext._linalg.svd import leading_eigenvalues
@@ -21,6 +22,7 @@ from .pca import Pca, fit_pca
 
 CLIP = 10.0
 _LEAST_FREEDOM = 1e-3  # Below this, what is left of a row is rounding error.
+_SMALL_DRAW = 15_000_000  # Entries of a matrix and its Gram matrix.
 IN_SPAN = 0.5  # Share of a stored component's variance that must be signal.
 
 
@@ -68,19 +70,31 @@ def parallel_analysis(
         source.require_in_memory(f"method={method!r}", "Use the default, method='edge'")
     recipe = replace(recipe, center=True, scale=True, max_value=CLIP)
     pca = fit_pca(source, recipe, n_comps, rng=random.spawn(1)[0])
-    divisor, count = source.shape[0] - 1, len(pca.variance)
+    divisor = source.shape[0] - 1
     if method == "edge":
         return ParallelAnalysis(pca.variance, _edges(pca, recipe, quantile) / divisor, None, pca.scores)
-    null, solver_random = np.zeros((n_draws, count)), random.spawn(1)[0]
-    with progress("simulating noise", n_draws, "draws") as tracker:
-        for row, matrix in zip(
-            null, islice(_NULLS[method](source, recipe, pca, random), n_draws), strict=True
-        ):
-            values = leading_eigenvalues(matrix, count, solver_random)
-            row[: len(values)] = values / divisor
-            tracker.advance()
+    null = _null_spectra(_NULLS[method](source, recipe, pca, random), pca, n_draws, random) / divisor
     pvalues = (1 + (null >= pca.variance).sum(axis=0)) / (1 + n_draws)
     return ParallelAnalysis(pca.variance, np.quantile(null, quantile, axis=0), pvalues, pca.scores)
+
+
+def _null_spectra(draws: Iterator[Operator], pca: Pca, n_draws: int, random: np.random.Generator) -> Array:
+    count = len(pca.variance)
+
+    def spectrum(task: tuple[Operator, np.random.Generator]) -> Array:
+        values = leading_eigenvalues(task[0], count, task[1])
+        return np.pad(values, (0, count - len(values)))
+
+    # A small solve has serial stretches, so a thread each is quicker; large ones would not fit together.
+    n_rows, n_columns = pca.matrix.shape
+    size = pca.matrix.source.n_entries + min(n_rows, n_columns) ** 2
+    together = _parallel.n_threads() if size <= _SMALL_DRAW else 1
+    tasks, spectra = zip(islice(draws, n_draws), random.spawn(n_draws), strict=True), []
+    with progress("simulating noise", n_draws, "draws") as tracker:
+        while batch := list(islice(tasks, together)):
+            spectra += _parallel.run(spectrum, batch)
+            tracker.advance(len(batch))
+    return np.array(spectra)
 
 
 def _residual_rows(matrix: Operator) -> int:
@@ -137,12 +151,11 @@ def _gaussian(source: Source, recipe: Recipe, pca: Pca, random: np.random.Genera
 def _sign_flipped(
     source: Source, recipe: Recipe, pca: Pca, random: np.random.Generator
 ) -> Iterator[Operator]:
-    require_memory(8 * source.shape[0] * source.shape[1], "Flipping signs", "Use method='edge' or 'permute'.")
+    require_memory(14 * source.shape[0] * source.shape[1], "Flipping signs", "Use method='edge' or 'permute'.")
     values = pca.matrix.source.stack(pca.matrix.dense_rows, source.shape[1:], np.float32)
     while True:
-        for rows in np.array_split(values, 1 + values.size // 1_000_000):
-            rows *= 1 - 2 * random.integers(2, size=rows.shape, dtype=np.int8)
-        yield Operator.plain(as_source(values))
+        bits = np.unpackbits(random.integers(256, size=-(-values.size // 8), dtype=np.uint8), count=values.size)
+        yield Operator.plain(as_source(values * (1 - 2 * bits.view(np.int8)).reshape(values.shape)))
 
 
 _NULLS: dict[str, Callable[[Source, Recipe, Pca, Any], Iterator[Operator]]] = {
