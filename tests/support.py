@@ -164,3 +164,16 @@ def embedded(scores, **obs):
     return ad.AnnData(
         obs=pd.DataFrame(obs, index=[f"s{i}" for i in range(len(scores))]), obsm={"X_pca": scores}
     )
+
+
+_KINDS = {
+    "bray": {"metric": "braycurtis"},
+    "jaccard_binary": {"metric": "jaccard"},
+    "bray_relative": {"metric": "braycurtis", "proportions": True},
+    "jaccard_quantitative": {"metric": "jaccard_quantitative"},
+}
+DISTANCES = [
+    (name, kind, _KINDS[kind])
+    for name, count in {"dune": 4, "globalpatterns": 4, "enterotype": 2, "varespec": 2}.items()
+    for kind in list(_KINDS)[:count]
+] + [("hapmap", "ibs", {"metric": "ibs"})]

@@ -20,6 +20,18 @@ _SHARED = {
     "sample_key": "The `obs` column of independent units, such as donors.",
     "batch_key": "The `obs` column of batches. It is always read as labels, even if coded 1, 2, 3.",
     "n_permutations": "The most permutations to use. If the design has no more, all are used and p is exact.",
+    "metric": (
+        "`'braycurtis'`, `'jaccard'` (presence and absence), `'jaccard_quantitative'`, `'ibs'` (genotypes 0, 1, 2\n"
+        "or NaN), `'hellinger'`, `'aitchison'`, any metric of SciPy's `cdist`, or a function of two rows."
+    ),
+    "obsp_key": "Use this full matrix of distances in `obsp`, in place of a metric.",
+    "use_rep": "Measure distances in this embedding, in place of the features.",
+    "n_pcs": "How many of the embedding's leading components to use.",
+    "proportions": "Divide each sample by its total first, so that sequencing depth does not count.",
+    "pseudocount": (
+        "Added before the logarithm of `'aitchison'`. By default 0 if there are no zeros, 1 for counts, and else\n"
+        "half the smallest positive value."
+    ),
     "rng": "Seed or generator.",
     "n_jobs": "Number of threads; by default, the cores this process may use. It never changes the result.",
     "copy": "Return a changed copy and leave `adata` as it is.",

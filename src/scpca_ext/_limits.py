@@ -7,8 +7,6 @@ from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 
-from ._log import listing
-
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALWAYS_FITS = 2**26
 
@@ -16,7 +14,7 @@ _ALWAYS_FITS = 2**26
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not one of the choices."""
     if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
-        raise ValueError(f"{name}={value!r} is unknown. Use one of {listing(choices, 30)}.")
+        raise ValueError(f"{name}={value!r} is unknown. Use one of {', '.join(map(repr, choices))}.")
 
 
 def require_count(name: str, value: object, low: int = 1, high: int | None = None, why: str = "") -> int:

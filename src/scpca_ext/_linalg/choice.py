@@ -5,6 +5,7 @@ Costs are nanoseconds on one machine, measured over shapes from 3,000 x 2,000 to
 """
 
 from scpca_ext._limits import require_memory
+from scpca_ext._matrix import Source, centred_layout
 
 from .solvers import Solver, prefers_lapack
 
@@ -49,6 +50,12 @@ def choose_solver(
         gram += _EXPLICIT_PRODUCT * size**2 * width + basis(width)
     per_vector = _NORMAL_PRODUCT[is_sparse] + (0 if in_memory else _READ / 32)
     return "covariance_eigh" if gram <= n_entries * n_vectors * per_vector + basis(n_vectors) else "lanczos"
+
+
+def choose_for(source: Source, n_comps: int, *, is_centred: bool = True) -> Solver:
+    """Pick the solver for a source, as it will be stored once it is centred."""
+    n_entries, is_sparse = centred_layout(source) if is_centred else (source.n_entries, source.is_sparse)
+    return choose_solver(source.shape, n_entries, n_comps, is_sparse=is_sparse, in_memory=source.in_memory)
 
 
 def require_feasible(solver: Solver, shape: tuple[int, int], n_comps: int, *, in_memory: bool) -> None:

@@ -58,18 +58,20 @@ def explicit_eigenpairs(
     matrix: Array, count: int, random: np.random.Generator, tolerance: float | None = None
 ) -> Pairs:
     """Find the largest eigenpairs of an explicit symmetric matrix, by default to its precision."""
-    size, dtype = len(matrix), matrix.dtype.type
-    if prefers_lapack(size, count):
+    if prefers_lapack(len(matrix), count):
         return dense_eigenpairs(matrix, count)
-    strips = _parallel.spans(size, max(256, size // 16))
+    tolerance = tolerance or TOLERANCE[matrix.dtype.type]
+    return top_eigenpairs(as_symmetric(matrix), count, random, tolerance=tolerance, block=8, patience=0.2)
+
+
+def as_symmetric(matrix: Array, sign: int = 1) -> Symmetric:
+    """Share an explicit matrix's products among the threads."""
+    strips = _parallel.spans(len(matrix), max(256, len(matrix) // 16))
 
     def apply(vectors: Array) -> Array:
-        return np.vstack(_parallel.run(lambda rows: matrix[rows] @ vectors, strips))
+        return sign * np.vstack(_parallel.run(lambda rows: matrix[rows] @ vectors, strips))
 
-    symmetric = Symmetric(apply, size, dtype)
-    return top_eigenpairs(
-        symmetric, count, random, tolerance=tolerance or TOLERANCE[dtype], block=8, patience=0.2
-    )
+    return Symmetric(apply, len(matrix), matrix.dtype.type)
 
 
 def lanczos(

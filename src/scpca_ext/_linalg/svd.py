@@ -16,7 +16,7 @@ from scpca_ext._matrix import Operator, Source
 from scpca_ext._types import Array, Precision
 
 from . import tall
-from .choice import choose_solver
+from .choice import choose_for
 from .lanczos import Symmetric, top_eigenpairs
 from .signs import signs
 from .solvers import SOLVERS, TOLERANCE, Solver, covariance_eigh, lanczos
@@ -78,8 +78,8 @@ def truncated_svd(
 def leading_eigenvalues(matrix: Operator, count: int, random: np.random.Generator) -> Array:
     """Find up to `count` eigenvalues of a well-conditioned AᵀA in memory, to about four digits."""
     side = matrix.transposed() if matrix.shape[0] < matrix.shape[1] else matrix
-    source, count = side.source, min(count, side.shape[1])
-    solver = choose_solver(side.shape, source.n_entries, count, is_sparse=source.is_sparse, in_memory=True)
+    count = min(count, side.shape[1])
+    solver = choose_for(side.source, count, is_centred=False)
     return (lanczos if solver == "lanczos" else covariance_eigh)(side, count, random, _VALUES_ONLY)[0]
 
 

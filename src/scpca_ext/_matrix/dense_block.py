@@ -37,10 +37,13 @@ class DenseBlock:
         """Return every stored value, in any shape."""
         return self.values
 
-    def nonfinite(self) -> tuple[Array, Array]:
-        """Locate NaN and infinite entries, as rows of the block and columns."""
-        rows, columns = np.nonzero(~np.isfinite(self.values))
-        return rows, columns
+    def with_values(self, values: Array) -> "DenseBlock":
+        """Replace the stored values."""
+        return replace(self, values=values)
+
+    def locate(self, places: Array) -> tuple[Array, Array]:
+        """Turn flat positions among the stored values into rows of the block and columns."""
+        return np.divmod(places, self.shape[1])
 
     def select_columns(self, columns: Array) -> "DenseBlock":
         """Keep these columns, in this order."""
@@ -75,6 +78,10 @@ class DenseBlock:
                 out[:-1] += design[rows].T @ values
                 out[-1] += np.einsum("ij,ij->j", values, values)
         return out
+
+    def row_sums(self) -> Array:
+        """Sum each row, in float64."""
+        return self.values.sum(axis=1, dtype=np.float64)
 
     def row_counts(self) -> Array:
         """Count each row's non-zero values."""

@@ -47,6 +47,10 @@ class Source(ABC):
     def raw_head(self) -> Block:
         """Return the first block before any step, without starting a pass."""
 
+    def row_name(self, row: int) -> str:
+        """Name a row for a message."""
+        return str(self.names[0][row] if self.names else row)
+
     def map(self, step: Step) -> Self:
         """Defer a step that keeps each block's shape."""
         return replace(self, steps=(*self.steps, step))

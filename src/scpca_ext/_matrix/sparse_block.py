@@ -63,10 +63,13 @@ class SparseBlock:
         """Return every stored value, in any shape."""
         return self.data
 
-    def nonfinite(self) -> tuple[Array, Array]:
-        """Locate NaN and infinite entries, as rows of the block and columns."""
-        positions = np.flatnonzero(~np.isfinite(self.data))
-        return np.searchsorted(self.indptr, positions, side="right") - 1, self.indices[positions]
+    def with_values(self, values: Array) -> "SparseBlock":
+        """Replace the stored values."""
+        return replace(self, data=values)
+
+    def locate(self, places: Array) -> tuple[Array, Array]:
+        """Turn flat positions among the stored values into rows of the block and columns."""
+        return np.searchsorted(self.indptr, places, side="right") - 1, self.indices[places]
 
     def select_columns(self, columns: Array) -> "SparseBlock":
         """Keep these distinct columns, in this order."""
@@ -115,6 +118,12 @@ class SparseBlock:
         if design.shape[1] == 1:
             return out.T
         return np.vstack([out[:, 0], self.rmatmul(design[:, 1:], np.float64).T, out[:, 1]])
+
+    def row_sums(self) -> Array:
+        """Sum each row, in float64."""
+        sums, is_filled = np.zeros(self.shape[0]), np.diff(self.indptr) > 0
+        sums[is_filled] = np.add.reduceat(self.data, self.indptr[:-1][is_filled], dtype=np.float64)
+        return sums
 
     def row_counts(self) -> Array:
         """Count each row's non-zero values."""

@@ -75,7 +75,7 @@ def explaining_nonfinite(source: Source) -> Iterator[None]:
 
 def _explanation(source: Source) -> ValueError:
     def locate(block: Any) -> tuple[int, tuple[int, int] | None]:
-        rows, columns = block.nonfinite()
+        rows, columns = block.locate(np.flatnonzero(~np.isfinite(block.stored())))
         if not len(rows):
             return 0, None
         return len(rows), (block.rows.start + int(rows[0]), int(columns[rows == rows[0]].min()))

@@ -62,11 +62,17 @@ def why_unusable(covariate: Covariate) -> str | None:
     return "each sample has its own value" if covariate.n_levels >= len(values) else None
 
 
+def require_usable(covariate: Covariate) -> Covariate:
+    """Refuse a covariate that can explain nothing, or everything."""
+    if reason := why_unusable(covariate):
+        raise ValueError(f"obs[{covariate.name!r}] cannot be tested: {reason}. Choose another column.")
+    return covariate
+
+
 def associate(scores: Array, covariates: Sequence[Covariate]) -> list[Association]:
     """Compute all R² in one pass over the scores."""
     for covariate in covariates:
-        if reason := why_unusable(covariate):
-            raise ValueError(f"obs[{covariate.name!r}] cannot be tested: {reason}. Choose another column.")
+        require_usable(covariate)
     regressors = _parallel.run(_Regressor.of, covariates)
     sums, missing, total = _cross_products(scores, regressors)
     results = []
@@ -157,8 +163,8 @@ def permute_samples(
         unit_of_row, units, strata = exchangeable_units(covariate, samples)
         arrangements = arrange(units, strata, n_permutations, random)
         sums, sizes = group_sums(centred, unit_of_row), np.bincount(unit_of_row)
-        observed = _explained(units.values[None], units.n_levels, sums, sizes)[0]
-        null = _explained(arrangements.values, units.n_levels, sums, sizes)
+        observed = explained_under(units.values[None], units.n_levels, sums, sizes)[0]
+        null = explained_under(arrangements.values, units.n_levels, sums, sizes)
     familywise = arrangements.pvalues(observed, null.max(axis=1, keepdims=True))
     return SampleTest(arrangements.pvalues(observed, null), familywise, arrangements.min_pvalue)
 
@@ -168,8 +174,8 @@ def group_sums(values: Array, codes: Array) -> Array:
     return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ values
 
 
-def _explained(arranged: Array, n_levels: int, sums: Array, sizes: Array) -> Array:
-    """Compute R² under each arrangement of the units' values, from the units' sums of unit-length scores."""
+def explained_under(arranged: Array, n_levels: int, sums: Array, sizes: Array) -> Array:
+    """Compute explained sums of squares for each arrangement, from the units' sums of centred scores."""
     if not n_levels:
         centred = arranged - (arranged @ sizes / sizes.sum())[:, None]
         return (centred @ sums) ** 2 / (centred**2 @ sizes)[:, None]

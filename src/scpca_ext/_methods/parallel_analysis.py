@@ -151,10 +151,14 @@ def _gaussian(source: Source, recipe: Recipe, pca: Pca, random: np.random.Genera
 def _sign_flipped(
     source: Source, recipe: Recipe, pca: Pca, random: np.random.Generator
 ) -> Iterator[Operator]:
-    require_memory(14 * source.shape[0] * source.shape[1], "Flipping signs", "Use method='edge' or 'permute'.")
+    require_memory(
+        14 * source.shape[0] * source.shape[1], "Flipping signs", "Use method='edge' or 'permute'."
+    )
     values = pca.matrix.source.stack(pca.matrix.dense_rows, source.shape[1:], np.float32)
     while True:
-        bits = np.unpackbits(random.integers(256, size=-(-values.size // 8), dtype=np.uint8), count=values.size)
+        bits = np.unpackbits(
+            random.integers(256, size=-(-values.size // 8), dtype=np.uint8), count=values.size
+        )
         yield Operator.plain(as_source(values * (1 - 2 * bits.view(np.int8)).reshape(values.shape)))
 
 

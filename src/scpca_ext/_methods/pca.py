@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from scpca_ext._limits import require_choice, require_count, require_memory
-from scpca_ext._linalg.choice import choose_solver, require_feasible
+from scpca_ext._linalg.choice import choose_for, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
 from scpca_ext._linalg.svd import truncated_svd
 from scpca_ext._matrix import (
@@ -15,7 +15,6 @@ from scpca_ext._matrix import (
     Recipe,
     Scaling,
     Source,
-    centred_layout,
     project_rows,
     standardize,
 )
@@ -60,14 +59,9 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
     if recipe.max_value is not None and not recipe.scale:
         raise ValueError("max_value clips z-scores. Pass scale=True with it, or leave it out.")
     require_memory(8 * sum(source.shape) * count, f"{count:,} components", "Lower n_comps.")
-    if solver == "auto":
-        n_entries, is_sparse = (
-            centred_layout(source) if recipe.center else (source.n_entries, source.is_sparse)
-        )
-        solver = choose_solver(
-            source.shape, n_entries, count, is_sparse=is_sparse, in_memory=source.in_memory
-        )
-    chosen = cast("Solver", solver)
+    chosen = (
+        choose_for(source, count, is_centred=recipe.center) if solver == "auto" else cast("Solver", solver)
+    )
     require_feasible(chosen, source.shape, count, in_memory=source.in_memory)
 
     def build(precision: Precision, with_gram: bool) -> tuple[Operator, Scaling]:

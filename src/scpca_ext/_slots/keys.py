@@ -30,6 +30,8 @@ class Method:
 
 METHODS = {
     "pca": Method(Keys("pca", "X_pca", "PCs"), "PC", "pca_svd"),
+    "pcoa": Method(Keys("pcoa", "X_pcoa", "pcoa_correlations"), "PCo", "pcoa", "the trace", "Correlation"),
+    "lda": Method(Keys("lda", "X_lda", "LDs"), "LD", "lda_scores", "between-class variance", "Weight"),
 }
 PCA_LAYOUTS = (METHODS["pca"].keys, Keys("pca", "pca", "pca"))
 

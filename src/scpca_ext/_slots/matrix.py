@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scpca_ext import _parallel
 from scpca_ext._log import listing
 from scpca_ext._matrix import Source, as_source
+from scpca_ext._matrix.values import to_array
 from scpca_ext._types import Array
 
 from .annotations import aligned_mask, column
@@ -99,3 +101,14 @@ def detected_features(adata: AnnData) -> Array | None:
     if adata.isbacked or adata.X is None or not (source := read_matrix(adata, None)).in_memory:
         return None
     return source.stack(lambda block: block.row_counts(), (), np.float64)
+
+
+def has_matrix(adata: AnnData, layer: str | None) -> bool:
+    """Tell whether there are features to read. An object may hold only distances or embeddings."""
+    return bool(adata.n_vars) and (layer is not None or adata.X is not None)
+
+
+def feature_values(adata: AnnData, columns: Array, layer: str | None) -> Array:
+    """Read a few distinct features for all samples."""
+    with _parallel.threads(None):
+        return to_array(read_matrix(adata, layer, columns))

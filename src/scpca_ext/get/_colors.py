@@ -4,11 +4,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _parallel
 from scpca_ext._log import listing
 from scpca_ext._slots import annotations
-from scpca_ext._slots.matrix import read_matrix
-from scpca_ext._types import Array
+from scpca_ext._slots.matrix import feature_values
 
 
 def sample_values(
@@ -38,11 +36,3 @@ def sample_values(
     if len(colors := annotations.stored_colors(adata, key)) >= len(values.cat.categories):
         values.attrs["colors"] = colors
     return values
-
-
-def feature_values(adata: AnnData, columns: Array, layer: str | None) -> Array:
-    """Read a few distinct features for all samples."""
-    with _parallel.threads(None):
-        return read_matrix(adata, layer, columns).stack(
-            lambda block: block.to_dense(), (len(columns),), np.float64
-        )

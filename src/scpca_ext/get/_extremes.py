@@ -5,9 +5,8 @@ from anndata import AnnData
 from scpca_ext._docs import shared_parameters
 from scpca_ext._limits import require_count
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.matrix import DEFAULT, Default
+from scpca_ext._slots.matrix import DEFAULT, Default, feature_values
 
-from ._colors import feature_values
 from ._loadings import top_loadings
 
 

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -57,8 +58,18 @@ def plotted_scores(
     embedding = read_embedding(adata, key)
     chosen = range(1, min(default, embedding.n_comps) + 1) if components is None else components
     table = scores(adata, chosen, key=key)
-    table.attrs |= {"components": (embedding.columns(chosen) + 1).tolist(), "note": ""}
+    table.attrs |= {"components": (embedding.columns(chosen) + 1).tolist(), "note": _note(embedding)}
     return table
+
+
+def _note(embedding: Embedding) -> str:
+    """Say what a picture that was fitted to its labels is worth."""
+    if embedding.method != "lda":
+        return ""
+    if np.isnan(accuracy := embedding.info["cv_accuracy"]):
+        return "Not validated: nothing could be held out"
+    scope = "" if embedding.has_same_samples else " of the fit"
+    return f"Held-out accuracy{scope} {accuracy:.0%} (chance {embedding.info['chance']:.0%})"
 
 
 def has_loadings(adata: AnnData, key: str) -> bool:

@@ -63,7 +63,7 @@ def scores(
         axes = panels(ax, [panel_width(values) for values in colors], PANEL + 0.2)
         for panel, values in zip(axes, colors, strict=True):
             draw_scores(panel, table, values, size=size)
-            panel.set_title(_title(table, values))
+            panel.set_title(_title(table, values), fontsize="medium")
     return finish(axes, given=ax, show=show, return_fig=return_fig)
 
 

@@ -97,3 +97,27 @@ def multiply_add(_: Any, total: Lanes, factor: Any, term: Lanes) -> Any:
         return builder.call(function, [_splat(context, builder, args[1], factor, total), args[2], args[0]])
 
     return total(total, factor, term), emit
+
+
+@intrinsic
+def at_most(_: Any, term: Lanes, bound: Any) -> Any:
+    """Return `min(term, bound)` in each lane."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bounds = _splat(context, builder, args[1], bound, term)
+        return builder.select(builder.fcmp_ordered("<", bounds, args[0]), bounds, args[0])
+
+    return term(term, bound), emit
+
+
+@intrinsic
+def where_equal(_: Any, left: Lanes, right: Lanes, value: Any) -> Any:
+    """Return `value` in the lanes where `left == right`, and zero in the others."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        values = _splat(context, builder, args[2], value, left)
+        return builder.select(
+            builder.fcmp_ordered("==", args[0], args[1]), values, ir.Constant(values.type, None)
+        )
+
+    return left(left, right, value), emit

@@ -1,0 +1,83 @@
+"""The distances that PCoA and PERMANOVA work on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from scpca_ext._log import listing
+from scpca_ext._matrix import Source, as_source
+from scpca_ext._methods.distances import Distances, Metric, from_matrix
+from scpca_ext._methods.geometry import Points, as_proportions, geometry
+
+from .embedding import read_embedding
+from .matrix import Mask, read_matrix, select_features
+
+
+@dataclass(frozen=True)
+class DistanceInput:
+    """The arguments that say which distances to use."""
+
+    metric: Metric
+    obsp_key: str | None
+    use_rep: str | None
+    n_pcs: int | None
+    layer: str | None
+    mask_var: Mask
+    proportions: bool
+    pseudocount: float | None
+
+    @property
+    def uses_features(self) -> bool:
+        """Whether the distances come from `X` or a layer."""
+        return self.obsp_key is None and self.representation is None
+
+    @property
+    def representation(self) -> str | None:
+        """The embedding's key. As in Scanpy, `n_pcs` alone means the PCA."""
+        return None if self.use_rep == "X" else self.use_rep or ("pca" if self.n_pcs else None)
+
+    def read(self, adata: AnnData) -> tuple[Points | Distances, Source | None]:
+        """Prepare the distances, and return any features that they are between."""
+        if self.obsp_key is not None:
+            if self.representation or self.proportions:
+                raise ValueError(
+                    "obsp_key gives finished distances. Leave out use_rep, n_pcs and proportions."
+                )
+            return _precomputed(adata, self.obsp_key), None
+        if self.representation:
+            scores = read_embedding(adata, self.representation).leading(self.n_pcs)
+            source = as_source(scores, names=(adata.obs_names, list(map(str, range(1, scores.shape[1] + 1)))))
+        else:
+            source = read_matrix(adata, self.layer, select_features(adata, self.mask_var).positions)
+        source = as_proportions(source) if self.proportions else source
+        return geometry(source, self.metric, self.pseudocount), source if self.uses_features else None
+
+    def params(self, prepared: Points | Distances) -> dict[str, Any]:
+        """Describe the distances for `.uns`."""
+        name = self.metric if isinstance(self.metric, str) else getattr(self.metric, "__name__", "function")
+        return {
+            "metric": name if self.obsp_key is None else "precomputed",
+            "obsp_key": self.obsp_key,
+            "use_rep": self.representation,
+            "n_pcs": self.n_pcs,
+            "layer": self.layer,
+            "proportions": self.proportions,
+            "pseudocount": prepared.pseudocount if isinstance(prepared, Points) else None,
+        }
+
+
+def _precomputed(adata: AnnData, key: str) -> Distances:
+    if key not in adata.obsp:
+        raise KeyError(f"adata.obsp has no {key!r}. Pass one of its keys: {listing(adata.obsp)}.")
+    matrix = adata.obsp[key]
+    if sparse.issparse(matrix):
+        if matrix.nnz < adata.n_obs * (adata.n_obs - 1):
+            raise ValueError(
+                f"obsp[{key!r}] is sparse, like a neighbour graph, whose absent pairs are far apart and not at "
+                "distance 0. Pass a full dense matrix, or use_rep='X_pca' with metric='euclidean'."
+            )
+        matrix = matrix.toarray()
+    return from_matrix(np.asarray(matrix), f"obsp[{key!r}]")

@@ -1,0 +1,135 @@
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._limits import require_choice
+from scpca_ext._methods.association import require_usable
+from scpca_ext._methods.lda import fit_lda, safe_component_count
+from scpca_ext._slots.annotations import factor
+from scpca_ext._slots.call import computing
+from scpca_ext._slots.embedding import read_embedding, write_embedding
+from scpca_ext._types import Seed
+
+_MOST_CLASSES = 2000
+
+
+@shared_parameters
+def lda_scores(
+    adata: AnnData,
+    groupby: str,
+    *,
+    use_rep: str = "X_pca",
+    n_pcs: int | None = None,
+    shrinkage: float | Literal["auto"] | None = "auto",
+    priors: Literal["equal", "proportional"] = "equal",
+    sample_key: str | None = None,
+    key_added: str | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Find the axes that best separate labelled groups, and how well they do on held-out samples.
+
+    The picture is fitted to the labels and always flatters them. Trust `cv_accuracy` against `chance`,
+    which every plot of the result shows.
+
+    Parameters
+    ----------
+    {adata}
+    groupby
+        The `obs` column of classes. Unlabelled samples are left out of the fit, and get scores and predictions.
+    use_rep
+        The embedding to work on.
+    n_pcs
+        How many of its components to use. By default all, but no more than one for every five samples.
+    shrinkage
+        How far, from 0 to 1, to shrink the covariance within classes towards its diagonal. `'auto'`
+        estimates that; `None` gives the scores of R's `MASS::lda`.
+    priors
+        How likely each class is taken to be in predictions. The axes do not depend on it.
+    sample_key
+        The `obs` column of independent units, such as donors, which are then held out whole. Without it,
+        differences between donors pass for accuracy.
+    {key_added, rng, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes:
+
+    `obsm['X_lda']`
+        Scores on one axis fewer than there are classes, with variance 1 within classes.
+    `varm['LDs']`
+        The axes as weights of the features, if the embedding is a PCA.
+    `obs['lda_predicted']`
+        Held-out predictions for labelled samples, and the full model's for the others.
+    `uns['lda']`
+        `variance_ratio`, balanced `cv_accuracy`, `chance`, `classes`, `class_accuracy`, `confusion` (true
+        classes in rows) and `scaling`. A class from one sample or donor cannot be held out: it has no
+        accuracy or predictions, and does not count towards `cv_accuracy` or `chance`.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 1000, n_types=3)
+    >>> sx.tl.pca_svd(adata, 10, scale=True, max_value=10)
+    >>> sx.tl.lda_scores(adata, "cell_type", sample_key="donor")
+    >>> adata.uns["lda"]["cv_accuracy"] > 2 * adata.uns["lda"]["chance"]
+    True
+    """
+    with computing("LDA", adata, n_jobs=n_jobs, copy=copy) as call:
+        require_choice("priors", priors, ["equal", "proportional"])
+        if shrinkage not in ("auto", None) and (isinstance(shrinkage, str) or not 0 <= (shrinkage or 0) <= 1):
+            raise ValueError(f"shrinkage={shrinkage!r} must be 'auto', None, or a number from 0 to 1.")
+        if use_rep == "X":
+            raise ValueError(
+                "LDA on raw features separates any labels. Run `tl.pca_svd`, and use its scores."
+            )
+        classes, embedding = require_usable(factor(adata, groupby)), read_embedding(adata, use_rep)
+        if classes.n_levels > _MOST_CLASSES:
+            raise ValueError(
+                f"obs[{groupby!r}] has {classes.n_levels:,} classes; the limit is {_MOST_CLASSES:,}. Pass labels."
+            )
+        varying = int(np.flatnonzero(embedding.score_variance != 0).max(initial=0)) + 1
+        values = embedding.leading(n_pcs, min(varying, safe_component_count(classes)))
+        samples = None if sample_key is None else factor(adata, sample_key)
+        basis = embedding.loadings if embedding.method == "pca" else None
+
+        lda = fit_lda(
+            values, classes, samples, basis, shrinkage or 0.0, priors == "equal", np.random.default_rng(rng)
+        )
+
+        names, accuracies = np.array(classes.levels, dtype=object), lda.class_accuracy
+        tested = accuracies[~np.isnan(accuracies)]
+        if len(tested) < len(names):
+            _log.warn(
+                f"There is no accuracy for {_log.listing(names[np.isnan(accuracies)])}: holding out needs two "
+                f"classes that each have more than a single {sample_key or 'sample'}."
+            )
+        params = {
+            "groupby": groupby,
+            "use_rep": embedding.keys.obsm,
+            "n_pcs": values.shape[1],
+            "priors": priors,
+        }
+        info = {
+            "params": params | {"shrinkage": lda.shrinkage, "sample_key": sample_key},
+            "variance": lda.variance,
+            "variance_ratio": lda.variance / (lda.variance.sum() or 1),
+            "cv_accuracy": float(tested.mean()) if len(tested) else np.nan,
+            "chance": 1 / (len(tested) or len(names)),
+            "classes": names,
+            "class_accuracy": accuracies,
+            "confusion": lda.confusion,
+            "scaling": lda.scaling,
+            "fingerprint": embedding.fingerprint,
+        }
+        _log.info(
+            f"    with n_pcs={values.shape[1]}; accuracy {info['cv_accuracy']:.1%}, chance {info['chance']:.1%}"
+        )
+        write_embedding(call, "lda", key_added, lda.scores, lda.weights, info)
+        call.write("obs", f"{key_added or 'lda'}_predicted", pd.Categorical.from_codes(lda.predicted, names))
+    return call.result

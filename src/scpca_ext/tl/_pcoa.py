@@ -1,0 +1,118 @@
+from typing import Literal
+
+import numpy as np
+from anndata import AnnData
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._limits import require_choice
+from scpca_ext._methods.distances import Metric
+from scpca_ext._methods.ordination import feature_correlations, ordinate
+from scpca_ext._methods.pcoa import CORRECTIONS, Pcoa
+from scpca_ext._slots.call import computing
+from scpca_ext._slots.embedding import write_embedding
+from scpca_ext._slots.geometry import DistanceInput
+from scpca_ext._slots.matrix import DEFAULT, Mask, has_matrix, read_matrix, select_features
+from scpca_ext._types import Seed
+
+_NEGATIVE_MATTERS = 0.1  # Of the largest eigenvalue.
+
+
+@shared_parameters
+def pcoa(
+    adata: AnnData,
+    n_comps: int | None = None,
+    *,
+    metric: Metric = "braycurtis",
+    obsp_key: str | None = None,
+    correction: Literal["lingoes", "cailliez", "sqrt"] | None = None,
+    n_landmarks: int | None = None,
+    use_rep: str | None = None,
+    n_pcs: int | None = None,
+    layer: str | None = None,
+    mask_var: Mask = DEFAULT,
+    proportions: bool = False,
+    pseudocount: float | None = None,
+    key_added: str | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Place samples so that their distances are kept as well as possible (classical scaling).
+
+    Parameters
+    ----------
+    {adata}
+    n_comps
+        Number of axes. By default 10, or as many as the data allow.
+    {metric, obsp_key}
+    correction
+        Remove negative eigenvalues by adding a constant to the squared distances (`'lingoes'`) or to the
+        distances (`'cailliez'`), or reduce them by taking square roots.
+    n_landmarks
+        Approximate, from the distances to this many samples. By default the result is exact up to 20,000
+        samples, and uses 1,024 landmarks beyond. Euclidean, Hellinger and Aitchison are exact at any size.
+    {use_rep, n_pcs, layer, mask_var, proportions, pseudocount, key_added, rng, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes:
+
+    `obsm['X_pcoa']`
+        Coordinates. An axis whose eigenvalue is not positive is all zeros.
+    `varm['pcoa_correlations']`
+        Each feature's correlation with each axis, which stands in for loadings.
+    `uns['pcoa']`
+        `eigenvalues`, `variance_ratio` (over the `trace`) and `min_eigenvalue`, all after any correction;
+        then also `correction_constant` and `uncorrected_min_eigenvalue`. With landmarks these are
+        estimates, and two errors are measured on held-out pairs: `landmark_error` of the distances shown,
+        and `landmark_axis_error` of each axis against the exact one's equation.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(300, 500)
+    >>> sx.tl.pcoa(adata, proportions=True)
+    >>> adata.obsm["X_pcoa"].shape
+    (300, 10)
+    """
+    with computing("PCoA", adata, n_jobs=n_jobs, copy=copy) as call:
+        require_choice("correction", correction, CORRECTIONS)
+        given = DistanceInput(metric, obsp_key, use_rep, n_pcs, layer, mask_var, proportions, pseudocount)
+        geometry, source = given.read(adata)
+
+        result, points = ordinate(geometry, n_comps, correction, n_landmarks, np.random.default_rng(rng))
+
+        loadings = None
+        if has_matrix(adata, layer):
+            features = select_features(adata, mask_var)
+            described = (
+                (points if source else None) or source or read_matrix(adata, layer, features.positions)
+            )
+            loadings = features.expand(feature_correlations(described, result.scores))
+        _report(result)
+        info = {
+            "params": given.params(geometry) | {"correction": correction},
+            "eigenvalues": result.eigenvalues,
+            "variance": result.eigenvalues / (adata.n_obs - 1),
+            "variance_ratio": result.eigenvalues / result.trace,
+            "trace": result.trace,
+            "min_eigenvalue": result.min_eigenvalue,
+            **result.details,
+        }
+        write_embedding(call, "pcoa", key_added, result.scores, loadings, info)
+    return call.result
+
+
+def _report(result: Pcoa) -> None:
+    if "n_landmarks" in result.details:
+        errors = np.asarray(result.details["landmark_axis_error"])[:2]
+        _log.info(
+            f"    with {result.details['n_landmarks']} landmarks; on held-out pairs, the leading axes are off by "
+            f"{errors.max():.1%} and the distances shown by {result.details['landmark_error']:.1%}"
+        )
+    if (share := -result.min_eigenvalue / result.eigenvalues[0]) >= _NEGATIVE_MATTERS:
+        _log.warn(
+            f"The most negative eigenvalue is {share:.0%} of the largest: these distances are far from Euclidean, "
+            "and the plot distorts them. Consider correction='sqrt', 'lingoes' or 'cailliez'."
+        )

@@ -1,0 +1,118 @@
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._limits import require_count
+from scpca_ext._methods import permanova as method
+from scpca_ext._methods.association import require_usable
+from scpca_ext._methods.distances import Metric
+from scpca_ext._slots.annotations import covariate, factor
+from scpca_ext._slots.call import computing
+from scpca_ext._slots.geometry import DistanceInput
+from scpca_ext._slots.matrix import DEFAULT, Mask
+from scpca_ext._types import Seed
+
+
+@shared_parameters
+def permanova(
+    adata: AnnData,
+    groupby: str,
+    *,
+    metric: Metric = "braycurtis",
+    obsp_key: str | None = None,
+    n_permutations: int = 999,
+    strata: str | None = None,
+    sample_key: str | None = None,
+    use_rep: str | None = None,
+    n_pcs: int | None = None,
+    layer: str | None = None,
+    mask_var: Mask = DEFAULT,
+    proportions: bool = False,
+    pseudocount: float | None = None,
+    key_added: str | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Test whether distances depend on a variable, as vegan's `adonis2` with one term.
+
+    Unequal spread alone can make the test significant, so that is tested too.
+
+    Parameters
+    ----------
+    {adata}
+    groupby
+        An `obs` column of labels or numbers. Samples without a value are left out. Integers with a few
+        repeated values count as labels; cast them to float to test a trend.
+    {metric, obsp_key, n_permutations}
+    strata
+        Permute only within the groups of this `obs` column, such as subjects measured at several sites.
+    sample_key
+        Permute whole groups of this `obs` column, for a variable that is fixed per subject.
+    {use_rep, n_pcs, layer, mask_var, proportions, pseudocount, key_added, rng, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes `uns['permanova']`:
+
+    `statistic`, `r2`, `pvalue`
+        The pseudo-F, the share of the sum of squares explained, and the permutation p-value.
+    `min_pvalue`, `n_permutations`, `n_samples`, `message`
+        The smallest p that could have been reached, what was used, and the result in words.
+    `dispersion`
+        For labels: `statistic`, `r2` and `pvalue` of the distances to the group centroids, and the
+        `mean_distance` of each of the `groups`.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(300, 500)
+    >>> sx.tl.permanova(adata, "cell_type", proportions=True)
+    >>> adata.uns["permanova"]["pvalue"]
+    0.001
+    """
+    with computing("PERMANOVA", adata, n_jobs=n_jobs, copy=copy) as call:
+        require_count("n_permutations", n_permutations)
+        variable = require_usable(covariate(adata, groupby))
+        known = variable.known
+        blocks, samples = (
+            None if key is None else factor(adata, key).take(known) for key in (strata, sample_key)
+        )
+        given = DistanceInput(metric, obsp_key, use_rep, n_pcs, layer, mask_var, proportions, pseudocount)
+        geometry, _ = given.read(adata if known.all() else adata[known])
+
+        result = method.permanova(
+            geometry, variable.take(known), blocks, samples, n_permutations, np.random.default_rng(rng)
+        )
+
+        entry: dict[str, Any] = {
+            "params": given.params(geometry)
+            | {"groupby": groupby, "strata": strata, "sample_key": sample_key},
+            **asdict(result.location),
+            "min_pvalue": result.arrangements.min_pvalue,
+            "n_permutations": len(result.arrangements.values),
+            "n_samples": int(known.sum()),
+            "message": _message(groupby, result),
+        }
+        if result.dispersion:
+            groups = {"groups": list(variable.levels or ()), "mean_distance": result.spreads}
+            entry["dispersion"] = asdict(result.dispersion) | groups
+        _log.info(f"    {entry['message']}")
+        call.write_entry("permanova", key_added, entry)
+    return call.result
+
+
+def _message(groupby: str, result: method.Permanova) -> str:
+    test, least = result.location, result.arrangements.min_pvalue
+    message = f"{groupby!r} explains {test.r2:.1%} (pseudo-F {test.statistic:.3g}, p = {test.pvalue:.3g})."
+    if least > 0.05:
+        message += f" This design cannot reach a p below {least:.2g}."
+    if result.dispersion and max(test.pvalue, result.dispersion.pvalue) <= 0.05:
+        message += (
+            f" The groups differ in spread (p = {result.dispersion.pvalue:.3g}), which alone can cause this."
+        )
+    return message

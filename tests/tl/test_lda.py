@@ -1,0 +1,114 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+
+import scpca_ext as sx
+from support import assert_columns_close, cells, embedded, prepared, reference, refused, texts, to_dense
+
+LABELS = {
+    "bladderbatch": "cancer",
+    "breast_vdx": "er_status",
+    "kang_ifnb": "cell_type",
+    "mice_protein": "class",
+    "mixology": "cell_line",
+    "pbmc_facs": "cell_type",
+    "stemcells": "cell_type",
+}
+
+
+@pytest.mark.parametrize("name", LABELS)
+def test_matches_mass(name):
+    adata, expected = prepared(name), reference(f"{name}.lda")
+    sx.tl.pca_svd(adata, 10, dtype="float64")
+    sx.tl.lda_scores(adata, LABELS[name], n_pcs=10, shrinkage=None, priors="proportional")
+    scores = np.array(list(expected["scores"].values())).T
+    assert_columns_close(adata.obsm["X_lda"][:, : scores.shape[1]], scores, 1e-7, any_sign=True)
+    np.testing.assert_allclose(np.sqrt(adata.uns["lda"]["variance"]), expected["svd"], rtol=1e-7)
+    assert np.mean(adata.obs["lda_predicted"].astype(str) == expected["loo_class"]) > 0.9
+
+
+def test_held_out_predictions_match_scikit_learn_and_weights_give_the_scores():
+    adata = cells(dtype=np.float64)
+    sx.tl.pca_svd(adata, 8, dtype="float64")
+    sx.tl.lda_scores(adata, "cell_type", shrinkage=None, sample_key="donor")
+    truth, model = adata.obs["cell_type"].astype(str), LinearDiscriminantAnalysis(priors=np.full(6, 1 / 6))
+    expected = cross_val_predict(
+        model, adata.obsm["X_pca"], truth, groups=adata.obs["donor"], cv=LeaveOneGroupOut()
+    )
+    assert adata.obs["lda_predicted"].tolist() == expected.tolist()
+    assert adata.uns["lda"]["cv_accuracy"] == pytest.approx(balanced_accuracy_score(truth, expected))
+    np.testing.assert_array_equal(adata.uns["lda"]["confusion"], confusion_matrix(truth, expected))
+    values = to_dense(adata.X)
+    assert_columns_close((values - values.mean(axis=0)) @ adata.varm["LDs"], adata.obsm["X_lda"], 1e-9)
+
+
+@pytest.mark.parametrize("n_pcs", [None, 50])
+def test_random_labels_score_at_chance(n_pcs):
+    accuracies = []
+    for seed in range(30):
+        adata = ad.AnnData(np.random.default_rng(seed).normal(size=(60, 300)))
+        adata.obs["label"] = np.repeat(["a", "b"], [20, 40])
+        sx.tl.pca_svd(adata)
+        sx.tl.lda_scores(adata, "label", n_pcs=n_pcs)
+        accuracies.append(adata.uns["lda"]["cv_accuracy"])
+    assert np.mean(accuracies) == pytest.approx(0.5, abs=0.06)
+    assert adata.uns["lda"]["params"]["n_pcs"] == (n_pcs or 11)
+    ax = sx.pl.scores(adata, "label", key="lda", show=False)
+    assert f"Held-out accuracy {accuracies[-1]:.0%} (chance 50%)" in ax.get_title()
+    assert {"a", "b"} <= set(texts(ax.figure))
+
+
+def test_donor_effects_score_at_chance_only_when_donors_are_held_out():
+    donor, accuracies = np.repeat(np.arange(8), 60), []
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        adata = embedded(
+            0.5 * random.normal(size=(8, 20))[donor] + random.normal(size=(480, 20)),
+            donor=donor,
+            group=donor % 2,
+        )
+        for key in (None, "donor"):
+            sx.tl.lda_scores(adata, "group", sample_key=key)
+            accuracies.append(adata.uns["lda"]["cv_accuracy"])
+    assert np.mean(accuracies[::2]) > 0.7
+    assert np.mean(accuracies[1::2]) == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_class_with_one_donor_gets_no_accuracy():
+    donor = np.repeat(np.arange(5), 30)
+    group = np.array(list("aabbc"))[donor]
+    adata = embedded(
+        np.random.default_rng(0).normal(size=(150, 3)) + 9 * pd.get_dummies(group).to_numpy(),
+        donor=donor,
+        group=group,
+    )
+    with pytest.warns(UserWarning, match="no accuracy for 'c'.*single donor"):
+        sx.tl.lda_scores(adata, "group", sample_key="donor")
+    result = adata.uns["lda"]
+    np.testing.assert_array_equal(result["class_accuracy"], [1, 1, np.nan])
+    assert (result["cv_accuracy"], result["chance"]) == (1, 0.5)
+
+
+def test_unlabelled_samples_are_placed_but_not_fitted():
+    codes = np.arange(90) % 3
+    points = np.random.default_rng(0).normal(size=(90, 4)) + 8 * np.eye(4)[codes]
+    labels = pd.Categorical.from_codes(np.where(np.arange(90) < 60, codes, -1), list("abc"))
+    whole, part = embedded(points, group=labels), embedded(points[:60], group=labels[:60])
+    for adata in (whole, part):
+        sx.tl.lda_scores(adata, "group")
+    np.testing.assert_allclose(whole.obsm["X_lda"][:60], part.obsm["X_lda"], atol=1e-9)
+    np.testing.assert_array_equal(whole.obs["lda_predicted"].cat.codes, codes)
+
+
+def test_singular_scatter():
+    group, noise = np.arange(40) % 2, np.random.default_rng(0).normal(size=40)
+    adata = embedded(np.c_[noise, noise, group], group=group)
+    with refused(adata, ValueError, "singular"):
+        sx.tl.lda_scores(adata, "group", shrinkage=None)
+    sx.tl.lda_scores(adata, "group")
+    assert np.isfinite(adata.obsm["X_lda"]).all()
+    assert adata.uns["lda"]["cv_accuracy"] == 1
