@@ -8,7 +8,7 @@ from importlib import import_module
 
 from .harness import COLUMNS, TABLES, measure, table_line
 
-GROUPS = ["pca", "batch", "n_pcs", "distances"]
+GROUPS = ["pca", "batch", "n_pcs", "distances", "disk"]
 
 
 def main() -> None:

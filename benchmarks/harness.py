@@ -36,6 +36,8 @@ class Trial:
     """None where the peer is a yardstick that computes something else."""
     tolerance: float = 1e-3
     input_bytes: int | None = None
+    peak: Callable[[], float] | None = None
+    """Measures peak bytes, in place of tracing the allocations of `ours`."""
 
 
 @dataclass
@@ -86,7 +88,7 @@ def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
     trial = case.prepare()
     trial.ours()  # Compiles or loads the kernels.
     seconds, answer = best_time(trial.ours)
-    memory = f"{peak_bytes(trial.ours) / 1e6:,.0f}"
+    memory = f"{(trial.peak() if trial.peak else peak_bytes(trial.ours)) / 1e6:,.0f}"
     memory += f" / {trial.input_bytes / 1e6:,.0f} MB" if trial.input_bytes else " MB"
     rows = [
         [case.name, f"{seconds:.3g} s", *[""] * 5, memory, f"{time_when_busy(trial.ours) / seconds:.1f}x"]

@@ -3,15 +3,12 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
 from . import _scanpy
 
 DELAY = 2.0  # Seconds of work before a bar appears.
-
-_is_shown: ContextVar[bool] = ContextVar("is_shown", default=False)
 
 
 class Progress:
@@ -37,16 +34,11 @@ class Progress:
 
 @contextmanager
 def progress(what: str, total: int | None, unit: str) -> Iterator[Progress]:
-    """Track a loop. Only the outermost gets a bar."""
+    """Track a loop."""
     scanpy = _scanpy.configured()
-    is_quiet = scanpy is not None and scanpy.settings.verbosity < 1
-    tracker, token = (
-        Progress(what, total, unit, is_enabled=not (is_quiet or _is_shown.get())),
-        _is_shown.set(True),
-    )
+    tracker = Progress(what, total, unit, is_enabled=scanpy is None or scanpy.settings.verbosity >= 1)
     try:
         yield tracker
     finally:
-        _is_shown.reset(token)
         if tracker.bar is not None:
             tracker.bar.close()

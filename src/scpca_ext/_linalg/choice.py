@@ -48,7 +48,7 @@ def choose_solver(
     else:
         width = _NARROW_BLOCK_SAVING * n_vectors
         gram += _EXPLICIT_PRODUCT * size**2 * width + basis(width)
-    per_vector = _NORMAL_PRODUCT[is_sparse] + (0 if in_memory else _READ / 32)
+    per_vector = _NORMAL_PRODUCT[is_sparse] + (0 if in_memory else _READ / 64)
     return "covariance_eigh" if gram <= n_entries * n_vectors * per_vector + basis(n_vectors) else "lanczos"
 
 

@@ -15,7 +15,7 @@ from . import tall
 
 MAX_RESTARTS = 40
 _BASIS_PER_VALUE = 12  # A larger basis restarts less often, and costs more to keep orthogonal.
-_MIN_BASIS_BLOCKS = 16
+_MIN_BASIS_BLOCKS = 20
 _REPEATED = 3  # Eigenvalues closer than this many tolerances may hide further copies.
 
 

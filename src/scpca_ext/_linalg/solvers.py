@@ -9,6 +9,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from scpca_ext import _parallel
 from scpca_ext._matrix import Operator
+from scpca_ext._progress import progress
 from scpca_ext._types import Array, Precision
 
 from . import tall
@@ -21,6 +22,7 @@ TOLERANCE: dict[Precision, float] = {np.float32: 1e-5, np.float64: 1e-9}
 """Promised relative error of a variance, by the precision of the input."""
 
 _QR_ENTRIES = 4_000_000
+_STREAM_BLOCK = 128
 _OVERSAMPLING = 10
 _POWER_STEPS = 7
 
@@ -79,9 +81,19 @@ def lanczos(
 ) -> Pairs:
     """Run block Lanczos on AᵀA, one pass over the data a step."""
     matrix = matrix.cached()
-    symmetric = Symmetric(matrix.normal, matrix.shape[1], matrix.dtype)
     tolerance = tolerance or TOLERANCE[matrix.dtype]
-    return top_eigenpairs(symmetric, count, random, tolerance=tolerance, block=16, patience=0.1)
+    # Narrow blocks need the fewest products in all, and wide ones the fewest passes.
+    block, patience = (
+        (16, 0.1) if matrix.source.in_memory else (_STREAM_BLOCK * (1 + count // _STREAM_BLOCK), 0)
+    )
+    with progress("Lanczos", None, "passes") as tracker:
+
+        def apply(vectors: Array) -> Array:
+            tracker.advance()
+            return matrix.normal(vectors)
+
+        symmetric = Symmetric(apply, matrix.shape[1], matrix.dtype)
+        return top_eigenpairs(symmetric, count, random, tolerance=tolerance, block=block, patience=patience)
 
 
 def randomized(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:

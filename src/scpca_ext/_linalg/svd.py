@@ -49,6 +49,44 @@ class _Ritz:
     rotation: Array
 
 
+@dataclass(frozen=True)
+class _Guess:
+    """What a solver found, and how far it can be trusted."""
+
+    basis: Array
+    values: Array
+    next_value: float | None
+    rounding: float
+    """About how much rounding has perturbed AᵀA."""
+    is_exact: bool
+
+    @classmethod
+    def of(
+        cls, matrix: Operator, count: int, solver: Solver, by_rows: bool, random: np.random.Generator
+    ) -> "_Guess":
+        side = matrix.transposed() if by_rows else matrix
+        if solver == "covariance_eigh":
+            side = side.with_gram()
+        values, vectors = SOLVERS[solver](side, min(count + 1, side.shape[1]), random)
+        basis = side.matmul(vectors[:, :count]) if by_rows else vectors[:, :count]
+        # Centring comes after the products, so their errors have the size of the uncentred matrix.
+        uncentred = side.uncentred_squares()
+        offset = abs(uncentred.sum() - side.column_squares().sum())
+        rounding = float(np.finfo(matrix.dtype).eps) * max(
+            values[0], np.sqrt(uncentred.max()) * np.sqrt(offset)
+        )
+        next_value = values[count] if len(values) > count else 0.0 if count == side.shape[1] else None
+        return cls(basis, values[:count], next_value, rounding, solver != "randomized")
+
+    def errors(self, refined: Array) -> Array:
+        """Estimate the relative error of each refined value. How far it moved is a second measure."""
+        perturbation = np.maximum(self.rounding, np.abs(self.values - refined) * self.is_exact)
+        gaps = refined - (refined[-1] if self.next_value is None else self.next_value)
+        # The values have only the second-order error. The vectors have the first, so credit at most tenfold.
+        credit = np.clip(perturbation / np.maximum(gaps, perturbation), 0.1, 1)
+        return perturbation * credit / np.maximum(refined, perturbation)
+
+
 def truncated_svd(
     source: Source,
     build: Callable[[Precision, bool], tuple[Operator, T]],
@@ -63,15 +101,20 @@ def truncated_svd(
     if source.precision is np.float32 and solver not in {"full", "arpack"}:
         matrix, model = build(np.float32, with_gram)
         if _fits_float32(matrix):
-            ritz, errors = _solve(matrix, count, solver, by_rows, random)
-            if errors.max() <= tolerance:
-                return _finish(ritz, matrix, model)
-            del ritz
+            guess = _Guess.of(matrix, count, solver, by_rows, random)
+            # The first test spares a pass over the data when the second is bound to fail.
+            if guess.errors(guess.values).max() <= tolerance:
+                ritz = _rayleigh_ritz(matrix, guess.basis)
+                if guess.errors(ritz.singular_values**2).max() <= tolerance:
+                    return _finish(ritz, matrix, model)
+                del ritz
         del matrix
     matrix, model = build(np.float64, with_gram)
-    ritz, errors = _solve(matrix, count, solver, by_rows, random)
-    if solver not in {"full", "randomized"} and errors.max() > tolerance:
-        ritz = _deflate(matrix.cached(), ritz, int(np.argmax(errors > tolerance)), random)
+    guess = _Guess.of(matrix, count, solver, by_rows, random)
+    ritz = _rayleigh_ritz(matrix, guess.basis)
+    is_unresolved = guess.errors(ritz.singular_values**2) > tolerance
+    if solver not in {"full", "randomized"} and is_unresolved.any():
+        ritz = _deflate(matrix.cached(), ritz, int(is_unresolved.argmax()), random)
     return _finish(ritz, matrix, model)
 
 
@@ -86,30 +129,6 @@ def leading_eigenvalues(matrix: Operator, count: int, random: np.random.Generato
 def _fits_float32(matrix: Operator) -> bool:
     squares = matrix.sums.squares[(matrix.sums.squares > 0) & (matrix.scales > 0)]
     return bool(((squares > _FLOAT32_SQUARES[0]) & (squares < _FLOAT32_SQUARES[1])).all())
-
-
-def _solve(
-    matrix: Operator, count: int, solver: Solver, by_rows: bool, random: np.random.Generator
-) -> tuple[_Ritz, Array]:
-    """Solve on the smaller side, and estimate the relative error of each squared singular value."""
-    side = matrix.transposed() if by_rows else matrix
-    if solver == "covariance_eigh":
-        side = side.with_gram()
-    values, vectors = SOLVERS[solver](side, min(count + 1, side.shape[1]), random)
-    basis = side.matmul(vectors[:, :count]) if by_rows else vectors[:, :count]
-    ritz = _rayleigh_ritz(matrix, basis)
-    refined = np.maximum(ritz.singular_values**2, np.finfo(np.float64).tiny)
-
-    # Rounding perturbs AᵀA by about this much. Centring comes after the products, so it does not help.
-    uncentred = side.uncentred_squares()
-    offset = uncentred.sum() - side.column_squares().sum()
-    rounding = np.finfo(matrix.dtype).eps * max(refined[0], np.sqrt(uncentred.max()) * np.sqrt(abs(offset)))
-    # How far refinement moved a value measures the same thing, except for an approximate solver.
-    perturbation = np.maximum(rounding, 0 if solver == "randomized" else np.abs(values[:count] - refined))
-    gap = refined - (values[count] if len(values) > count else refined[-1] * (count < side.shape[1]))
-    # The values have only the second-order error. The vectors have the first, so credit at most tenfold.
-    credit = np.clip(perturbation / np.maximum(gap, perturbation), 0.1, 1)
-    return ritz, perturbation * credit / np.maximum(refined, perturbation)
 
 
 def _rayleigh_ritz(matrix: Operator, vectors: Array) -> _Ritz:

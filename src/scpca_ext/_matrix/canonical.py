@@ -27,11 +27,11 @@ _EXACT_IN_FLOAT32 = 2**24
 _REMEDY = "Rebuild the matrix or reload the file: its arrays were changed or cut short."
 
 
-def row_ranges(indptr: Array) -> list[slice]:
-    """Cut CSR rows into blocks with similar numbers of entries."""
-    n_rows, n_entries = len(indptr) - 1, int(indptr[-1] - indptr[0])
-    entries = int(np.clip(n_entries // _MIN_BLOCKS, *_SPARSE_ENTRIES))
-    cuts = np.searchsorted(indptr, [indptr[0] + span.start for span in _parallel.spans(n_entries, entries)])
+def row_ranges(indptr: Array, total: int | None = None) -> list[slice]:
+    """Cut CSR rows into blocks with similar numbers of entries. `total` counts a matrix they are part of."""
+    n_rows, n_entries = len(indptr) - 1, int(indptr[-1])
+    entries = int(np.clip((total or n_entries) // _MIN_BLOCKS, *_SPARSE_ENTRIES))
+    cuts = np.searchsorted(indptr, [span.start for span in _parallel.spans(n_entries, entries)])
     return [
         slice(start + part.start, start + part.stop)
         for start, stop in pairwise(np.unique([*cuts, n_rows]).tolist())
@@ -39,38 +39,58 @@ def row_ranges(indptr: Array) -> list[slice]:
     ]
 
 
-def to_blocks(matrix: Any, columns: Array | None = None, first_row: int = 0) -> list[Block]:
-    """Cut a dense or CSR matrix into blocks, keeping only `columns`."""
-    if sparse.issparse(matrix):
-        return list(csr_blocks(matrix, columns, first_row))
-    matrix = np.asarray(matrix)
-    entries = int(np.clip(matrix.size // _MIN_BLOCKS, *_DENSE_ENTRIES))
-    width = matrix.shape[1] if columns is None else len(columns)
-
-    def make(rows: slice) -> Block:
-        block = DenseBlock(slice(first_row + rows.start, first_row + rows.stop), matrix[rows])
-        return block if columns is None else block.select_columns(columns)
-
-    return _parallel.run(make, _parallel.spans(len(matrix), entries // max(1, width)))
+def dense_ranges(n_rows: int, n_columns: int, total: int | None = None) -> list[slice]:
+    """Cut dense rows into blocks."""
+    entries = int(np.clip((total or n_rows * n_columns) // _MIN_BLOCKS, *_DENSE_ENTRIES))
+    return _parallel.spans(n_rows, entries // n_columns)
 
 
-def csr_blocks(matrix: Any, columns: Array | None = None, first_row: int = 0) -> list[SparseBlock]:
-    """Check a CSR matrix and cut it into blocks. Arrays already in a fit form are not copied."""
-    indptr = checked_indptr(matrix.indptr, matrix.shape[0], min(len(matrix.data), len(matrix.indices)))
-    n_columns = matrix.shape[1]
-
-    def make(rows: slice) -> SparseBlock:
-        entries = slice(indptr[rows.start], indptr[rows.stop])
-        block = SparseBlock(
-            slice(first_row + rows.start, first_row + rows.stop),
-            n_columns,
-            indptr[rows.start : rows.stop + 1] - entries.start,
-            checked_indices(matrix.indices[entries], n_columns),
-            _as_float(matrix.data[entries]),
+def to_blocks(
+    matrix: Any, columns: Array | None = None, first_row: int = 0, total: int | None = None
+) -> list[Any]:
+    """Check a dense or CSR matrix and cut it into blocks. Arrays already in a fit form are not copied."""
+    n_rows, n_columns = matrix.shape
+    blocks: list[Any]
+    if isinstance(matrix, np.ndarray):
+        ranges = dense_ranges(n_rows, n_columns if columns is None else len(columns), total)
+        blocks = _parallel.run(lambda rows: dense_block(np.asarray(matrix)[rows], rows, columns), ranges)
+    else:
+        indptr = checked_indptr(matrix.indptr, n_rows, min(len(matrix.data), len(matrix.indices)))
+        arrays = indptr, matrix.indices, matrix.data
+        blocks = _parallel.run(
+            lambda rows: csr_block(*arrays, rows, n_columns, columns), row_ranges(indptr, total)
         )
-        return _sum_duplicates(block if columns is None else block.select_columns(columns), matrix.dtype)
+    return [
+        replace(block, rows=slice(first_row + block.rows.start, first_row + block.rows.stop))
+        for block in blocks
+    ]
 
-    return _parallel.run(make, row_ranges(indptr))
+
+def dense_block(values: Array, rows: slice, columns: Array | None) -> DenseBlock:
+    """Wrap dense rows, keeping only `columns`."""
+    block = DenseBlock(rows, values)
+    return block if columns is None else block.select_columns(columns)
+
+
+def csr_block(
+    indptr: Array, indices: Any, data: Any, rows: slice, n_columns: int, columns: Array | None
+) -> SparseBlock:
+    """Check some rows of CSR arrays, which may be on disk, keeping only `columns`."""
+    entries = slice(int(indptr[rows.start]), int(indptr[rows.stop]))
+    values, own_indptr = data[entries], indptr[rows.start : rows.stop + 1] - entries.start
+    block = SparseBlock(
+        rows, n_columns, own_indptr, checked_indices(indices[entries], n_columns), _as_float(values)
+    )
+    return _sum_duplicates(block if columns is None else block.select_columns(columns), values.dtype)
+
+
+def checked(matrix: Any) -> Any:
+    """Refuse a compressed matrix that would send SciPy's own loops out of bounds."""
+    if sparse.issparse(matrix) and matrix.format in {"csr", "csc"}:
+        major, minor = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+        indptr = checked_indptr(matrix.indptr, major, min(len(matrix.data), len(matrix.indices)))
+        checked_indices(matrix.indices[: indptr[-1]], minor)
+    return matrix
 
 
 def sparsify(block: DenseBlock, shift: Array) -> SparseBlock:

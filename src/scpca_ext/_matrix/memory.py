@@ -9,7 +9,7 @@ import numpy as np
 from scpca_ext import _parallel
 from scpca_ext._types import Array, Precision
 
-from .canonical import Block, csr_blocks, row_ranges, to_blocks
+from .canonical import Block, row_ranges, to_blocks
 from .source import Source
 from .sparse_block import SparseBlock
 from .transpose import transpose
@@ -72,7 +72,7 @@ def csc_blocks(matrix: Any, columns: Array | None) -> list[SparseBlock]:
     if columns is not None:
         labels[:] = -1
         labels[columns] = np.arange(len(columns))
-    return _split(transpose(csr_blocks(as_rows), labels))
+    return _split(transpose(to_blocks(as_rows), labels))
 
 
 class _Transpose:
@@ -80,7 +80,7 @@ class _Transpose:
 
     def __init__(self, matrix: Any) -> None:
         self.indptr, self.indices, self.data = matrix.indptr, matrix.indices, matrix.data
-        self.shape, self.dtype = matrix.shape[::-1], matrix.dtype
+        self.shape = matrix.shape[::-1]
 
 
 def _split(whole: SparseBlock) -> list[SparseBlock]:

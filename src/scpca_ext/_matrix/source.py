@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,8 +16,12 @@ from .canonical import Block
 from .dense_block import DenseBlock
 
 T = TypeVar("T")
-Step: TypeAlias = Callable[[Any], Block]
+Step: TypeAlias = Callable[[Any], Any]
 Totals: TypeAlias = list[Array]
+
+
+def _apply(block: Block, step: Step) -> Block:
+    return step(block)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +84,10 @@ class Source(ABC):
         """Return the transpose of `X * scales`. Only matrices in memory have one."""
         raise NotImplementedError
 
-    def prepare(self, block: Block) -> Block:
-        """Apply the deferred steps."""
-        for step in self.steps:
-            block = step(block)
-        return block
+    @property
+    def prepare(self) -> Step:
+        """Applies the deferred steps to a block. It can be sent to a worker without the source."""
+        return partial(reduce, _apply, self.steps)
 
     def head(self, n_rows: int) -> Block:
         """Return at most `n_rows` of the first rows, as a cheap sample."""
@@ -104,9 +108,10 @@ class Source(ABC):
 
     def total(self, function: Callable[[Any], Array], shape: tuple[int, ...]) -> Array:
         """Sum `function(block)` over the blocks, in float64."""
+        prepare = self.prepare
 
         def add(batch: Sequence[Block], totals: Totals) -> None:
-            for term in _parallel.run(lambda block: function(self.prepare(block)), batch):
+            for term in _parallel.run(lambda block: function(prepare(block)), batch):
                 totals[0] += term
 
         return self.fold(add, lambda: [np.zeros(shape)])[0]

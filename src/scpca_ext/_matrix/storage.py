@@ -8,9 +8,12 @@ from scipy import sparse
 
 from scpca_ext._types import Array, Precision
 
-from .canonical import Block, checked_indices, checked_indptr, to_blocks
+from . import disk
+from .canonical import Block, checked, to_blocks
 from .memory import MemorySource, csc_blocks
 from .source import Source
+from .sparse_block import SparseBlock
+from .stream import StreamSource
 
 TINY = 50_000  # Entries. LAPACK is done with these before a kernel could even be loaded.
 
@@ -19,36 +22,45 @@ def as_source(
     matrix: Any, columns: Array | None = None, names: tuple[Sequence[str], Sequence[str]] | None = None
 ) -> Source:
     """Wrap a matrix, or the distinct `columns` of it in that order, without changing it."""
-    if not (sparse.issparse(matrix) or isinstance(matrix, np.ndarray)):
-        kind = f"{type(matrix).__module__}.{type(matrix).__name__}"
-        raise TypeError(f"A matrix of type {kind} is not supported. Convert it to a NumPy or SciPy array.")
-    precision = _precision(matrix.dtype)
+    kind = _storage_kind(matrix)
     if columns is not None and np.array_equal(columns, np.arange(matrix.shape[1])):
         columns = None
-    shape = matrix.shape[0], matrix.shape[1] if columns is None else len(columns)
+    shape = int(matrix.shape[0]), int(matrix.shape[1]) if columns is None else len(columns)
     if not all(shape):
         raise ValueError(f"The matrix is empty ({shape[0]} x {shape[1]}). Check the filters applied to it.")
-    if np.ma.isMaskedArray(matrix):
-        matrix = np.ma.filled(matrix.astype(precision), np.nan)
-    if sparse.issparse(matrix):
-        matrix = matrix if matrix.format in {"csr", "csc"} else matrix.tocsr()
-        if matrix.shape[0] * matrix.shape[1] <= TINY:
-            matrix = _checked_dense(matrix)
-    is_sparse = sparse.issparse(matrix)
-    blocks: Sequence[Block]
-    blocks = (
-        csc_blocks(matrix, columns) if is_sparse and matrix.format == "csc" else to_blocks(matrix, columns)
+    common = {"shape": shape, "precision": _precision(matrix.dtype), "names": names}
+    if kind == "memory":
+        return _in_memory(matrix, columns, common)
+    if kind == "dask":
+        return _lazy(matrix, columns, common)
+    return _streamed(
+        (disk.sparse_reader if kind == "sparse file" else disk.dense_reader)(matrix, columns), common
     )
-    n_entries = sum(block.stored().size for block in blocks)
-    is_large_copy = is_sparse and matrix.format == "csc" and n_entries > matrix.nnz / 2
-    return MemorySource(
-        shape=shape,
-        is_sparse=is_sparse,
-        n_entries=n_entries,
-        precision=precision,
-        names=names,
-        blocks=blocks,
-        may_cache=not is_large_copy,
+
+
+def is_in_memory(matrix: Any) -> bool:
+    """Tell whether a pass over the matrix is cheap."""
+    return sparse.issparse(matrix) or isinstance(matrix, np.ndarray)
+
+
+def _storage_kind(matrix: Any) -> str:
+    package, chunk_package = (
+        type(m).__module__.partition(".")[0] for m in (matrix, getattr(matrix, "_meta", None))
+    )
+    if {package, chunk_package} & {"cupy", "cupyx"}:
+        raise TypeError(
+            "GPU arrays are not supported. Move the matrix to the CPU, with `.get()` or `rsc.get.anndata_to_CPU`."
+        )
+    if is_in_memory(matrix):
+        return "memory"
+    if hasattr(matrix, "__dask_graph__"):
+        return "dask"
+    if package in {"h5py", "zarr"}:
+        return "dense file"
+    if package == "anndata" and getattr(matrix, "format", None) in {"csr", "csc"}:
+        return "sparse file"
+    raise TypeError(
+        f"A matrix of type {package}.{type(matrix).__name__} is not supported. Convert it to a NumPy or SciPy array."
     )
 
 
@@ -60,8 +72,44 @@ def _precision(dtype: np.dtype[Any]) -> Precision:
     return np.float64 if dtype.kind == "f" and dtype.itemsize > 4 else np.float32
 
 
-def _checked_dense(matrix: Any) -> Array:
-    major, minor = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
-    indptr = checked_indptr(matrix.indptr, major, min(len(matrix.data), len(matrix.indices)))
-    checked_indices(matrix.indices[: indptr[-1]], minor)
-    return matrix.toarray()
+def _in_memory(matrix: Any, columns: Array | None, common: dict[str, Any]) -> Source:
+    if np.ma.isMaskedArray(matrix):
+        matrix = np.ma.filled(matrix.astype(common["precision"]), np.nan)
+    if sparse.issparse(matrix):
+        matrix = matrix if matrix.format in {"csr", "csc"} else matrix.tocsr()
+        if matrix.shape[0] * matrix.shape[1] <= TINY:
+            matrix = checked(matrix).toarray()
+    is_sparse = sparse.issparse(matrix)
+    is_csc = is_sparse and matrix.format == "csc"
+    blocks: Sequence[Block] = csc_blocks(matrix, columns) if is_csc else to_blocks(matrix, columns)
+    n_entries = sum(block.stored().size for block in blocks)
+    may_cache = not (is_csc and n_entries > matrix.nnz / 2)
+    return MemorySource(
+        **common, is_sparse=is_sparse, n_entries=n_entries, blocks=blocks, may_cache=may_cache
+    )
+
+
+def _streamed(reader: disk.Reader, common: dict[str, Any]) -> Source:
+    pieces, read = reader
+    first = read(pieces[0])
+    return StreamSource(
+        **common, **_estimated_layout(first[0], common["shape"]), pieces=pieces, read=read, first=first
+    )
+
+
+def _lazy(array: Any, columns: Array | None, common: dict[str, Any]) -> Source:
+    from . import cluster
+
+    is_sparse = sparse.issparse(array._meta)
+    if array.numblocks[0] == 1 and array.numblocks[1] > 1 and cluster.client() is None:
+        return _streamed(cluster.column_reader(array, columns), common)
+    first, density = cluster.sample(array, columns, is_sparse=is_sparse)
+    parts = cluster.cut(array, density)
+    return cluster.DaskSource(
+        **common, **_estimated_layout(first, common["shape"]), parts=parts, columns=columns, first=first
+    )
+
+
+def _estimated_layout(first: Block, shape: tuple[int, int]) -> dict[str, Any]:
+    n_entries = first.stored().size * shape[0] // first.shape[0]
+    return {"is_sparse": isinstance(first, SparseBlock), "n_entries": n_entries}

@@ -18,7 +18,7 @@ from .source import Source, Totals
 
 
 class NonFiniteError(ValueError):
-    """A sum was NaN or infinite. :func:`explaining_nonfinite` finds out why."""
+    """A block has values that are not finite, or too large. Its arguments are those of `_faults`."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,13 @@ class Sums:
 def take_sums(source: Source, design: Design, gram_type: Precision | None = None) -> Sums:
     """Make the pass. The Gram matrix rides along, which saves a read of data on disk."""
     gram = Gram(source, gram_type) if gram_type else None
+    prepare, n_columns = source.prepare, source.shape[1]
 
     def measure(raw: Block) -> tuple[list[Any], Array]:
-        block = source.prepare(raw)
+        block = prepare(raw)
         sums = block.sums(design[block.rows])
         if not np.isfinite(sums[-1]).all():
-            raise NonFiniteError
+            raise NonFiniteError(*_faults(block))
         return gram.tiles(block) if gram else [], sums
 
     def add(batch: Sequence[Block], totals: Totals) -> None:
@@ -51,7 +52,7 @@ def take_sums(source: Source, design: Design, gram_type: Precision | None = None
             gram.add([*chain(*tiles)], totals[1:])
 
     def zeros() -> Totals:
-        return [np.zeros((design.n_terms + 1, source.shape[1])), *(gram.zeros() if gram else [])]
+        return [np.zeros((design.n_terms + 1, n_columns)), *(gram.zeros() if gram else [])]
 
     sums, *strips = source.fold(add, zeros)
     return Sums(sums[:-1], sums[-1], (gram, strips) if gram else None)
@@ -60,7 +61,7 @@ def take_sums(source: Source, design: Design, gram_type: Precision | None = None
 def require_finite(block: Block) -> Block:
     """Check a block, as a step for passes that take no sums."""
     if not np.isfinite(block.stored()).all():
-        raise NonFiniteError
+        raise NonFiniteError(*_faults(block))
     return block
 
 
@@ -69,31 +70,29 @@ def explaining_nonfinite(source: Source) -> Iterator[None]:
     """Turn a `NonFiniteError` into an error that says how many values are at fault, and where."""
     try:
         yield
-    except NonFiniteError:
-        raise _explanation(source) from None
+    except NonFiniteError as error:
+        raise _explanation(source, error.args) from None
 
 
-def _explanation(source: Source) -> ValueError:
-    def locate(block: Any) -> tuple[int, tuple[int, int] | None]:
-        rows, columns = block.locate(np.flatnonzero(~np.isfinite(block.stored())))
-        if not len(rows):
-            return 0, None
-        return len(rows), (block.rows.start + int(rows[0]), int(columns[rows == rows[0]].min()))
+def _faults(block: Any) -> tuple[int, int, int]:
+    """Count a block's values that are not finite, and give the row and column of the first."""
+    rows, columns = block.locate(np.flatnonzero(~np.isfinite(block.stored())))
+    if not len(rows):
+        return 0, 0, 0
+    return len(rows), block.rows.start + int(rows[0]), int(columns[rows == rows[0]].min())
 
-    count, first = 0, None
-    for found, place in source.results(locate):
-        count, first = count + found, first or place
-        if first and not source.in_memory:
-            break
-    if first is None:
+
+def _explanation(source: Source, in_block: tuple[int, ...]) -> ValueError:
+    # Counting them all would take another read of a file.
+    faults = [found for found in (source.results(_faults) if source.in_memory else [in_block]) if found[0]]
+    if not faults:
         return ValueError(
             "The values are so large that their squares overflow. Rescale or log-transform them."
         )
-    sample, feature = (
-        first if source.names is None else (source.names[0][first[0]], source.names[1][first[1]])
-    )
+    count, (_, row, column) = sum(found[0] for found in faults), faults[0]
     return ValueError(
-        f"The matrix has {'' if source.in_memory else 'at least '}{count:,} NaN or infinite "
-        f"value{'s' * (count != 1)}, the first in sample {sample!r}, feature {feature!r}. "
+        f"The matrix has {'' if source.in_memory else 'at least '}{count:,} NaN or infinite value{'s' * (count != 1)}, "
+        f"{'the first' if source.in_memory else 'one'} in sample {source.row_name(row)!r}, "
+        f"feature {str(source.names[1][column] if source.names else column)!r}. "
         "Remove or fill them, or leave those features out with `mask_var`."
     )

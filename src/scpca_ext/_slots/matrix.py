@@ -11,6 +11,7 @@ from anndata import AnnData
 from scpca_ext import _parallel
 from scpca_ext._log import listing
 from scpca_ext._matrix import Source, as_source
+from scpca_ext._matrix.storage import is_in_memory
 from scpca_ext._matrix.values import to_array
 from scpca_ext._types import Array
 
@@ -98,9 +99,9 @@ def read_matrix(adata: AnnData, layer: str | None, columns: Array | None = None)
 
 def detected_features(adata: AnnData) -> Array | None:
     """Count each sample's non-zero values in `X`, unless that would mean reading a file."""
-    if adata.isbacked or adata.X is None or not (source := read_matrix(adata, None)).in_memory:
+    if adata.isbacked or not has_matrix(adata, None) or not is_in_memory(adata.X):
         return None
-    return source.stack(lambda block: block.row_counts(), (), np.float64)
+    return read_matrix(adata, None).stack(lambda block: block.row_counts(), (), np.float64)
 
 
 def has_matrix(adata: AnnData, layer: str | None) -> bool:

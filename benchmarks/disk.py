@@ -1,0 +1,103 @@
+"""PCA from disk and from dask. The files are written once to benchmarks/.data, about 6 GB in all."""
+
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import anndata as ad
+import dask.array as da
+import h5py
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from . import pca
+from .data import cells
+from .harness import Case, Trial
+
+FOLDER = Path(__file__).parent / ".data"
+_CHUNK_ROWS = 20_000
+_FRESH_PROCESS = """
+import sys, anndata, scpca_ext
+scpca_ext.tl.pca_svd(anndata.read_h5ad(sys.argv[1], backed="r"))
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+def atlas(n_cells: int, n_genes: int, density: float, n_variable: int | None = None) -> Path:
+    """Write an h5ad without holding it: 20,000 simulated cells over and over, each time with new noise."""
+    path = FOLDER / f"{n_cells}x{n_genes}_{n_variable}.h5ad"
+    if not path.exists():
+        FOLDER.mkdir(exist_ok=True)
+        block, random = cells(_CHUNK_ROWS, n_genes, density).X, np.random.default_rng(0)
+        var = pd.DataFrame(index=[f"gene{i}" for i in range(n_genes)])
+        if n_variable:
+            var["highly_variable"] = random.permutation(n_genes) < n_variable
+        unfinished = path.with_suffix(".part")
+        ad.AnnData(obs=pd.DataFrame(index=[f"cell{i}" for i in range(n_cells)]), var=var).write_h5ad(
+            unfinished
+        )
+        with h5py.File(unfinished, "a") as file:
+            for start in range(0, n_cells, _CHUNK_ROWS):
+                part = block[: n_cells - start]
+                part.data = part.data * random.uniform(0.8, 1.2, part.nnz).astype(np.float32)
+                if start:
+                    ad.io.sparse_dataset(file["X"]).append(part)
+                else:
+                    ad.io.write_elem(file, "X", part, dataset_kwargs={"indptr_dtype": "int64"})
+        unfinished.rename(path)
+    return path
+
+
+def lazily(path: Path) -> ad.AnnData:
+    file = h5py.File(path)
+    return ad.AnnData(
+        ad.experimental.read_elem_lazy(file["X"], chunks=(_CHUNK_ROWS, -1)), var=ad.io.read_elem(file["var"])
+    )
+
+
+def scanpy(adata: ad.AnnData) -> np.ndarray:
+    variance = pca.scanpy(adata, "covariance_eigh")
+    np.asarray(adata.obsm["X_pca"])  # Scanpy leaves the scores to be computed later.
+    return variance
+
+
+def resident_bytes(path: Path) -> float:
+    """Measure the whole of a fresh process, the interpreter and the cells' names included (Linux only)."""
+    return 1024 * int(subprocess.check_output([sys.executable, "-c", _FRESH_PROCESS, path], text=True))
+
+
+def backed(*shape: float, with_peer: bool = False) -> Trial:
+    path = atlas(*shape)
+    peers = {"Scanpy on sparse dask": partial(scanpy, lazily(path))} if with_peer else {}
+    ours = partial(pca.ours, ad.read_h5ad(path, backed="r"))
+    return Trial(ours, peers, input_bytes=path.stat().st_size, peak=partial(resident_bytes, path))
+
+
+def in_dask(layout: str) -> Trial:
+    if layout == "lazy":
+        adata = lazily(atlas(330_000, 2000, 0.1))
+    else:
+        matrix = cells(100_000, 2000, dense=layout == "dense").X
+        adata = ad.AnnData(
+            da.from_array(matrix, chunks=(_CHUNK_ROWS, -1), asarray=not sparse.issparse(matrix)).persist()
+        )
+
+    return Trial(partial(pca.ours, adata), {"Scanpy on the same array": partial(scanpy, adata)})
+
+
+CASES = [
+    Case("backed h5ad, 330k x 2k", 4, partial(backed, 330_000, 2000, 0.1, with_peer=True)),
+    *(
+        Case(f"backed h5ad, {n // 1000:,}k x 2k", None, partial(backed, n, 2000, 0.095))
+        for n in (200_000, 660_000, 2_000_000)
+    ),
+    Case(
+        "backed h5ad, 160k x 2k of 20k genes", 2, partial(backed, 160_000, 20_000, 0.06, 2000, with_peer=True)
+    ),
+    Case("backed h5ad, 40k x 20k, all genes", None, partial(backed, 40_000, 20_000, 0.06)),
+    Case("dask over h5ad, 330k x 2k", 3, partial(in_dask, "lazy")),
+    Case("dask in memory, sparse 100k x 2k", 3, partial(in_dask, "sparse")),
+    Case("dask in memory, dense 100k x 2k", 3, partial(in_dask, "dense")),
+]

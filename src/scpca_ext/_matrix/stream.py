@@ -1,0 +1,49 @@
+"""Matrices that are read piece by piece, ahead of the work on them."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+
+from scpca_ext import _parallel
+from scpca_ext._progress import progress
+
+from .canonical import Block
+from .source import Source
+
+_PIECES_PER_THREAD = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamSource(Source):
+    """A source that holds only a few pieces at a time."""
+
+    pieces: Sequence[slice]
+    read: Callable[[slice], list[Block]]
+    first: list[Block]
+    """The first piece, which is read once and also serves as the sample."""
+
+    def raw_head(self) -> Block:
+        """Return the first block before any step."""
+        return self.first[0]
+
+    def raw_batches(self) -> Iterator[Sequence[Block]]:
+        """Yield each batch while the next is being read."""
+        size, waiting = _PIECES_PER_THREAD * _parallel.n_threads(), iter(self.pieces[1:])
+        readers = ThreadPoolExecutor(_parallel.n_threads(), "scpca_ext-read")
+        try:
+            with progress("reading", self.shape[0], "samples") as tracker:
+                reads, batch = (
+                    deque(readers.submit(self.read, rows) for rows in islice(waiting, size)),
+                    self.first,
+                )
+                while batch:
+                    yield batch
+                    tracker.advance(batch[-1].rows.stop - batch[0].rows.start)
+                    batch = []
+                    for _ in range(len(reads)):
+                        batch += reads.popleft().result()
+                        reads.extend(readers.submit(self.read, rows) for rows in islice(waiting, 1))
+        finally:
+            readers.shutdown(cancel_futures=True)

@@ -1,0 +1,340 @@
+"""The same calls give the same numbers when the matrix is on disk or in dask."""
+
+import os
+import signal
+import threading
+import time
+import tracemalloc
+from contextlib import ExitStack
+from pathlib import Path
+
+import anndata as ad
+import dask.array as da
+import h5py
+import numpy as np
+import pytest
+import zarr
+from scipy import sparse
+
+import scpca_ext as sx
+from scpca_ext import _progress
+from scpca_ext._matrix import canonical, cluster, disk, spill
+from support import STORAGES, assert_columns_close, cells, quietly, refused
+
+LAYOUTS = ["csr", "csc", "dense"]
+KINDS = [
+    f"{place} {layout}" for place in ("h5ad", "gzip", "zarr", "lazy", "dask", "grid") for layout in LAYOUTS
+]
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    for module, name, value in [
+        (canonical, "_SPARSE_ENTRIES", (4000, 4000)),
+        (canonical, "_DENSE_ENTRIES", (9000, 9000)),
+        (disk, "SLAB_ENTRIES", 3000),
+        (spill, "_PIECE_ENTRIES", 4000),
+        (cluster, "PART_ENTRIES", 3000),
+    ]:
+        monkeypatch.setattr(module, name, value)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Put an object's matrix in some kind of storage."""
+    with ExitStack() as closing:
+
+        def stored(adata, kind):
+            place, layout = kind.split()
+            adata, path = adata.copy(), tmp_path / f"{len(list(tmp_path.iterdir()))}"
+            adata.X = STORAGES[layout](adata.X.toarray() if sparse.issparse(adata.X) else adata.X)
+            with quietly():
+                if place in {"h5ad", "gzip"}:
+                    adata.write_h5ad(path, compression="gzip" if place == "gzip" else None)
+                    adata = ad.read_h5ad(path, backed="r")
+                    closing.callback(adata.file.close)
+                elif place in {"zarr", "lazy"}:
+                    adata.write_zarr(path)
+                    element = zarr.open(path, mode="r")["X"]
+                    if place == "lazy":
+                        return ad.experimental.read_lazy(path)
+                    adata.X = element if layout == "dense" else ad.io.sparse_dataset(element)
+                else:  # The last chunk is shorter than the number of components.
+                    heights = (*[200] * (adata.n_obs // 200), adata.n_obs % 200)
+                    chunks = (heights, -1) if place == "dask" else ({"csc": -1}.get(layout, 150), 70)
+                    adata.X = da.from_array(adata.X, chunks=chunks, asarray=False)
+            return adata
+
+        yield stored
+
+
+def data(kind):
+    adata = cells(603, 120)
+    adata.var["highly_variable"] = np.arange(120) % 5 > 0
+    if kind == "integer":
+        adata.X = np.rint(adata.X.expm1().toarray()).astype(np.int16)
+    elif kind == "offset":
+        adata.X = adata.X.toarray() + np.float32(1e4)
+    return adata
+
+
+def assert_same_pca(actual, expected):
+    np.testing.assert_allclose(actual.uns["pca"]["variance"], expected.uns["pca"]["variance"], rtol=1e-5)
+    assert_columns_close(actual.obsm["X_pca"], expected.obsm["X_pca"], 1e-3)
+    assert_columns_close(actual.varm["PCs"], expected.varm["PCs"], 1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("values", ["integer", "offset"])
+def test_every_storage_agrees_with_memory(stored, small_pieces, kind, values):
+    memory = data(values)
+    adata = stored(memory, kind)
+    for options in [
+        {"mask_var": None},
+        {"svd_solver": "lanczos", "balance_by": "batch"},
+        {"scale": True, "max_value": 3, "regress_out": ["batch", "depth"]},
+    ]:
+        for each in (memory, adata):
+            sx.tl.pca_svd(each, 6, **options)
+        assert_same_pca(adata, memory)
+    sx.tl.project(adata, memory[:, ::-1].copy(), key_added="again")
+    assert_columns_close(adata.obsm["again"], memory.obsm["X_pca"], 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["h5ad csr", "h5ad csc", "lazy csr"])
+def test_projection_of_reordered_genes(stored, small_pieces, kind):
+    memory = data("log")
+    query = stored(memory[:, ::-1], kind)
+    sx.tl.pca_svd(memory, 4, scale=True)
+    sx.tl.project(query, memory)
+    assert_columns_close(query.obsm["X_pca"], memory.obsm["X_pca"], 1e-5)
+
+
+def test_layers_on_disk(stored):
+    memory = data("log")
+    adata = stored(memory, "zarr csr")
+    adata.layers["other"], adata.X = adata.X, None
+    sx.tl.pca_svd(adata, 4, layer="other")
+    sx.tl.pca_svd(memory, 4)
+    assert_same_pca(adata, memory)
+
+
+CALLS = {
+    "`tl.pca_svd`": lambda a: sx.tl.pca_svd(a, 5),
+    "`tl.pca_svd`, `svd_solver='full'`": lambda a: sx.tl.pca_svd(a, 5, svd_solver="full"),
+    "`tl.project`": lambda a: sx.tl.project(a, a, key_added="again"),
+    "`tl.parallel_analysis`, edge or Gaussian": lambda a: [
+        sx.tl.parallel_analysis(a, method=m) for m in ("gaussian", "edge")
+    ],
+    "`tl.parallel_analysis`, permute or signflip": lambda a: [
+        sx.tl.parallel_analysis(a, method=m) for m in ("permute", "signflip")
+    ],
+    "`tl.pc_association`, `tl.batch_check`": lambda a: (
+        sx.tl.pc_association(a),
+        sx.tl.batch_check(a, "batch", "cell_type"),
+    ),
+    "`tl.lda_scores`": lambda a: sx.tl.lda_scores(a, "cell_type"),
+    "`pp.correct_batch` (the result is in memory)": lambda a: sx.pp.correct_batch(a, "batch"),
+    "`tl.pcoa`, `tl.permanova`: Euclidean, Hellinger, Aitchison": lambda a: (
+        [sx.tl.pcoa(a, 3, metric=m) for m in ("euclidean", "hellinger", "aitchison")],
+        sx.tl.permanova(a, "batch", metric="hellinger", n_permutations=9),
+    ),
+    "`tl.pcoa`, `tl.permanova`: other metrics on the features": lambda a: sx.tl.pcoa(a, 3),
+    "`get`, `pl`": lambda a: (
+        sx.pl.overview(a, "batch", "gene2", show=False),
+        sx.get.extremes(a),
+        sx.get.reconstruction(a),
+    ),
+}
+TABLE_KINDS = {"h5ad, zarr": "h5ad csr", "dask, lazy AnnData": "lazy csr"}
+
+
+def documented_table():
+    page = (Path(__file__).parents[1] / "docs" / "large_data.md").read_text(encoding="utf-8")
+    rows = [
+        [cell.strip() for cell in line.strip("|").split("|")]
+        for line in page.splitlines()
+        if line.startswith("|")
+    ]
+    start = rows.index(["method", "in memory", *TABLE_KINDS]) + 2
+    return {row[0]: dict(zip(TABLE_KINDS, row[2:], strict=True)) for row in rows[start : start + len(CALLS)]}
+
+
+@pytest.mark.parametrize("column", TABLE_KINDS)
+@pytest.mark.parametrize("method", CALLS)
+def test_the_documented_table_of_methods_by_storage(stored, method, column):
+    memory = data("log")
+    adata = stored(memory, TABLE_KINDS[column])
+    for each in (memory, adata):
+        sx.tl.pca_svd(each, 5, scale=True)
+    with quietly():
+        CALLS[method](memory)
+        if documented_table()[method][column] == "no":
+            with refused(adata, ValueError, r"to_memory|svd_solver='auto'"):
+                CALLS[method](adata)
+            return
+        CALLS[method](adata)
+    assert set(adata.uns) == set(memory.uns)
+    for key, scores in memory.obsm.items():
+        assert_columns_close(adata.obsm[key], scores, 1e-3)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Count the matrix values read from HDF5 files."""
+    counts, original = [], h5py.Dataset.__getitem__
+
+    def counting(dataset, *args, **kwargs):
+        values = original(dataset, *args, **kwargs)
+        if dataset.name in {"/X", "/X/data"}:
+            counts.append(values.size)
+        return values
+
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", counting)
+    return counts
+
+
+@pytest.mark.parametrize("layout", ["csr", "dense"])
+@pytest.mark.parametrize(
+    ("options", "passes"),
+    [
+        ({}, 2),
+        ({"scale": True, "regress_out": "batch", "balance_by": "donor"}, 2),
+        ({"scale": True, "max_value": 10}, 3),
+        ({"scale": True, "max_value": 10, "regress_out": "depth"}, 3),
+    ],
+    ids=str,
+)
+def test_number_of_passes(stored, small_pieces, reads, layout, options, passes):
+    memory = cells(3000, 300)
+    sx.tl.pca_svd(stored(memory, f"h5ad {layout}"), **options)
+    assert passes - 0.1 < sum(reads) / (memory.X.nnz if layout == "csr" else 900_000) <= passes
+
+
+def test_nan_stops_the_first_pass(stored, small_pieces, reads):
+    memory = cells(6000, 100)
+    memory.X.data[memory.X.indptr[500]] = np.nan
+    adata = stored(memory, "h5ad csr")
+    with refused(adata, ValueError, "at least 1 NaN.*'cell501'"):
+        sx.tl.pca_svd(adata, n_jobs=2)
+    assert sum(reads) < memory.X.nnz / 2
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_memory_does_not_grow_with_the_cells(stored, monkeypatch, layout):
+    monkeypatch.setattr(canonical, "_SPARSE_ENTRIES", (100_000, 100_000))
+    monkeypatch.setattr(disk, "SLAB_ENTRIES", 200_000)
+    monkeypatch.setattr(spill, "_PIECE_ENTRIES", 100_000)
+    block, peaks = cells(2000, 400, density=0.5).X, []
+    for copies in (1, 5, 20):
+        adata = stored(ad.AnnData(sparse.vstack([block] * copies, format="csr")), f"h5ad {layout}")
+        tracemalloc.start()
+        sx.tl.pca_svd(adata, 2, n_jobs=2)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 0.1 * 15 * 8 * block.nnz
+
+
+@pytest.mark.parametrize("kind", ["h5ad csr", "gzip csr", "h5ad dense", "h5ad csc"])
+def test_a_truncated_h5ad_is_an_error(stored, small_pieces, kind):
+    adata = stored(cells(3000, 300), kind)
+    sx.tl.pca_svd(adata, 2, key_added="before")
+    os.truncate(adata.filename, adata.filename.stat().st_size // 3)
+    with refused(adata, OSError, "truncated or damaged"):
+        sx.tl.pca_svd(adata, 2)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 100)])
+def test_a_damaged_zarr_store_is_an_error(stored, tmp_path, damage):
+    adata = stored(cells(3000, 300), "zarr csr")
+    damage(
+        max(
+            (path for path in (tmp_path / "0/X/data").rglob("*") if path.is_file()),
+            key=lambda p: p.stat().st_size,
+        )
+    )
+    with refused(adata, OSError, "truncated or damaged"):
+        sx.tl.pca_svd(adata, 2)
+
+
+def test_ctrl_c_stops_the_reading_and_changes_nothing(stored, small_pieces, monkeypatch):
+    adata, calls, original = stored(cells(6000, 100), "h5ad csr"), [], disk.csr_block
+
+    def slow(*args):
+        calls.append(args)
+        if len(calls) == 5:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.02)
+        return original(*args)
+
+    before = adata.filename.read_bytes()
+    monkeypatch.setattr(disk, "csr_block", slow)
+    with refused(adata, KeyboardInterrupt, None):
+        sx.tl.pca_svd(adata, n_jobs=2)
+    assert len(calls) < 15
+    assert adata.filename.read_bytes() == before
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("scpca_ext")]
+
+
+@pytest.mark.parametrize("kind", ["h5ad csr", "dask csr"])
+def test_long_work_shows_a_bar_that_can_be_turned_off(stored, small_pieces, monkeypatch, capsys, kind):
+    import scanpy as sc
+
+    adata = stored(cells(), kind)
+    sx.tl.pca_svd(adata, 2, svd_solver="covariance_eigh")
+    monkeypatch.setattr(_progress, "DELAY", 0)
+    capsys.readouterr()
+    sx.tl.pca_svd(adata, 2)
+    assert "%|" in capsys.readouterr().err
+    monkeypatch.setattr(sc.settings, "verbosity", 0)
+    sx.tl.pca_svd(adata, 2)
+    assert not capsys.readouterr().err
+
+
+def test_backed_copies_and_gpu_arrays_are_refused(stored):
+    from scpca_ext._matrix import as_source
+
+    adata = stored(cells(), "h5ad csr")
+    with refused(adata, ValueError, "to_memory"):
+        sx.tl.pca_svd(adata, copy=True)
+    with pytest.raises(TypeError, match="GPU"):
+        as_source(type("ndarray", (), {"__module__": "cupy"})())
+
+
+def test_on_a_cluster_with_a_worker_killed(tmp_path):
+    from distributed import Client, LocalCluster
+
+    memory, marker, client_pid = data("log"), tmp_path / "killed", os.getpid()
+
+    def die_once(chunk, block_id=None):
+        assert os.getpid() != client_pid
+        if block_id[0] == 5 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return chunk
+
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with quietly(), LocalCluster(**options) as workers, Client(workers):
+        memory = ad.AnnData(sparse.vstack([memory.X] * 20, format="csr"))
+        memory.obs["batch"] = (np.arange(memory.n_obs) % 3).astype(str)
+        for chunks, fit in [
+            ((1500, -1), {"scale": True, "max_value": 5, "regress_out": "batch"}),
+            ((-1, 50), {}),
+        ]:
+            adata = memory.copy()
+            adata.X = da.from_array(memory.X, chunks=chunks, asarray=False).map_blocks(
+                die_once, meta=memory.X[:0, :0]
+            )
+            for each in (memory, adata):
+                sx.tl.pca_svd(each, 6, **fit)
+            assert_same_pca(adata, memory)
+        assert marker.exists()
+        broken = memory.X.toarray()
+        broken[9000, 3] = np.nan
+        with pytest.raises(ValueError, match=r"NaN.*'9000'"):
+            sx.tl.pca_svd(ad.AnnData(da.from_array(broken, chunks=(1000, -1))))
