@@ -110,6 +110,15 @@ def test_projection_of_reordered_genes(stored, small_pieces, kind):
     assert_columns_close(query.obsm["X_pca"], memory.obsm["X_pca"], 1e-5)
 
 
+@pytest.mark.parametrize("kind", ["h5ad dense", "dask dense"])
+def test_dense_storage_of_mostly_zeros(stored, kind):
+    memory = cells(4503, 460, density=0.1)
+    adata = stored(memory, kind)
+    for each in (memory, adata):
+        sx.tl.pca_svd(each, 5)
+    assert_same_pca(adata, memory)
+
+
 def test_layers_on_disk(stored):
     memory = data("log")
     adata = stored(memory, "zarr csr")

@@ -45,6 +45,7 @@ class DaskSource(Source):
     parts: Sequence[Part]
     columns: Array | None
     first: Block
+    has_sparse_chunks: bool
 
     def raw_head(self) -> Block:
         """Return the first rows before any step."""
@@ -81,7 +82,7 @@ class DaskSource(Source):
 
     def _tasks(self, work: Callable[[list[Block]], Any]) -> list[Any]:
         # One node of the graph, so that the operands are sent once and not with every task.
-        job = dask.delayed(_Job(work, self.columns, self.is_sparse), traverse=False)
+        job = dask.delayed(_Job(work, self.columns, self.has_sparse_chunks), traverse=False)
         return [dask.delayed(_Job.run)(job, part.rows.start, part.grid) for part in self.parts]
 
 
