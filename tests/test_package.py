@@ -16,7 +16,8 @@ BELOW = {
     "_linalg": {"_matrix"},
     "_methods": {"_linalg", "_matrix"},
     "_slots": {"_methods", "_matrix"},
-    **{layer: {"_slots", "_methods"} for layer in ("tl", "pp", "get", "io", "datasets")},
+    **{layer: {"_slots", "_methods"} for layer in ("tl", "pp", "get", "io")},
+    "datasets": {"io"},
     "pl": {"get"},
 }
 FOREIGN = {

@@ -149,6 +149,12 @@ CALLS = {
         sx.tl.permanova(a, "batch", metric="hellinger", n_permutations=9),
     ),
     "`tl.pcoa`, `tl.permanova`: other metrics on the features": lambda a: sx.tl.pcoa(a, 3),
+    "`tl.contrastive_pca`": lambda a: sx.tl.contrastive_pca(
+        a, "batch", target="batch 1", background="batch 2", alpha=[1, 2], n_comps=3
+    ),
+    "`tl.sparse_pca`": lambda a: sx.tl.sparse_pca(a, 3, n_genes=10),
+    "`tl.nmf` (two passes an iteration)": lambda a: sx.tl.nmf(a, 2, max_iter=5),
+    "`tl.multiomic_factors`": lambda a: sx.tl.multiomic_factors(a, 2, view_key="highly_variable"),
     "`get`, `pl`": lambda a: (
         sx.pl.overview(a, "batch", "gene2", show=False),
         sx.get.extremes(a),

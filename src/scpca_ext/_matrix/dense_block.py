@@ -45,6 +45,11 @@ class DenseBlock:
         """Turn flat positions among the stored values into rows of the block and columns."""
         return np.divmod(places, self.shape[1])
 
+    def select_rows(self, mask: Array) -> "DenseBlock":
+        """Keep some rows, numbered on from the block's start."""
+        values = self.values[mask]
+        return DenseBlock(slice(self.rows.start, self.rows.start + len(values)), values)
+
     def select_columns(self, columns: Array) -> "DenseBlock":
         """Keep these columns, in this order."""
         return replace(self, values=self.values.take(columns, axis=1))

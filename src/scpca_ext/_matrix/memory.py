@@ -45,6 +45,18 @@ class MemorySource(Source):
             return self
         return replace(self, blocks=_parallel.run(self.prepare, self.blocks), steps=())
 
+    def take_rows(self, mask: Array) -> Self:
+        """Copy some of the rows."""
+        blocks, start = [], 0
+        for block in self.results(lambda block: block.select_rows(mask[block.rows])):
+            if block.shape[0]:
+                blocks.append(replace(block, rows=slice(start, start := start + block.shape[0])))
+        names = self.names and (np.asarray(self.names[0])[mask].tolist(), self.names[1])
+        n_entries = sum(block.stored().size for block in blocks)
+        return replace(
+            self, shape=(start, self.shape[1]), n_entries=n_entries, blocks=blocks, steps=(), names=names
+        )
+
     def transposed(self, scales: Array, dtype: Precision) -> Self:
         """Return the transpose of `X * scales`, as one copy."""
         n_rows, n_columns = self.shape

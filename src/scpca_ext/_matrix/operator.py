@@ -58,6 +58,12 @@ class Operator:
         design = Design(self.shape[1], (self.offsets * self.scales).T)
         return Operator(source, design, dense(self.design[:]).T, np.ones(self.shape[0]), self.dtype)
 
+    def uncentred(self) -> "Operator":
+        """Return X diag(c). X may have been shifted, so only differences between rows have a meaning."""
+        return Operator(
+            self.source, Design(self.shape[0]), np.zeros((1, self.shape[1])), self.scales, self.dtype
+        )
+
     def column_squares(self) -> Array:
         """Return the diagonal of AᵀA."""
         left, right = self._correction
@@ -88,13 +94,16 @@ class Operator:
     def _block_product(self, right: Array) -> Callable[[Any], Array]:
         scaled = right * self.scales[:, None]
         panels, offsets, design = Panels(scaled, self.dtype), self.offsets @ scaled, self.design
+        if not offsets.any():
+            return lambda block: block.matmul(panels)
         return lambda block: block.matmul(panels) - design[block.rows] @ offsets
 
     def rmatmul(self, left: Array) -> Array:
         """Return `A.T @ left`."""
         shape, dtype = (self.shape[1], left.shape[1]), self.dtype
         product = self.source.total(lambda block: block.rmatmul(left[block.rows], dtype), shape)
-        product -= self.offsets.T @ (self.design[:].T @ left)
+        if self.offsets.any():
+            product -= self.offsets.T @ (self.design[:].T @ left)
         return product * self.scales[:, None]
 
     def normal(self, right: Array) -> Array:
@@ -122,6 +131,12 @@ class Operator:
         gram, strips = operator.sums.gram
         order = np.arange(self.shape[1]) if gram.order is None else gram.order
         return gram.assemble(strips, *operator._correction, self.scales), order
+
+    def ordered_gram(self) -> Array:
+        """Return AᵀA."""
+        gram, order = self.gram()
+        places = np.argsort(order)
+        return gram if (np.diff(order) > 0).all() else gram[places].take(places, axis=1)
 
     def dense_rows(self, block: Any) -> Array:
         """Form the rows of A that a prepared block covers, in float64."""

@@ -28,7 +28,7 @@ def aligned_zeros(shape: tuple[int, int], dtype: DTypeLike) -> Array:
 class Panels:
     """A dense matrix, and the same cut into zero-padded, aligned strips of columns.
 
-    Strips come in two widths only, because each width is compiled separately.
+    Strips come in few widths, because each width is compiled separately.
     """
 
     def __init__(self, matrix: Array, dtype: DTypeLike) -> None:
@@ -39,7 +39,7 @@ class Panels:
         """The strips, from left to right."""
         strips, rest = [], self.matrix
         while rest.shape[1]:
-            width = widest(rest.dtype) if rest.shape[1] > _NARROW else _NARROW
+            width = min(widest(rest.dtype), max(_NARROW, 1 << (rest.shape[1] - 1).bit_length()))
             strips.append(aligned_zeros((len(rest), width), rest.dtype))
             strips[-1][:, : rest.shape[1]] = rest[:, :width]
             rest = rest[:, width:]

@@ -68,6 +68,19 @@ class Source(ABC):
         """Run the deferred steps once, ahead of many passes, if the storage allows."""
         return self
 
+    def select_columns(self, columns: Array) -> Self:
+        """Defer keeping only these distinct columns."""
+        names = self.names and (self.names[0], [self.names[1][column] for column in columns])
+        lazy, n_entries = (
+            self.map(lambda block: block.select_columns(columns)),
+            self.n_entries * len(columns) // self.shape[1],
+        )
+        return replace(lazy, shape=(self.shape[0], len(columns)), n_entries=n_entries, names=names).cached()
+
+    def take_rows(self, mask: Array) -> "Source":
+        """Copy some of the rows. Only matrices in memory can."""
+        raise NotImplementedError
+
     def densified(self) -> Self:
         """Defer storing each block densely."""
         lazy = self.map(lambda block: DenseBlock(block.rows, block.to_dense()))

@@ -71,6 +71,13 @@ class SparseBlock:
         """Turn flat positions among the stored values into rows of the block and columns."""
         return np.searchsorted(self.indptr, places, side="right") - 1, self.indices[places]
 
+    def select_rows(self, mask: Array) -> "SparseBlock":
+        """Keep some rows, numbered on from the block's start."""
+        counts = np.diff(self.indptr)
+        kept, indptr = np.repeat(mask, counts), np.concatenate([[0], np.cumsum(counts[mask])])
+        rows = slice(self.rows.start, self.rows.start + len(indptr) - 1)
+        return SparseBlock(rows, self.n_columns, indptr, self.indices[kept], self.data[kept])
+
     def select_columns(self, columns: Array) -> "SparseBlock":
         """Keep these distinct columns, in this order."""
         targets = np.full(self.n_columns, -1, np.int32)

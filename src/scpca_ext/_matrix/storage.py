@@ -106,7 +106,12 @@ def _lazy(array: Any, columns: Array | None, common: dict[str, Any]) -> Source:
     first, density = cluster.sample(array, columns, is_sparse=is_sparse)
     parts = cluster.cut(array, density)
     return cluster.DaskSource(
-        **common, **_estimated_layout(first, common["shape"]), parts=parts, columns=columns, first=first, has_sparse_chunks=is_sparse
+        **common,
+        **_estimated_layout(first, common["shape"]),
+        parts=parts,
+        columns=columns,
+        first=first,
+        has_sparse_chunks=is_sparse,
     )
 
 

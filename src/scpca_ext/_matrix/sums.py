@@ -94,5 +94,6 @@ def _explanation(source: Source, in_block: tuple[int, ...]) -> ValueError:
         f"The matrix has {'' if source.in_memory else 'at least '}{count:,} NaN or infinite value{'s' * (count != 1)}, "
         f"{'the first' if source.in_memory else 'one'} in sample {source.row_name(row)!r}, "
         f"feature {str(source.names[1][column] if source.names else column)!r}. "
-        "Remove or fill them, or leave those features out with `mask_var`."
+        "Remove or fill them, or leave those features out with `mask_var`. `pca_svd` can fill NaN itself, "
+        "with missing='mean' or missing='impute'."
     )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from scpca_ext._types import Array
 
+from .panels import Panels
 from .source import Source
 from .sums import explaining_nonfinite, require_finite
 
@@ -64,20 +66,27 @@ def fill_with_means(source: Source, n_missing: Array) -> tuple[Source, Array]:
 
 def fill_missing(source: Source, means: Array, factors: tuple[Array, Array] | None = None) -> Source:
     """Defer replacing NaN at (i, j) by `means[j]`, plus `left[i] @ right[j]` if there are factors."""
+    return source.map(lambda block: _filled(block, means, factors))
 
-    def fill(block: Any) -> Any:
-        values = block.stored()
-        if not len(places := np.flatnonzero(np.isnan(values))):
-            return block
-        rows, columns = block.locate(places)
-        guesses = means[columns]
-        if factors is not None:
-            guesses += np.einsum("ij,ij->i", factors[0][block.rows][rows], factors[1][columns])
-        filled = np.array(values, np.result_type(values.dtype, np.float32), order="C")
-        filled.flat[places] = guesses
-        return block.with_values(filled)
 
-    return source.map(fill)
+def gaps_and_product(block: Any, means: Array, right: Array) -> tuple[sparse.csr_array, Array]:
+    """Return where a block has NaN, and its product with `right` when they are set to the means."""
+    rows, columns = block.locate(np.flatnonzero(np.isnan(block.stored())))
+    gaps = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), block.shape)
+    return gaps, _filled(block, means, None).matmul(Panels(right, np.float64))
+
+
+def _filled(block: Any, means: Array, factors: tuple[Array, Array] | None) -> Any:
+    values = block.stored()
+    if not len(places := np.flatnonzero(np.isnan(values))):
+        return block
+    rows, columns = block.locate(places)
+    guesses = means[columns]
+    if factors is not None:
+        guesses += np.einsum("ij,ij->i", factors[0][block.rows][rows], factors[1][columns])
+    filled = np.array(values, np.result_type(values.dtype, np.float32), order="C")
+    filled.flat[places] = guesses
+    return block.with_values(filled)
 
 
 def _column_sums(source: Source) -> Array:

@@ -10,6 +10,7 @@ from scpca_ext._types import Array
 
 from .association import group_sums
 from .covariates import Covariate
+from .folds import deal_folds
 
 _FOLDS = 10
 _MOST_SAMPLE_FOLDS = 200
@@ -104,9 +105,8 @@ def fit_lda(
 ) -> Lda:
     """Fit on the labelled rows, and predict each of them from the other folds."""
     labelled, codes, n_classes = np.flatnonzero(classes.known), classes.values, classes.n_levels
-    folds = _folds(
-        classes.take(labelled), None if samples is None else samples.take(labelled).complete(), random
-    )
+    units = None if samples is None else samples.take(labelled).complete()
+    folds = deal_folds(classes.take(labelled), units, _FOLDS if units is None else _MOST_SAMPLE_FOLDS, random)
     order = labelled[np.argsort(folds, kind="stable")]
     members = np.split(order, np.cumsum(np.bincount(folds))[:-1])
     shift = values[labelled[:: 1 + len(labelled) // _CHUNK_ROWS]].mean(axis=0, dtype=np.float64)
@@ -170,17 +170,3 @@ def _scores(values: Array, center: Array, scaling: Array) -> Array:
             spans,
         )
     )
-
-
-def _folds(classes: Covariate, samples: Covariate | None, random: np.random.Generator) -> Array:
-    """Deal rows, or whole samples, to the folds class by class, so that every fold has its share."""
-    if samples is None:
-        unit_classes, n_folds = classes.values, _FOLDS
-    else:
-        unit_classes = np.ravel((samples.indicators().T @ classes.indicators()).argmax(axis=1))
-        n_folds = _MOST_SAMPLE_FOLDS
-    shuffled = random.permutation(len(unit_classes))
-    folds = np.empty(len(shuffled), np.int16)
-    by_class = np.argsort(unit_classes.astype(np.min_scalar_type(classes.n_levels))[shuffled], kind="stable")
-    folds[shuffled[by_class]] = np.arange(len(folds)) % n_folds
-    return folds if samples is None else folds[samples.values]

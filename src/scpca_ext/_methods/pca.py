@@ -54,10 +54,7 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
     n_rows = source.shape[0]
     count = component_count(n_comps, source.shape)
     require_choice("svd_solver", solver, ["auto", *SOLVERS])
-    if recipe.max_value is not None and not recipe.max_value > 0:
-        raise ValueError(f"max_value={recipe.max_value!r} must be positive, or None for no clipping.")
-    if recipe.max_value is not None and not recipe.scale:
-        raise ValueError("max_value clips z-scores. Pass scale=True with it, or leave it out.")
+    require_recipe(recipe)
     require_memory(8 * sum(source.shape) * count, f"{count:,} components", "Lower n_comps.")
     chosen = (
         choose_for(source, count, is_centred=recipe.center) if solver == "auto" else cast("Solver", solver)
@@ -66,18 +63,31 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
 
     def build(precision: Precision, with_gram: bool) -> tuple[Operator, Scaling]:
         matrix, scaling = standardize(source, recipe, precision, with_gram=with_gram)
-        if not matrix.column_squares().any():
-            after = " after regression" if recipe.design else ""
-            raise ValueError(
-                f"The matrix has no variance{after}: every feature is constant. Check `layer` and `mask_var`."
-            )
-        return matrix, scaling
+        return require_variance(matrix, recipe), scaling
 
     svd = truncated_svd(source, build, count, chosen, np.random.default_rng(rng))
     if recipe.weights is not None:
         np.divide(svd.scores, np.sqrt(recipe.weights)[:, None], out=svd.scores, casting="same_kind")
     variances = svd.matrix.column_squares() / (n_rows - 1)
     return Pca(svd.scores, svd.loadings, svd.singular_values, variances, svd.model, chosen, svd.matrix)
+
+
+def require_recipe(recipe: Recipe) -> None:
+    """Refuse clipping that means nothing."""
+    if recipe.max_value is not None and not recipe.max_value > 0:
+        raise ValueError(f"max_value={recipe.max_value!r} must be positive, or None for no clipping.")
+    if recipe.max_value is not None and not recipe.scale:
+        raise ValueError("max_value clips z-scores. Pass scale=True with it, or leave it out.")
+
+
+def require_variance(matrix: Operator, recipe: Recipe) -> Operator:
+    """Refuse a standardised matrix that is all zeros."""
+    if not matrix.column_squares().any():
+        after = " after regression" if recipe.design else ""
+        raise ValueError(
+            f"The matrix has no variance{after}: every feature is constant. Check `layer` and `mask_var`."
+        )
+    return matrix
 
 
 def component_count(n_comps: int | None, shape: tuple[int, int], default: int = DEFAULT_COMPONENTS) -> int:
@@ -99,6 +109,6 @@ def project(source: Source, scaling: Scaling, design: Design, loadings: Array) -
 def looks_like_counts(source: Source) -> bool:
     """Tell from the first rows whether the values are raw counts."""
     values = source.head(_COUNTS_SAMPLE_ROWS).stored()
-    if not values.size or values.min() < 0 or values.max() < _COUNTS_MIN_LARGEST:
+    if not values.size or not values.min() >= 0 or values.max() < _COUNTS_MIN_LARGEST:
         return False
     return bool((values == np.round(values)).all())

@@ -83,6 +83,26 @@ def factor(adata: AnnData, key: str) -> Covariate:
     return covariate(adata, key, categorical=True)
 
 
+def two_groups(adata: AnnData, key: str, **groups: Any) -> tuple[Covariate, dict[str, list[str]]]:
+    """Code two named sets of a column's labels as 0 and 1, and the other samples as missing."""
+    labels, roles, chosen = factor(adata, key), np.full(adata.n_obs, -1), {}
+    for role, (name, given) in enumerate(groups.items()):
+        chosen[name] = list(
+            as_labels(pd.Series(given if pd.api.types.is_list_like(given) else [given], dtype=object))
+        )
+        if unknown := [label for label in chosen[name] if label not in (labels.levels or ())]:
+            raise KeyError(
+                f"obs[{key!r}] has no {listing(unknown)} for the {name}. Use {listing(labels.levels or ())}."
+            )
+        members = np.isin(labels.values, [(labels.levels or ()).index(label) for label in chosen[name]])
+        if members.sum() < 2 or (roles[members] >= 0).any():
+            raise ValueError(
+                f"The {name} needs at least 2 samples, and no label may be in both groups. Choose other labels."
+            )
+        roles[members] = role
+    return Covariate(key, roles, tuple(groups)), chosen
+
+
 def stored_colors(adata: AnnData, key: str) -> list[Any]:
     """Return the colours that Scanpy keeps for a column's categories."""
     return list(adata.uns.get(f"{key}_colors", ()))

@@ -91,7 +91,8 @@ class Embedding:
     @cached_property
     def variance_ratio(self) -> Array | None:
         """Each component's share of the total in the data of the fit."""
-        return self.statistic("variance_ratio")
+        ratio = self.statistic("variance_ratio")
+        return ratio.mean(axis=1) if ratio is not None and ratio.ndim == 2 else ratio
 
     @property
     def denominator(self) -> str:
@@ -173,7 +174,7 @@ def write_embedding(
     info: dict[str, Any],
 ) -> None:
     """Queue a result in place of the method's earlier one. `info` holds `params` and the statistics."""
-    keys = keys_to_write(method, key_added)
+    keys, scores = keys_to_write(method, key_added), np.ascontiguousarray(scores)
     fit = {"n_obs": len(scores), "score_squares": _moments(scores)[1]}
     if loadings is not None:
         fit["n_features"] = int(loadings.any(axis=1).sum())

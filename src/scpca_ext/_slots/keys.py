@@ -32,6 +32,12 @@ METHODS = {
     "pca": Method(Keys("pca", "X_pca", "PCs"), "PC", "pca_svd"),
     "pcoa": Method(Keys("pcoa", "X_pcoa", "pcoa_correlations"), "PCo", "pcoa", "the trace", "Correlation"),
     "lda": Method(Keys("lda", "X_lda", "LDs"), "LD", "lda_scores", "between-class variance", "Weight"),
+    "cpca": Method(Keys("cpca", "X_cpca", "cPCs"), "cPC", "contrastive_pca", "the target's variance"),
+    "spca": Method(Keys("spca", "X_spca", "sPCs"), "sPC", "sparse_pca"),
+    "nmf": Method(Keys("nmf", "X_nmf", "NMF"), "NMF", "nmf", "total sum of squares", "Weight"),
+    "mofa": Method(
+        Keys("mofa", "X_mofa", "LFs"), "LF", "multiomic_factors", "variance, averaged over views", "Weight"
+    ),
 }
 PCA_LAYOUTS = (METHODS["pca"].keys, Keys("pca", "pca", "pca"))
 

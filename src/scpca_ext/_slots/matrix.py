@@ -73,8 +73,8 @@ def select_features(adata: AnnData, mask_var: Mask) -> Features:
 
 
 def require_anndata(adata: object) -> None:
-    """Refuse anything else, such as a bare matrix."""
-    if not isinstance(adata, AnnData):
+    """Refuse anything but an AnnData or a MuData, such as a bare matrix."""
+    if not (isinstance(adata, AnnData) or hasattr(adata, "mod")):
         raise TypeError(
             f"Expected an AnnData, not {type(adata).__name__}. Wrap a matrix with `AnnData(matrix)`."
         )
@@ -82,6 +82,10 @@ def require_anndata(adata: object) -> None:
 
 def stored_matrix(adata: AnnData, layer: str | None) -> Any:
     """Return `X` or a layer as it is stored."""
+    if hasattr(adata, "mod"):
+        raise TypeError(
+            f"A MuData has no matrix of its own. Pass one of its modalities: {listing(adata.mod)}."
+        )
     layers = [name for name in adata.layers if name is not None]
     if layer is not None and layer not in layers:
         raise KeyError(f"There is no layer {layer!r}. Pass layer=None for X, or one of: {listing(layers)}.")
@@ -106,7 +110,7 @@ def detected_features(adata: AnnData) -> Array | None:
 
 def has_matrix(adata: AnnData, layer: str | None) -> bool:
     """Tell whether there are features to read. An object may hold only distances or embeddings."""
-    return bool(adata.n_vars) and (layer is not None or adata.X is not None)
+    return isinstance(adata, AnnData) and bool(adata.n_vars) and (layer is not None or adata.X is not None)
 
 
 def feature_values(adata: AnnData, columns: Array, layer: str | None) -> Array:

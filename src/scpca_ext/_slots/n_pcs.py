@@ -9,6 +9,7 @@ from anndata import AnnData
 from scpca_ext import _log
 from scpca_ext._limits import require_choice
 from scpca_ext._methods import scree_rules
+from scpca_ext._methods.missing import fit_filler
 from scpca_ext._methods.parallel_analysis import parallel_analysis
 from scpca_ext._methods.scree_rules import NoChoiceError
 from scpca_ext._types import Seed
@@ -45,10 +46,12 @@ def parallel_result(
     source = read_matrix(adata, params["layer"], columns)
     if n_comps is None and fit:
         n_comps = min(fit.n_comps, *source.shape)
+    recipe = read_recipe(adata, params)[0]
+    # Imputed values would follow the fitted components, and so vouch for them.
+    if filler := fit_filler(source, params["missing"] and "mean", rng):
+        source = filler.apply(source)
 
-    result = parallel_analysis(
-        source, read_recipe(adata, params)[0], n_comps, method, quantile, n_draws, np.random.default_rng(rng)
-    )
+    result = parallel_analysis(source, recipe, n_comps, method, quantile, n_draws, np.random.default_rng(rng))
 
     if fit is None or (params["scale"] and params["zero_center"] and is_as_fitted):
         n_pcs = min(result.rank, fit.n_comps) if fit else result.rank

@@ -11,6 +11,7 @@ from anndata import AnnData
 from scpca_ext._log import listing, warn
 from scpca_ext._matrix import Design, Recipe, Scaling
 from scpca_ext._methods.covariates import Term, balancing_weights, design_matrix, fit_design, unestimable
+from scpca_ext._methods.missing import Filler
 from scpca_ext._methods.pca import Pca
 from scpca_ext._types import Array
 
@@ -36,6 +37,7 @@ class Model:
     scaling: Scaling
     terms: Sequence[Term]
     unestimable: Array
+    filler: Filler | None
 
     def locate(self, var_names: pd.Index) -> Array:
         """Find each of the model's features among `var_names`; -1 where it is missing."""
@@ -101,6 +103,7 @@ def pca_input(adata: AnnData, key: str) -> tuple[dict[str, Any], Array]:
         "regress_out": [],
         "balance_by": None,
         "layer": None,
+        "missing": None,
     }
     if (embedding := stored_pca(adata, key)) is None:
         return defaults, select_features(adata, DEFAULT).positions
@@ -118,12 +121,19 @@ def write_pca(
     features: Features,
     recipe: Recipe,
     terms: Sequence[Term],
+    filler: Filler | None,
     params: dict[str, Any],
     key_added: str | None,
 ) -> None:
     """Queue the scores, loadings, variances and model."""
     # ingest computes (X - mean) @ loadings. Up to Scanpy 1.12, it stops without `use_highly_variable`.
-    if recipe.scale or terms or recipe.weights is not None or params["layer"] is not None:
+    if (
+        recipe.scale
+        or terms
+        or recipe.weights is not None
+        or params["layer"] is not None
+        or params["missing"]
+    ):
         for_scanpy: dict[str, Any] = {"mask_var": _STOP_INGEST}
     else:
         is_hvg = isinstance(features.given, str) and features.given == HIGHLY_VARIABLE
@@ -135,6 +145,8 @@ def write_pca(
         "scaling": asdict(pca.scaling),
         "terms": {str(index): _store_term(term) for index, term in enumerate(terms)},
     }
+    if filler:
+        model["filler"] = asdict(filler)
     if recipe.design and len(directions := unestimable(recipe.design)):
         model["unestimable"] = directions
     info = {
@@ -164,6 +176,7 @@ def read_model(embedding: Embedding) -> Model:
         Scaling(**stored["scaling"]),
         [_load_term(stored["terms"][str(index)]) for index in range(len(stored["terms"]))],
         stored.get("unestimable", np.empty(0)),
+        Filler(**stored["filler"]) if "filler" in stored else None,
     )
 
 

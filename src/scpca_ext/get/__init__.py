@@ -3,8 +3,17 @@
 from ._extremes import extremes
 from ._flags import technical_flags
 from ._loadings import top_loadings
+from ._particular import view_variance
 from ._reconstruction import reconstruction
 from ._scores import scores
 from ._variance import variance
 
-__all__ = ["extremes", "reconstruction", "scores", "technical_flags", "top_loadings", "variance"]
+__all__ = [
+    "extremes",
+    "reconstruction",
+    "scores",
+    "technical_flags",
+    "top_loadings",
+    "variance",
+    "view_variance",
+]

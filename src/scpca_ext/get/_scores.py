@@ -63,7 +63,9 @@ def plotted_scores(
 
 
 def _note(embedding: Embedding) -> str:
-    """Say what a picture that was fitted to its labels is worth."""
+    """Say what held-out data make of a picture that was fitted to labels."""
+    if embedding.method == "cpca":
+        return "" if embedding.info.get("contrast_found", True) else "No contrast on held-out data"
     if embedding.method != "lda":
         return ""
     if np.isnan(accuracy := embedding.info["cv_accuracy"]):

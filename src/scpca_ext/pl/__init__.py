@@ -3,16 +3,19 @@
 from ._association import pc_association
 from ._batch import batch_first_pca, before_after
 from ._biplot import biplot
+from ._contrast_path import contrast_path
 from ._loadings import loadings, pc_heatmap
 from ._overview import overview
 from ._parallel_analysis import parallel_analysis
 from ._scores import scores
 from ._scree import scree
+from ._view_variance import view_variance
 
 __all__ = [
     "batch_first_pca",
     "before_after",
     "biplot",
+    "contrast_path",
     "loadings",
     "overview",
     "parallel_analysis",
@@ -20,4 +23,5 @@ __all__ = [
     "pc_heatmap",
     "scores",
     "scree",
+    "view_variance",
 ]

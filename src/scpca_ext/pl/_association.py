@@ -8,10 +8,10 @@ from scpca_ext._docs import shared_parameters
 from scpca_ext._limits import require_count
 from scpca_ext.get._diagnostics import association
 
-from ._figure import Drawn, finish, labels, panels, text_width
+from ._figure import Drawn, finish, labels
+from ._heat import MOST_ANNOTATED, draw_shares
 
 _SIGNIFICANT = 0.05
-_MOST_ANNOTATED = 15  # Components; with more, the numbers no longer fit their cells.
 
 
 @shared_parameters
@@ -57,29 +57,11 @@ def pc_association(
         .reshape(len(result["ranking"]), -1)[: len(ranking), : require_count("n_pcs", n_pcs)]
         for name in ("adj_r2", "padj")
     )
-    names, (n_rows, n_columns) = labels(ranking["covariate"]), r2.shape
-    is_annotated = n_columns <= _MOST_ANNOTATED
-    width = max(3.6, n_columns * (0.48 if is_annotated else 0.2)) + text_width(names) + 1.1
-    [panel] = panels(ax, [width], 1.1 + 0.3 * max(n_rows, 3))
-    panel.imshow(r2, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
-    for (row, column), value in np.ndenumerate(r2):
-        text = f"{max(value, 0):.2f}" * is_annotated + "*" * bool(padj[row, column] <= _SIGNIFICANT)
-        panel.text(
-            column,
-            row,
-            text,
-            ha="center",
-            va="center",
-            size="x-small",
-            color="white" if value > 0.55 else "#222222",
-        )
-    axis_names = labels(result["names"][:n_columns])
-    panel.set_xticks(
-        range(n_columns), axis_names, rotation=0 if is_annotated and len(axis_names[-1]) <= 5 else 90
+    numbers = np.char.mod("%.2f", np.maximum(r2, 0)) if r2.shape[1] <= MOST_ANNOTATED else ""
+    texts = np.char.add(numbers, np.where(padj <= _SIGNIFICANT, "*", ""))
+    panel = draw_shares(
+        ax, r2, texts, ranking["covariate"], result["names"][: r2.shape[1]], ranking["weighted_r2"], 1
     )
-    panel.set_yticks(range(n_rows), names)
-    right = panel.secondary_yaxis("right")
-    right.set_yticks(range(n_rows), [f"{share:.1%}" for share in ranking["weighted_r2"]])
     unit = (
         f"permuting {labels([unit])[0]}"
         if (unit := result["params"]["sample_key"])
@@ -90,8 +72,4 @@ def pc_association(
         f"* adjusted p ≤ {_SIGNIFICANT}, {unit}\nRight: share of the {labels([result['denominator']], 80)[0]}",
         fontsize="small",
     )
-    for side in (panel, right):
-        side.tick_params(length=0, labelsize="small")
-        side.spines[:].set_visible(False)
-    panel.grid(visible=False)
     return finish([panel], given=ax, show=show, return_fig=return_fig)

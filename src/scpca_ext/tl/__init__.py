@@ -1,21 +1,29 @@
 """Tools: computations that write their results to an AnnData."""
 
 from ._association import batch_check, pc_association
+from ._contrastive import contrastive_pca
 from ._lda import lda_scores
+from ._multiomic import multiomic_factors
 from ._n_pcs import choose_n_pcs, parallel_analysis
+from ._nmf import nmf
 from ._pca import pca_svd
 from ._pcoa import pcoa
 from ._permanova import permanova
 from ._project import project
+from ._sparse_pca import sparse_pca
 
 __all__ = [
     "batch_check",
     "choose_n_pcs",
+    "contrastive_pca",
     "lda_scores",
+    "multiomic_factors",
+    "nmf",
     "parallel_analysis",
     "pc_association",
     "pca_svd",
     "pcoa",
     "permanova",
     "project",
+    "sparse_pca",
 ]

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from scpca_ext import _log
 from scpca_ext._docs import shared_parameters
 from scpca_ext._limits import require_choice
+from scpca_ext._methods.missing import fit_filler
 from scpca_ext._methods.pca import Pca, fit_pca, looks_like_counts
 from scpca_ext._slots.annotations import as_list
 from scpca_ext._slots.call import computing
@@ -28,6 +29,7 @@ def pca_svd(
     max_value: float | None = None,
     regress_out: str | Sequence[str] | None = None,
     balance_by: str | None = None,
+    missing: Literal["mean", "impute"] | None = None,
     svd_solver: Literal["auto", "full", "covariance_eigh", "lanczos", "randomized", "arpack"] | None = "auto",
     dtype: DTypeLike = "float32",
     key_added: str | None = None,
@@ -57,6 +59,10 @@ def pca_svd(
     balance_by
         An `obs` column whose groups count equally in the means, scales, regression and axes,
         whatever their sizes.
+    missing
+        What to do with NaN, which is otherwise an error. `'mean'` uses the feature's mean, which pulls
+        samples with many gaps to the centre. `'impute'` predicts it from the other features by a low-rank
+        model, and repeats that until it settles. The matrix itself is not changed.
     svd_solver
         `'auto'` picks the cheapest exact solver. `'full'` is a thin SVD, `'covariance_eigh'` uses the
         Gram matrix of the smaller side, `'lanczos'` suits many features, and `'arpack'` is SciPy's.
@@ -102,7 +108,8 @@ def pca_svd(
         recipe, terms = read_recipe(adata, params)
         source = read_matrix(adata, layer, features.positions)
 
-        pca = fit_pca(source, recipe, n_comps, svd_solver or "auto", rng)
+        filler = fit_filler(source, missing, rng)
+        pca = fit_pca(filler.apply(source) if filler else source, recipe, n_comps, svd_solver or "auto", rng)
 
         _log.info(f"    with n_comps={pca.scores.shape[1]} and svd_solver={pca.solver!r}")
         if looks_like_counts(source):
@@ -114,7 +121,8 @@ def pca_svd(
             features,
             recipe,
             terms,
-            {**params, "layer": layer, "dtype": np.dtype(dtype).name},
+            filler,
+            {**params, "layer": layer, "missing": missing, "dtype": np.dtype(dtype).name},
             key_added,
         )
     return call.result

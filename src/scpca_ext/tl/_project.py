@@ -26,7 +26,7 @@ def project(
 ) -> AnnData | None:
     """Place new samples in a PCA that :func:`pca_svd` fitted.
 
-    The stored regression, centre, scale and clipping are applied, so a sample's place does not depend
+    The stored filling of gaps, regression, centre, scale and clipping are applied, so a sample's place does not depend
     on the others. Features are matched by name. Normalise the query as the reference was.
 
     Parameters
@@ -72,6 +72,7 @@ def project(
         found = np.flatnonzero(columns >= 0)
         _report_missing(model, columns < 0, fit.info["variance"], max_missing)
         source = read_matrix(query, fit.params.get("layer") if layer is DEFAULT else layer, columns[found])
+        source = model.filler.select(found).apply(source) if model.filler else source
 
         scores, residuals = pca.project(
             source, model.scaling.select(found), model.design(query), model.loadings[found]

@@ -1,0 +1,94 @@
+"""Filling NaN for a PCA: by means, or by regularised iterative PCA (Josse and Husson 2012)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scpca_ext import _log
+from scpca_ext._limits import require_choice
+from scpca_ext._matrix import Recipe, Source
+from scpca_ext._matrix.values import fill_missing, fill_with_means, gaps_and_product, missing_counts
+from scpca_ext._progress import progress
+from scpca_ext._types import Array, Seed
+
+from .parallel_analysis import parallel_analysis
+from .pca import Pca, component_count, fit_pca
+
+MAX_ROUNDS = 200
+_SETTLED = 1e-4  # Relative change of every variance in a round.
+_RECOUNT_AT = 3  # Gaps filled with means look like noise, and can hide weak components at first.
+_MOST_KEPT = 1 - 1e-6  # Keeps a row with fewer known values than components solvable.
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Predicts a gap as `means + s @ weights.T`, where `s = (x − means) @ probes` for the filled row."""
+
+    means: Array
+    weights: Array
+    probes: Array
+
+    def apply(self, source: Source) -> Source:
+        """Defer filling each row from its own known values alone."""
+        means, weights, probes = self.means, self.weights, self.probes
+        if not (count := weights.shape[1]):
+            return fill_missing(source, means)
+
+        def fixed_point(block: Any) -> Array:
+            gaps, scores = gaps_and_product(block, means, probes)
+            scores -= means @ probes
+            for row in np.flatnonzero(np.diff(gaps.indptr)):
+                lost = gaps.indices[gaps.indptr[row] : gaps.indptr[row + 1]]
+                scores[row] = np.linalg.solve(np.eye(count) - probes[lost].T @ weights[lost], scores[row])
+            return scores
+
+        return fill_missing(
+            source, means, (source.stack(fixed_point, (count,), np.float64), weights)
+        ).cached()
+
+    def select(self, features: Array) -> "Filler":
+        """Keep some of the features."""
+        return Filler(self.means[features], self.weights[features], self.probes[features])
+
+
+def fit_filler(source: Source, missing: str | None, rng: Seed) -> Filler | None:
+    """Learn how to fill the gaps, if that is wanted."""
+    require_choice("missing", missing, [None, "mean", "impute"])
+    if missing is None:
+        return None
+    n_missing = missing_counts(source)
+    filled, means = fill_with_means(source, n_missing)
+    filler = Filler(means, np.zeros((len(means), 0)), np.zeros((len(means), 0)))
+    _log.info(f"    filling {int(n_missing.sum()):,} missing values")
+    if missing == "mean" or not n_missing.any():
+        return filler
+    random, variances, rank = np.random.default_rng(rng), np.empty(0), 0
+    with progress("imputing", None, "rounds") as tracker:
+        for done in range(MAX_ROUNDS):
+            # Only components above noise predict: further ones would fit the guesses to themselves.
+            if done in {0, _RECOUNT_AT}:
+                rank = parallel_analysis(
+                    filled, Recipe(), component_count(None, source.shape), "edge", 0.95, 2, random
+                ).rank
+            if not rank:
+                return filler
+            pca = fit_pca(filled, Recipe(scale=True), rank, rng=random)
+            filler = _shrunk(pca)
+            if done > _RECOUNT_AT and np.allclose(pca.variance, variances, rtol=_SETTLED, atol=0):
+                return filler
+            filled, variances = filler.apply(source), pca.variance
+            tracker.advance()
+    _log.warn(
+        f"The imputed values had not settled after {MAX_ROUNDS} rounds. Remove features that are mostly missing."
+    )
+    return filler
+
+
+def _shrunk(pca: Pca) -> Filler:
+    """Shrink each component by the share of its variance that noise alone would give it."""
+    n_directions = min(int(np.count_nonzero(pca.feature_variances)), len(pca.scores) - 1)
+    noise = max(pca.total_variance - pca.variance.sum(), 0) / max(1, n_directions - len(pca.variance))
+    kept = np.clip(1 - noise / np.where(pca.variance > 0, pca.variance, np.inf), 0, _MOST_KEPT)
+    scale = pca.scaling.scale[:, None]
+    return Filler(pca.scaling.coefficients[0], pca.loadings * kept * scale, pca.loadings / scale)

@@ -1,0 +1,85 @@
+"""One view of one group of samples, centred, with missing values counting for nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scpca_ext._matrix import Operator, Recipe, Source, standardize
+from scpca_ext._matrix.shift import as_sparse
+from scpca_ext._matrix.values import fill_with_means, map_values, missing_counts
+from scpca_ext._types import Array
+
+_SPARSE_GAPS = 0.3
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Centred values with zeros in the gaps, and the indicator of the gaps if there are any."""
+
+    rows: Array
+    places: Array
+    """Each sample's row in this tile, or -1."""
+    values: Operator
+    gaps: Operator | None
+    n_known: Array
+    """For each feature."""
+
+    def sample_moments(self, means: Array, variances: Array) -> Array:
+        """Sum E[z zᵀ] over the samples in which each feature is known: 1 or p matrices of k x k."""
+        return _known_sums(means, variances, None, None if self.gaps is None else self.gaps.rmatmul)
+
+    def feature_moments(self, means: Array, variances: Array, precisions: Array) -> Array:
+        """Sum τ E[w wᵀ] over the features known in each sample: 1 or n matrices of k x k."""
+        return _known_sums(means, variances, precisions, None if self.gaps is None else self.gaps.matmul)
+
+    def rescaled(self, factor: float) -> "Tile":
+        """Multiply the values."""
+        return replace(
+            self, values=replace(self.values, scales=self.values.scales * factor, known_sums=self.values.sums)
+        )
+
+
+def _known_sums(
+    means: Array, variances: Array, weights: Array | None, over_gaps: Callable[[Array], Array] | None
+) -> Array:
+    weighted, spread = (
+        (means, variances) if weights is None else (means * weights[:, None], variances * weights[:, None])
+    )
+    whole = (weighted.T @ means + np.diag(spread.sum(axis=0)))[None]
+    if over_gaps is None:
+        return whole
+    first, second = np.triu_indices(means.shape[1])
+    pairs = weighted[:, first] * means[:, second]
+    pairs[:, first == second] += spread
+    place = np.empty(whole.shape[1:], np.intp)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return whole - over_gaps(pairs)[:, place]
+
+
+def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile]:
+    """Cut a view, whose samples are `rows` of all samples, into one tile for each group."""
+    source.require_in_memory("multiomic_factors", "Subset the features")
+    n_gaps = map_values(source, _is_missing).stack(lambda block: block.row_sums(), (), np.float64)
+    tiles = []
+    for group in np.unique(groups[rows]):
+        if not (chosen := (groups[rows] == group) & (n_gaps < source.shape[1])).any():
+            continue
+        part, gaps = source if chosen.all() else source.take_rows(chosen), None
+        n_missing = np.zeros(part.shape[1])
+        if n_gaps[chosen].any():
+            n_missing, indicator = missing_counts(part), map_values(part, _is_missing)
+            is_sparse = n_missing.mean() < _SPARSE_GAPS * part.shape[0] and part.n_entries > 1_000_000
+            gaps = Operator.plain(as_sparse(indicator) if is_sparse else indicator, np.float64).cached()
+            part = fill_with_means(part, n_missing)[0]
+        values = standardize(part, Recipe(), np.float64)[0].cached()
+        places = np.full(len(groups), -1)
+        places[rows[chosen]] = np.arange(part.shape[0])
+        tiles.append(Tile(rows[chosen], places, values, gaps, part.shape[0] - n_missing))
+    if not any(tile.values.column_squares().any() for tile in tiles):
+        raise ValueError(f"View {name!r} has no variance: its values are missing or constant. Leave it out.")
+    return tiles
+
+
+def _is_missing(values: Array) -> Array:
+    return np.isnan(values).astype(np.float32)

@@ -1,0 +1,148 @@
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from anndata import AnnData
+
+from scpca_ext import _log
+from scpca_ext._docs import shared_parameters
+from scpca_ext._methods import contrastive
+from scpca_ext._methods.contrast_search import ALPHAS
+from scpca_ext._slots.annotations import factor, two_groups
+from scpca_ext._slots.call import computing
+from scpca_ext._slots.embedding import write_embedding
+from scpca_ext._slots.keys import keys_to_write
+from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
+from scpca_ext._types import Seed
+
+
+@shared_parameters
+def contrastive_pca(
+    adata: AnnData,
+    groupby: str,
+    *,
+    target: Any,
+    background: Any,
+    n_comps: int | None = None,
+    alpha: float | Sequence[float] | Literal["auto"] = "auto",
+    scale: bool = True,
+    sample_key: str | None = None,
+    layer: str | None = None,
+    mask_var: Mask = DEFAULT,
+    key_added: str | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Find variation that is present in a target group and absent from a background.
+
+    The axes are the top eigenvectors of C_target − alpha C_background. Each group is centred on its own
+    mean, so a mere shift between them is not a contrast.
+
+    Parameters
+    ----------
+    {adata}
+    groupby
+        The `obs` column that holds the two groups.
+    target, background
+        A label each, or lists of labels. Other samples are left out of the fit, and get scores.
+    n_comps
+        Number of components. By default 10, or as many as the data allow.
+    alpha
+        How strongly to subtract the background; 0 is a PCA of the target. `'auto'` takes the one whose
+        axes best set the target's variance against the background's on held-out samples, and warns if none
+        gives a real contrast. Of a list, the first gives the result and all are kept for
+        :func:`~scpca_ext.pl.contrast_path`.
+    scale
+        Divide each feature by its pooled standard deviation within the groups.
+    sample_key
+        The `obs` column of independent units, such as donors, which `'auto'` then holds out whole.
+    {layer, mask_var, key_added, rng, n_jobs, copy}
+
+    Returns
+    -------
+    The copy if `copy=True`. Writes:
+
+    `obsm['X_cpca']`, `varm['cPCs']`
+        Scores of all samples, centred on the target's mean, and loadings.
+    `uns['cpca']`
+        `alpha`, `eigenvalues`, the target's `variance` and `variance_ratio`, and `background_variance`.
+        With `'auto'`, also `contrast_found`, and `held_out_ratio` and `pvalues` for each of `alphas`.
+    `obsm['X_cpca_path']`
+        With `'auto'` or a list, the first two scores for each of `alphas`, side by side.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scpca_ext as sx
+    >>> from anndata import AnnData
+    >>> adata = AnnData(np.random.default_rng(0).normal(size=(400, 30)))
+    >>> adata.obs["group"] = ["treated", "control"] * 200
+    >>> adata.X[::4, :5] += 3  # Half of the treated samples respond.
+    >>> sx.tl.contrastive_pca(adata, "group", target="treated", background="control")
+    >>> adata.uns["cpca"]["contrast_found"]
+    True
+    """
+    with computing("contrastive PCA", adata, n_jobs=n_jobs, copy=copy) as call:
+        alphas, features = _checked_alphas(alpha), select_features(adata, mask_var)
+        roles, labels = two_groups(adata, groupby, target=target, background=background)
+        samples = None if sample_key is None else factor(adata, sample_key)
+        source = read_matrix(adata, layer, features.positions)
+
+        result = contrastive.contrastive_pca(
+            source, roles, samples, n_comps, alphas, scale, np.random.default_rng(rng)
+        )
+
+        info: dict[str, Any] = {
+            "params": {
+                "groupby": groupby,
+                **labels,
+                "scale": bool(scale),
+                "sample_key": sample_key,
+                "layer": layer,
+            },
+            "alpha": result.alpha,
+            "eigenvalues": result.eigenvalues,
+            "variance": result.target_variance,
+            "variance_ratio": result.target_variance / (result.total_variance or 1),
+            "background_variance": result.background_variance,
+            "converged": True,
+            **({"alphas": result.path[0]} if result.path else {}),
+        }
+        if search := result.search:
+            info |= {
+                "contrast_found": bool(search.is_real.any()),
+                "held_out_ratio": search.ratios,
+                "pvalues": search.pvalues,
+            }
+            _log.info(
+                f"    with alpha={result.alpha:g}; held-out variance ratio {search.ratios[search.best]:.3g}"
+            )
+            if not info["contrast_found"]:
+                _log.warn(
+                    f"There is no contrast: for no alpha up to {ALPHAS[-1]:g} does the target vary clearly more than "
+                    "the background on held-out data. The axes stored, for alpha=1, may be noise."
+                )
+        write_embedding(
+            call,
+            "cpca",
+            key_added,
+            result.scores.astype(source.precision),
+            features.expand(result.loadings),
+            info,
+        )
+        call.write(
+            "obsm",
+            f"{keys_to_write('cpca', key_added).obsm}_path",
+            result.path and result.path[1].astype(np.float32),
+        )
+    return call.result
+
+
+def _checked_alphas(alpha: float | Sequence[float] | str) -> list[float] | None:
+    if isinstance(alpha, str) and alpha == "auto":
+        return None
+    values = np.ravel(alpha)
+    if not values.size or values.dtype.kind not in "iuf" or not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(f"alpha={alpha!r} must be 'auto', or one or more numbers that are not negative.")
+    return values.astype(float).tolist()

@@ -1,0 +1,64 @@
+"""Every method's result through every plot and table that takes it: fresh, reloaded and subset."""
+
+import numpy as np
+import pytest
+
+import scpca_ext as sx
+from support import cells, quietly, reloaded, slots, texts
+
+FITS = {
+    "pca": lambda a, **o: sx.tl.pca_svd(a, 6, scale=True, **o),
+    "pcoa": lambda a, **o: sx.tl.pcoa(a, 4, **o),
+    "lda": lambda a, **o: sx.tl.lda_scores(a, "cell_type", **o),
+    "cpca": lambda a, **o: sx.tl.contrastive_pca(a, "batch", target="batch 1", background="batch 2", **o),
+    "spca": lambda a, **o: sx.tl.sparse_pca(a, 4, n_genes=40, **o),
+    "nmf": lambda a, **o: sx.tl.nmf(a, 4, **o),
+    "mofa": lambda a, **o: sx.tl.multiomic_factors(a, 4, view_key="view", **o),
+}
+
+
+def fit(method, **options):
+    adata = cells(300, 120, density=0.5)
+    adata.var["view"] = np.repeat(["a/b", "$c$"], 60)
+    adata.obs["cell_type"] = adata.obs["cell_type"].cat.rename_categories(lambda name: f"_{name}/$")
+    with quietly():
+        sx.tl.pca_svd(adata, 8)
+        FITS[method](adata, **options)
+    return adata
+
+
+@pytest.mark.parametrize("method", FITS)
+@pytest.mark.parametrize("state", ["h5ad", "zarr", "cells", "genes"])
+def test_every_reader_takes_every_result(tmp_path, method, state):
+    key = "mine" if state == "zarr" else method
+    original = fit(method, key_added="mine" if state == "zarr" else None)
+    is_subset = state in {"cells", "genes"}
+    adata = (
+        original[np.s_[:200] if state == "cells" else np.s_[:, 30:]].copy()
+        if is_subset
+        else reloaded(original, tmp_path, state)
+    )
+    before = slots(adata)
+    with quietly():
+        table = sx.get.variance(adata, key=key)
+        assert table["current"].all() != is_subset
+        assert is_subset or table.equals(sx.get.variance(original, key=key))
+        assert set(sx.get.top_loadings(adata, key=key)["var_name"]) <= set(adata.var_names)
+        label = sx.pl.biplot(adata, "cell_type", key=key, show=False).get_xlabel()
+        assert label.startswith(table["name"][1])
+        assert ("%" in label) != is_subset
+        sx.pl.pc_heatmap(adata, 1, key=key, show=False)
+        sx.pl.scree(adata, key=key, rules=True, show=False)
+        page = sx.pl.overview(adata, "batch", "cell_type", key=key, return_fig=True)
+        assert state != "h5ad" or label in texts(page)
+        assert slots(adata) == before
+        sx.tl.pc_association(adata, key=key)
+        sx.tl.permanova(adata, "batch", use_rep=key, metric="euclidean", n_permutations=9)
+    assert adata.uns["pc_association"]["table"]["pc"].max() == len(table)
+    reloaded(adata, tmp_path, "h5ad")
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_threads_do_not_change_the_bytes(method):
+    one, many = (fit(method, key_added="k", n_jobs=n_jobs) for n_jobs in (1, 3))
+    assert one.obsm["k"].tobytes() == many.obsm["k"].tobytes()
