@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 TABLES = Path(__file__).parents[1] / "docs" / "tables"
-_SECONDS_PER_SIDE = 4  # Each side repeats until this is spent, and its best time counts.
+_SECONDS_PER_SIDE = 2  # Each side repeats until this is spent, and its best time counts.
 _MOST_REPEATS = 7
 _SETTLE = 0.3  # BLAS threads spin for a while after a call, and would slow whatever runs next.
 

@@ -1,5 +1,7 @@
 import ast
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -82,3 +84,65 @@ def test_quickstart_on_the_users_file(tmp_path, capsys):
     with pytest.raises(SystemExit, match="1"):
         main([str(tmp_path / "figure.png")])
     assert "not a whole h5ad file" in capsys.readouterr().err
+
+
+FIT = """
+import scpca_ext as sx
+def fit():
+    adata = sx.datasets.simulate_cells(3000, 300)
+    sx.tl.pca_svd(adata, 5, scale=True, n_jobs=2)
+    return adata.obsm["X_pca"].tobytes()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_works_after_a_fork():
+    code = """
+import multiprocessing
+before = fit()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(fit).get(60) == before)
+"""
+    assert python(FIT + code) == "True"
+
+
+def test_compiles_and_says_so_where_nothing_can_be_cached(tmp_path):
+    # Files in the place of the cache folders stop even root from writing there.
+    shutil.copytree(ROOT, tmp_path / "scpca_ext", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("scpca_ext/_matrix/kernels/__pycache__", "home"):
+        (tmp_path / name).touch()
+    code = (
+        "import sys, scanpy; scanpy.settings.verbosity = 2; scanpy.settings.logfile = sys.stdout"
+        + FIT
+        + "fit()"
+    )
+    home = str(tmp_path / "home")
+    output = python(code, PYTHONPATH=str(tmp_path), XDG_CACHE_HOME=home, NUMBA_CACHE_DIR=home)
+    assert output.count("compiling kernels") == 1
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
+def test_requests_beyond_a_memory_cap_are_refused_with_their_size():
+    code = """
+import resource, anndata, numpy, scipy.sparse, scpca_ext as sx
+rows = numpy.arange(40_000)
+adata = anndata.AnnData(scipy.sparse.csr_array((1 + rows % 7.0, (rows, rows % 50)), (40_000, 60_000)))
+adata.obs["batch"] = (rows % 2).astype(str)
+sx.tl.pca_svd(adata, 2, n_jobs=1)
+resource.setrlimit(resource.RLIMIT_AS, (8 * 10**9, resource.RLIM_INFINITY))
+for call in (
+    lambda: sx.tl.pcoa(adata, n_landmarks=40_000, n_jobs=1),
+    lambda: sx.tl.permanova(adata, "batch", n_jobs=1),
+    lambda: sx.pp.correct_batch(adata, "batch", n_jobs=1),
+    lambda: sx.get.reconstruction(adata),
+    lambda: sx.tl.pca_svd(adata, 30_000, n_jobs=1),
+):
+    try:
+        call()
+    except MemoryError as error:
+        print(error)
+"""
+    assert [
+        bool(re.search(r"would take [\d.]+ GB.*\. [A-Z]", line)) for line in python(code).splitlines()
+    ] == [True] * 5

@@ -53,7 +53,7 @@ def covariance_eigh(
 
 def prefers_lapack(size: int, count: int) -> bool:
     """Tell whether reducing a whole symmetric matrix is cheaper than Lanczos on it."""
-    return size <= 300 + 14 * count
+    return size <= 500 + 8 * count
 
 
 def explicit_eigenpairs(
@@ -63,7 +63,9 @@ def explicit_eigenpairs(
     if prefers_lapack(len(matrix), count):
         return dense_eigenpairs(matrix, count)
     tolerance = tolerance or TOLERANCE[matrix.dtype.type]
-    return top_eigenpairs(as_symmetric(matrix), count, random, tolerance=tolerance, block=8, patience=0.2)
+    return top_eigenpairs(
+        as_symmetric(matrix), count, random, tolerance=tolerance, block=8 if count <= 64 else 16, patience=0.2
+    )
 
 
 def as_symmetric(matrix: Array, sign: int = 1) -> Symmetric:

@@ -19,7 +19,7 @@ _CODE = re.compile(r"[-+]?0\d+|\d{16,}")
 
 def looks_numeric(cell: str) -> bool:
     """Tell whether a cell is meant as a number, however it is spelled."""
-    return _NUMBER_LIKE.fullmatch(cell) is not None
+    return cell.isdecimal() or _NUMBER_LIKE.fullmatch(cell) is not None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -18,7 +19,7 @@ from ._cells import NumberFormat
 from ._layout import Row, find_header, is_comment, lacks_first_name, margin, regularity, trimmed
 
 _SEPARATORS = ("\t", ";", ",", " ")
-_HEAD_ROWS = 40
+_HEAD_ROWS = 24
 _MOST_PREAMBLE = 1000
 
 
@@ -51,36 +52,37 @@ class Grid:
         if self.separator is None or self.margin:
             return None
         width, is_numeric = len(self.header), set(numeric)
-        with _open(self.path, self.encoding) as file:
-            for _ in range(self.header_line):
-                file.readline()
-            try:
+        texts = dict.fromkeys(set(range(self.raw_width)) - is_numeric, str.strip)
+        try:
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
                 body = pd.read_csv(
-                    file,
+                    self.path,  # Given a path, pandas can read in parallel.
                     sep=self.separator,
                     header=None,
-                    dtype={i: np.float64 if i in is_numeric else object for i in range(self.raw_width)},
+                    skiprows=self.header_line,
+                    encoding=self.encoding,
+                    converters=texts,
                     keep_default_na=False,
-                    na_values=dict.fromkeys(numeric, numbers.missing),
+                    na_values=numbers.missing,
                     decimal=numbers.decimal,
                     thousands=numbers.thousands,
                     skipinitialspace=True,
                 )
-            except ValueError:
-                return None
-        if body.shape[1] < width or any(body[i].str.strip().any() for i in body.columns[width:]):
+        except (ValueError, IndexError):
             return None
-        for column in set(range(width)) - is_numeric:
-            body[column] = body[column].str.strip()
-        # pandas pads a short row without a word.
-        has_gap_at_end = body[width - 1].isna().any() or (
-            width - 1 not in is_numeric and (body[width - 1] == "").any()
-        )
-        if (
-            (body[0] == "").any()
-            or body[0].str.startswith("#").any()
-            or (has_gap_at_end and self._has_short_line())
+        if body.shape[1] != self.raw_width or any(any(body[i].tolist()) for i in body.columns[width:]):
+            return None
+        if any(dtype.kind not in "iuf" for dtype in body.dtypes[list(numeric)]):
+            return None
+        names, last = body[0].tolist(), body[width - 1]
+        if names[: len(self.head)] != self.head[0].tolist() or any(
+            not name or name[0] == "#" for name in names
         ):
+            return None
+        # pandas pads a short row without a word.
+        may_be_padded = last.isna().any() if width - 1 in is_numeric else (last == "").any()
+        n_needed = len(body) * (body.shape[1] - 1)
+        if may_be_padded and self._count_separators() != n_needed and self._has_short_line():
             return None
         return body
 
@@ -88,6 +90,13 @@ class Grid:
         with _open(self.path, self.encoding) as file:
             lines = (line for line in islice(file, self.header_line, None) if line.strip())
             return any(line.count(str(self.separator)) < len(self.header) - 1 for line in lines)
+
+    def _count_separators(self) -> int:
+        with _open(self.path, self.encoding) as file:
+            for _ in range(self.header_line):
+                file.readline()
+            chunks = (np.frombuffer(chunk.encode(), np.uint8) for chunk in iter(lambda: file.read(2**18), ""))
+            return sum(int(np.count_nonzero(chunk == ord(str(self.separator)))) for chunk in chunks)
 
 
 def read_grid(
@@ -107,7 +116,7 @@ def read_grid(
     left = margin(rows)
     rows = [(line, cells[left:]) for line, cells in rows]
     at = 0 if header_line else find_header(rows, path.name)
-    if at is None or not (body := rows[at + 1 :]):
+    if at is None or not (body := [row for row in rows[at + 1 :] if not is_comment(row[1])]):
         raise ValueError(
             f"No table was found in {path.name}: it needs a header and rows below it. Check `sep` and `header_line`."
         )

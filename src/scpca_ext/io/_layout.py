@@ -24,9 +24,9 @@ def regularity(rows: list[Row], separator: str) -> tuple[int, float]:
     if not (width := _usual_width(rows)):
         return 0, 0
     alike = [cells for _, cells in rows if len(cells) in {width, max(2, width - 1)}]
-    last = [cell.replace(",", "", 1).replace(".", "", 1) for cells in alike[-3:] for cell in cells[1:]]
+    kinds = [looks_numeric(cell) for cells in alike[-3:] for cell in cells[1:100] if cell not in MISSING]
     # Names and titles hold spaces, so those must do clearly better than any other separator.
-    return len(alike) // (2 if separator == " " else 1), sum(map(str.isdecimal, last)) / len(last)
+    return len(alike) // (2 if separator == " " else 1), sum(kinds) / max(1, len(kinds))
 
 
 def find_header(rows: list[Row], name: str) -> int | None:

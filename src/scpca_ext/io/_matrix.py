@@ -52,9 +52,10 @@ def read_numbers(
         )
 
     def numeric_columns(text: pd.DataFrame) -> list[int]:
+        columns = zip(text.columns, text.to_numpy().T, strict=True)
         shares = {
-            i: numbers.numeric_share(text[i].to_numpy())
-            for i in text.columns
+            i: numbers.numeric_share(cells)
+            for i, cells in columns
             if i and not is_known_annotation(grid.header[i])
         }
         return [
@@ -72,7 +73,7 @@ def read_numbers(
         pass
     others = [i for i in range(1, len(grid.header)) if i not in numeric]
     if body is not None and not numeric_columns(body[others]):
-        matrix, numbers = body[numeric].to_numpy(), guessed
+        matrix, numbers = body[numeric].to_numpy(np.float64), guessed
     else:
         body = grid.text()
         numeric = numeric_columns(body)
@@ -92,7 +93,7 @@ def read_numbers(
             and (numbers.numeric_share(body[i].to_numpy()) or 0) > 0.1
         ):
             _parse(grid, body, [i], numbers)
-        if name or body[i].any():
+        if name or any(body[i].tolist()):
             rows[name or f"column {i + 1}"] = numbers.annotation(body[i])
     if unnamed := [i + 1 for i in numeric if not grid.header[i]]:
         raise ValueError(

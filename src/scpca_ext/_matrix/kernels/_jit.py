@@ -1,9 +1,12 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from numba import njit
+
+from scpca_ext import _log
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -12,3 +15,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return njit(function, nogil=True, cache=True, error_model="numpy")
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
         return njit(function, nogil=True, error_model="numpy")
+
+
+@cache
+def announce_compilation() -> None:
+    """Explain, once, why a first call is slower."""
+    _log.info("    compiling kernels for this machine: about a second, and only once")

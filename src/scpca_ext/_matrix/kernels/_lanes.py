@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from ._jit import announce_compilation
+
 _INT32 = ir.IntType(32)
 
 
@@ -48,6 +50,7 @@ def _splat(context: Any, builder: Any, value: Any, value_type: Any, lanes: Lanes
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, panel: Any, width: Any) -> Any:
     """Return `width` zeros of the panel's type; `width` must be a compile-time constant."""
+    announce_compilation()  # This body runs only when a kernel is not in the cache.
     lanes = Lanes(panel.dtype, width.literal_value)
 
     def emit(context: Any, *_: Any) -> Any:

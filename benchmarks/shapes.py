@@ -1,0 +1,90 @@
+"""PCA on shapes and storage that nothing was tuned on, and in a fresh process."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scanpy as sc
+from anndata import AnnData
+
+from . import pca
+from .data import cells, n_bytes
+from .disk import FOLDER
+from .harness import Case, Trial
+
+
+def as_int64(adata: AnnData) -> None:
+    adata.X.indices, adata.X.indptr = adata.X.indices.astype(np.int64), adata.X.indptr.astype(np.int64)
+
+
+def masked(adata: AnnData) -> None:
+    adata.var["highly_variable"] = np.random.default_rng(0).permutation(adata.n_vars) < 2000
+
+
+CHANGES: dict[str, Callable[[AnnData], None]] = {
+    "": lambda _: None,
+    "CSC": lambda adata: setattr(adata, "X", adata.X.tocsc()),
+    "float64": lambda adata: setattr(adata, "X", adata.X.astype(np.float64)),
+    "int64 indices": as_int64,
+    "2k masked": masked,
+    "a view": lambda _: None,
+}
+
+
+def shaped(n_cells: int, n_genes: int, density: float, n_comps: int, change: str) -> Trial:
+    adata = cells(n_cells, n_genes, density, seed=7)
+    CHANGES[change](adata)
+
+    def target() -> AnnData:
+        return adata[::2] if change == "a view" else adata
+
+    def ours(solver: str = "auto") -> np.ndarray:
+        return pca.ours(target(), n_comps=n_comps, svd_solver=solver)
+
+    def scanpy() -> np.ndarray:
+        sc.pp.pca(each := target(), n_comps)
+        return each.uns["pca"]["variance"]
+
+    peers = {"Scanpy default": scanpy}
+    ours()
+    other = (
+        "lanczos"
+        if (fit := adata.uns.get("pca")) and fit["params"]["svd_solver"] != "lanczos"
+        else "covariance_eigh"
+    )
+    if fit and (other == "lanczos" or min(adata.shape) <= 12_000):
+        peers[f"our {other}"] = partial(ours, other)
+    return Trial(ours, peers, input_bytes=n_bytes(adata.X))
+
+
+def fresh() -> Trial:
+    FOLDER.mkdir(exist_ok=True)
+    cells(3000, 2000).write_h5ad(path := FOLDER / "small.h5ad")
+
+    def run(module: str, function: str) -> None:
+        code = f"import sys, anndata, {module}; {module}.{function}(anndata.read_h5ad(sys.argv[1]))"
+        subprocess.run([sys.executable, "-c", code, path], check=True)
+
+    return Trial(partial(run, "scpca_ext", "tl.pca_svd"), {"Scanpy": partial(run, "scanpy", "pp.pca")}, None)
+
+
+SHAPES = [
+    (400, 700, 0.2, 50, ""),
+    (150_000, 200, 0.3, 30, ""),
+    (30_000, 1200, 0.6, 50, ""),
+    (45_000, 3500, 0.08, 2, ""),
+    (15_000, 3000, 0.1, 200, ""),
+    (12_000, 30_000, 0.01, 50, ""),
+    (2500, 17_000, 0.12, 20, ""),
+    (12_000, 30_000, 0.05, 50, "2k masked"),
+    *((70_000, 2500, 0.07, 50, change) for change in ("CSC", "float64", "int64 indices", "a view")),
+]
+CASES = [
+    *(
+        Case(f"{n:,} x {p:,}, {d:.0%} filled, {k} PCs, {c}".rstrip(", "), 2, partial(shaped, n, p, d, k, c))
+        for n, p, d, k, c in SHAPES
+    ),
+    Case("import, read and fit 3k x 2k, fresh process", 1, fresh),
+]
