@@ -292,7 +292,7 @@ def test_ctrl_c_stops_the_reading_and_changes_nothing(stored, small_pieces, monk
 
 
 @pytest.mark.parametrize("kind", ["h5ad csr", "dask csr"])
-def test_long_work_shows_a_bar_that_can_be_turned_off(stored, small_pieces, monkeypatch, capsys, kind):
+def test_long_work_shows_a_bar_that_can_be_turned_off(stored, small_pieces, monkeypatch, capsys, log, kind):
     import scanpy as sc
 
     adata = stored(cells(), kind)
@@ -301,7 +301,7 @@ def test_long_work_shows_a_bar_that_can_be_turned_off(stored, small_pieces, monk
     capsys.readouterr()
     sx.tl.pca_svd(adata, 2)
     assert "%|" in capsys.readouterr().err
-    monkeypatch.setattr(sc.settings, "verbosity", 0)
+    sc.settings.verbosity = 0  # The log fixture puts it back.
     sx.tl.pca_svd(adata, 2)
     assert not capsys.readouterr().err
 

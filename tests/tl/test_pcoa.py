@@ -166,7 +166,8 @@ def test_landmarks_cover_a_rare_group():
     values[:, :20] = np.random.default_rng(0).poisson(20, (4000, 20))
     values[:4] = values[:4, ::-1]
     adata = ad.AnnData(values)
-    sx.tl.pcoa(adata, 2, n_landmarks=40)
+    with quietly():
+        sx.tl.pcoa(adata, 2, n_landmarks=40)
     assert set(np.argsort(-np.abs(adata.obsm["X_pcoa"][:, 0]))[:4]) == {0, 1, 2, 3}
 
 

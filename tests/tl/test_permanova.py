@@ -21,11 +21,12 @@ def run(adata, *args, **options):
 @pytest.mark.parametrize(("name", "kind", "options"), DISTANCES)
 def test_matches_adonis2(name, kind, options):
     [expected] = [table for table in reference(f"{name}.pcoa")[kind]["adonis2"] if len(table["term"]) == 3]
-    result = run(real(name), expected["term"][0], **options)
+    result = run(real(name), expected["term"][0], n_permutations=9999, **options)
     assert result["statistic"] == pytest.approx(expected["F"][0], rel=1e-9)
     assert result["r2"] == pytest.approx(expected["R2"][0], rel=1e-9)
-    p = expected["p"][0]  # Both are estimates from 999 random permutations.
-    assert result["pvalue"] == pytest.approx(p, abs=3 * np.sqrt(2 * p * (1 - p) / 999))
+    # R's p counts successes in 999 random permutations, so it is a binomial draw around ours.
+    hits = round(1000 * expected["p"][0]) - 1
+    assert stats.binomtest(hits, 999, result["pvalue"]).pvalue > 0.001
 
 
 @pytest.mark.parametrize("kernel_work", [0, np.inf])

@@ -45,6 +45,6 @@ def test_captures_as_much_as_scikit_learn_at_the_same_sparsity():
     adata = prepared("pbmc_facs")
     centred = standardized(adata[:, adata.var["highly_variable"]].X)
     with quietly():
-        theirs = SparsePCA(6, alpha=15, random_state=0).fit(centred).components_.T
+        theirs = SparsePCA(6, alpha=15, tol=1e-6, random_state=0).fit(centred).components_.T
     sx.tl.sparse_pca(adata, 6, n_genes=np.count_nonzero(theirs) // 6)
     assert adata.uns["spca"]["variance_ratio"].sum() >= captured(centred, theirs)

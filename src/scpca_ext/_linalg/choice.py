@@ -7,7 +7,7 @@ Costs are nanoseconds on one machine, measured over shapes from 3,000 x 2,000 to
 from scpca_ext._limits import require_memory
 from scpca_ext._matrix import Source, centred_layout
 
-from .solvers import Solver, prefers_lapack
+from .solvers import STREAM_BLOCK, Solver, prefers_lapack
 
 MAX_GRAM_SIZE = 12_000  # The Gram matrix and its float64 triangle then take about 1.2 GB.
 _FULL_FLOPS = 2e6  # Below this, LAPACK's SVD takes about as long as setting up any other solver.
@@ -23,6 +23,7 @@ _LAPACK = 0.03  # Per cube of the order.
 _ORTHOGONALISE = 0.02
 _RITZ = 0.1
 _READ = 4.0  # Per entry and pass, for data that are not in memory.
+_STREAM_PASSES = 12
 _NARROW_BLOCK_SAVING = 0.65  # An explicit matrix allows narrower blocks, which need fewer vectors in all.
 
 
@@ -48,8 +49,11 @@ def choose_solver(
     else:
         width = _NARROW_BLOCK_SAVING * n_vectors
         gram += _EXPLICIT_PRODUCT * size**2 * width + basis(width)
-    per_vector = _NORMAL_PRODUCT[is_sparse] + (0 if in_memory else _READ / 64)
-    return "covariance_eigh" if gram <= n_entries * n_vectors * per_vector + basis(n_vectors) else "lanczos"
+    lanczos = 0.0
+    if not in_memory:
+        n_vectors, lanczos = max(n_vectors, _STREAM_PASSES * STREAM_BLOCK), _STREAM_PASSES * n_entries * _READ
+    lanczos += n_entries * n_vectors * _NORMAL_PRODUCT[is_sparse] + basis(n_vectors)
+    return "covariance_eigh" if gram <= lanczos else "lanczos"
 
 
 def choose_for(source: Source, n_comps: int, *, is_centred: bool = True) -> Solver:

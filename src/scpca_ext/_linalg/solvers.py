@@ -22,7 +22,7 @@ TOLERANCE: dict[Precision, float] = {np.float32: 1e-5, np.float64: 1e-9}
 """Promised relative error of a variance, by the precision of the input."""
 
 _QR_ENTRIES = 4_000_000
-_STREAM_BLOCK = 128
+STREAM_BLOCK = 128
 _OVERSAMPLING = 10
 _POWER_STEPS = 7
 
@@ -86,7 +86,7 @@ def lanczos(
     tolerance = tolerance or TOLERANCE[matrix.dtype]
     # Narrow blocks need the fewest products in all, and wide ones the fewest passes.
     block, patience = (
-        (16, 0.1) if matrix.source.in_memory else (_STREAM_BLOCK * (1 + count // _STREAM_BLOCK), 0)
+        (16, 0.1) if matrix.source.in_memory else (STREAM_BLOCK * (1 + count // STREAM_BLOCK), 0)
     )
     with progress("Lanczos", None, "passes") as tracker:
 
