@@ -8,7 +8,7 @@ from importlib import import_module
 
 from .harness import COLUMNS, TABLES, measure, table_line
 
-GROUPS = ["pca", "shapes", "batch", "n_pcs", "distances", "factors", "disk", "tables"]
+GROUPS = ["pca", "shapes", "batch", "n_pcs", "distances", "factors", "disk", "tables", "others"]
 
 
 def main() -> None:

@@ -35,6 +35,7 @@ class Trial:
     difference: Callable[[Any, Any], float] | None = relative_error
     """None where the peer is a yardstick that computes something else."""
     tolerance: float = 1e-3
+    """Infinite for a method that is approximate by design: its difference is shown, and not judged."""
     input_bytes: int | None = None
     peak: Callable[[], float] | None = None
     """Measures peak bytes, in place of tracing the allocations of `ours`."""
@@ -98,7 +99,7 @@ def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
         ratio, target, agreement = peer_seconds / seconds, "", ""
         if index == 0 and case.target:
             target = f"{case.target:.2g}x" + " **missed**" * (ratio < case.target)
-        if trial.difference:
+        if trial.difference and peer_answer is not None:
             difference = trial.difference(answer, peer_answer)
             agreement = f"{difference:.0e}" + " **disagrees**" * (not difference <= trial.tolerance)
         if index:

@@ -51,6 +51,8 @@ def dense(*, has_zeros: bool) -> Trial:
     else:
         adata.X += 0.1 * np.random.default_rng(0).standard_normal(adata.shape, np.float32)
     peers = {f"Scanpy {s or 'default'}": partial(scanpy, adata, s) for s in ("covariance_eigh", None)}
+    if not has_zeros:
+        peers["a bare `X.T @ X`"] = lambda: (adata.X.T @ adata.X, None)[1]
     return Trial(partial(ours, adata), peers, input_bytes=n_bytes(adata.X))
 
 

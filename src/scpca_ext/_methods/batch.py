@@ -29,7 +29,7 @@ class BatchCheck:
     columns: dict[str, Array]
     min_pvalue: float
     is_conclusive: bool
-    """False if a sizeable effect went unproven only because the samples are too few to test."""
+    """False if an effect is sizeable, but not significant."""
 
 
 def check_batch(
@@ -66,7 +66,7 @@ def check_batch(
     elif layout.remark:
         state = "unevenly matched" if layout.is_mild else "partly confounded"
         finding += f" Batch and biology are {state}: {layout.remark}."
-    is_open = verdict == "no batch effect" and min_pvalue > SIGNIFICANT and _is_large(columns).any()
+    is_open = verdict == "no batch effect" and _is_large(columns).any()
     return BatchCheck(verdict, layout.design, f"{finding} {caveat}".strip(), columns, min_pvalue, not is_open)
 
 

@@ -24,10 +24,11 @@ def association(
     given = {
         name: value for name, value in {"keys": keys, "key": key, **options}.items() if value is not None
     }
+    settings: dict[str, Any] = {"key": "pca", **stored_params(adata, "pc_association"), **given}
+    embedding = read_embedding(adata, settings["key"])
+    settings["n_pcs"] = min(settings.get("n_pcs") or embedding.n_comps, embedding.n_comps)
     with _parallel.threads(None):
-        result = association_result(adata, **(stored_params(adata, "pc_association") | given))
-    embedding = read_embedding(adata, result["params"]["key"])
-    return result | {"names": variance_table(embedding)["name"].tolist()}
+        return association_result(adata, **settings) | {"names": variance_table(embedding)["name"].tolist()}
 
 
 def batch_verdict(

@@ -117,7 +117,7 @@ class BatchView:
             ylim=(0, 1),
             yticks=[0, 0.5, 1],
             ylabel="R²",
-            xlim=(-0.6, len(at) - 0.4),
+            xlim=(-0.6, max(len(at), 5) - 0.4),
             xlabel="" if is_short else "Component",
         )
         ax.grid(axis="y", linewidth=0.5, color="#e3e3e3")
@@ -139,8 +139,8 @@ class BatchView:
 
     def headline(self, prefix: str = "") -> str:
         """Word the verdict. A design too small to test must not read as a clean result."""
-        verdict = self.check["verdict"] if self.check["conclusive"] else "too few samples to tell"
-        return f"{prefix}{verdict}".capitalize()
+        doubt = "" if self.check["conclusive"] else " shown, but the samples are few"
+        return f"{prefix}{self.check['verdict']}{doubt}".capitalize()
 
     @property
     def color(self) -> str:

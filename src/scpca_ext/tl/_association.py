@@ -136,8 +136,7 @@ def batch_check(
         `biology_r2`, the split into `batch_only`, `biology_only` and `shared` (which can be negative),
         `batch_partial_r2` and `biology_partial_r2`.
     `min_pvalue`, `conclusive`
-        The smallest p that the design can reach, and false if a sizeable effect got `'no batch effect'`
-        only because that is above 0.05.
+        The smallest p that the design can reach, and false if an effect is sizeable but not significant.
 
     Examples
     --------
