@@ -45,6 +45,7 @@ def test_given_axes_and_foreign_embeddings(adata):
 def test_before_and_after(adata, corrected):
     sx.pp.correct_batch(adata, "batch", keep="cell_type")
     sx.tl.pca_svd(adata, regress_out="batch", key_added="regressed")
+    sx.tl.pca_svd(adata, layer="corrected", key_added="corrected")
     before = slots(adata)
     shown = texts(sx.pl.before_after(adata, "batch", "cell_type", corrected=corrected, return_fig=True))
     assert {"Before: batch dominates", "After: no batch effect"} <= set(shown)

@@ -75,3 +75,12 @@ def test_combat_refuses_a_batch_of_one():
     adata.obs["batch"] = ["lone"] + ["rest"] * 399
     with refused(adata, ValueError, "'lone' has one"):
         sx.pp.correct_batch(adata, "batch", method="combat")
+
+
+def test_what_is_left_after_protecting_biology_is_explained():
+    adata = sx.datasets.bladder()
+    sx.pp.correct_batch(adata, "batch", keep="cancer")
+    for layer in (None, "corrected"):
+        sx.tl.pca_svd(adata, layer=layer)
+        sx.tl.batch_check(adata, "batch", "cancer")
+        assert ("batch alone explains at most 0%" in adata.uns["batch_check"]["message"]) == bool(layer)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from scpca_ext import _parallel
+from scpca_ext._progress import progress
 from scpca_ext._types import Array, Precision
 
 from .canonical import Block, row_ranges, to_blocks
@@ -33,7 +34,10 @@ class MemorySource(Source):
         """Yield the blocks before any step, a few at a time."""
         threads = _parallel.n_threads()
         size = threads * int(np.clip(len(self.blocks) // (_MIN_BATCHES * threads), 1, _MAX_BLOCKS_PER_THREAD))
-        return (self.blocks[start : start + size] for start in range(0, len(self.blocks), size))
+        with progress("computing", self.shape[0], "rows") as tracker:
+            for start in range(0, len(self.blocks), size):
+                yield (batch := self.blocks[start : start + size])
+                tracker.advance(batch[-1].rows.stop - batch[0].rows.start)
 
     def raw_head(self) -> Block:
         """Return the first block before any step."""

@@ -16,6 +16,7 @@ from .permutation import value_per_sample
 DOMINATES = 0.5
 PRESENT = 0.1
 SIGNIFICANT = 0.05
+_ALL_SHARED = 0.02
 MATTERS = 0.01  # A component's share of the variance in all that are tested.
 
 
@@ -60,6 +61,14 @@ def check_batch(
         columns |= split_variance(scores, batch, biology)
         layout = classify(batch, biology)
     verdict, finding = _judge(columns, names, batch.name, min_pvalue)
+    if (
+        verdict != "no batch effect"
+        and biology is not None
+        and (alone := columns["batch_only"][columns["matters"]].max()) < _ALL_SHARED
+    ):
+        finding += (
+            f" It is nearly all shared with {biology.name!r}: batch alone explains at most {alone:.0%}."
+        )
     if layout.is_confounded:
         verdict = "confounded"
         finding = f"{layout.remark}, so no correction can separate them: removing batch would remove that biology too."

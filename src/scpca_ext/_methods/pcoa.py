@@ -24,6 +24,7 @@ CORRECTIONS = (None, "lingoes", "cailliez", "sqrt")
 ZERO = 1e-10  # Of the largest eigenvalue.
 _CONSTANT = 1e-13  # Share of a sum of squares that rounding alone can leave after centring.
 _LAPACK_SIZE = 600
+_COPY_SIZE = 12_000
 # A nearly Euclidean matrix has a dense cluster of eigenvalues near zero, which Lanczos resolves slowly.
 _SMALLEST_RESOLUTION = 2e-4
 _CAILLIEZ_STEPS = 100
@@ -129,19 +130,27 @@ def smallest_eigenpair(
 ) -> tuple[float, Array]:
     """Find the most negative eigenvalue, or 0 if there is none, and its vector."""
     if len(centred) <= _LAPACK_SIZE:
-        values, vectors = dense_eigenpairs(-centred, 1)
+        vectors = dense_eigenpairs(-centred, 1)[1]
+    elif precisely:
+        try:
+            vectors = _lowest_vector(centred, 1e-6, 1e-7 * largest, random)
+        except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
+            vectors = dense_eigenpairs(-centred, 1)[1]
+    elif len(centred) <= _COPY_SIZE:  # The products are bound by memory, so float32 halves their time.
+        single = np.multiply(
+            centred, 1 / largest, out=np.empty(centred.shape, np.float32), casting="same_kind"
+        )
+        vectors = _lowest_vector(single, 1e-2, _SMALLEST_RESOLUTION, random)
     else:
-        negated = as_symmetric(centred, sign=-1)
-        floor = _SMALLEST_RESOLUTION * largest
-        values, vectors = top_eigenpairs(negated, 1, random, tolerance=1e-2, block=8, floor=floor)
-        if precisely:
-            try:
-                values, vectors = top_eigenpairs(
-                    negated, 1, random, tolerance=1e-6, block=8, floor=1e-7 * largest
-                )
-            except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
-                values, vectors = dense_eigenpairs(-centred, 1)
-    return -float(values[0]) if values[0] > ZERO * largest else 0.0, vectors[:, 0]
+        vectors = _lowest_vector(centred, 1e-2, _SMALLEST_RESOLUTION * largest, random)
+    value = float(vectors[:, 0] @ centred @ vectors[:, 0])
+    return value if value < -ZERO * largest else 0.0, vectors[:, 0]
+
+
+def _lowest_vector(matrix: Array, tolerance: float, floor: float, random: np.random.Generator) -> Array:
+    return top_eigenpairs(
+        as_symmetric(matrix, sign=-1), 1, random, tolerance=tolerance, block=8, floor=floor, patience=0.1
+    )[1]
 
 
 def _cailliez_constant(

@@ -1,7 +1,7 @@
 """PERMANOVA (Anderson 2001; McArdle and Anderson 2001) and its test of dispersion (Anderson 2006)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -83,8 +83,12 @@ def permanova(
     n, n_coefficients = len(covariate.values), max(1, covariate.n_levels - 1)
     unit_of_row, units, blocks = _units(covariate, strata, samples)
     require_memory(
-        8 * n_permutations * len(blocks), f"{n_permutations:,} permutations", "Lower n_permutations."
+        (16 if units.levels is None else 4) * n_permutations * len(blocks),
+        f"{n_permutations:,} permutations",
+        "Lower n_permutations.",
     )
+    if units.levels is not None:  # The arrangements can be the largest array here.
+        units = replace(units, values=units.values.astype(np.min_scalar_type(-units.n_levels)))
     arrangements, sizes = arrange(units, blocks, n_permutations, random), np.bincount(unit_of_row)
     if len(arrangements.values) == 1 and arrangements.is_exhaustive:
         raise ValueError(

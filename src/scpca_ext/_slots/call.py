@@ -38,7 +38,7 @@ def computing(what: str, adata: AnnData, *, n_jobs: int | None, copy: bool = Fal
     if adata.isbacked and (copy or adata.is_view):
         fault = "copied" if copy else "changed through a view"
         raise ValueError(
-            f"A backed AnnData cannot be {fault}. Use it whole and in place, or call `.to_memory()`."
+            f"A backed AnnData cannot be {fault}. Use it whole, with `mask_var`, or call `.to_memory()`."
         )
     start, call = _log.info(f"computing {what}"), Call()
     with _parallel.threads(n_jobs):

@@ -79,3 +79,8 @@ def find_keys(adata: AnnData, key: str) -> Keys:
     raise KeyError(
         f"There is no embedding {key!r}. {remedy} one of the keys in adata.obsm: {listing(adata.obsm)}."
     )
+
+
+def correction_key(layer: str) -> str:
+    """Name the `.uns` entry of a corrected layer. The layer's own name is left free for a PCA of it."""
+    return "correct_batch" if layer == "corrected" else f"correct_batch_{layer}"

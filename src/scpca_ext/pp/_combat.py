@@ -9,7 +9,7 @@ from scpca_ext._methods.covariates import Covariate
 from scpca_ext._types import Array
 
 _MIN_FEATURES = 3
-COMBAT_BYTES_PER_ENTRY = 48  # It holds about six float64 copies.
+COMBAT_BYTES_PER_ENTRY = 64  # It holds about eight float64 copies.
 
 
 def combat(values: Array, batch: Covariate, kept: Array) -> Array:

@@ -11,7 +11,7 @@ from scpca_ext._methods.correction import fit_batch_model, subtract_effects
 from scpca_ext._methods.pca import looks_like_counts
 from scpca_ext._slots.annotations import as_list, covariate, factor
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.keys import uns_key
+from scpca_ext._slots.keys import correction_key, uns_key
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 
 from ._combat import COMBAT_BYTES_PER_ENTRY, combat
@@ -51,7 +51,8 @@ def correct_batch(
 
     Returns
     -------
-    The copy if `copy=True`. Writes `layers['corrected']`, and the `params` in `uns['corrected']`.
+    The copy if `copy=True`. Writes `layers['corrected']`, and the `params` in `uns['correct_batch']`;
+    with `key_added='k'`, `layers['k']` and `uns['correct_batch_k']`.
 
     Examples
     --------
@@ -92,5 +93,5 @@ def correct_batch(
 
         call.write("layers", name, corrected)
         params = {"batch_key": batch_key, "keep": as_list(keep), "method": method, "layer": layer}
-        call.write_entry(name, None, {"params": params})
+        call.write_entry(correction_key(name), None, {"params": params})
     return call.result
