@@ -81,10 +81,15 @@ def projection() -> Trial:
     )
 
     def dense() -> np.ndarray:
-        return (np.clip((query.X.toarray() - mean) / deviation, -10, 10) - center) @ loadings
+        parts = (query.X[start : start + 500].toarray() for start in range(0, query.n_obs, 500))
+        return np.vstack(
+            [(np.clip((part - mean) / deviation, -10, 10) - center) @ loadings for part in parts]
+        )
 
     ours = partial(sx.tl.project, query, reference)
-    return Trial(ours, {"NumPy, dense": dense}, lambda _, theirs: np.abs(query.obsm["X_pca"] - theirs).max())
+    return Trial(
+        ours, {"NumPy, in dense blocks": dense}, lambda _, theirs: np.abs(query.obsm["X_pca"] - theirs).max()
+    )
 
 
 CASES = [
