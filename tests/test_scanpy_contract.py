@@ -60,7 +60,7 @@ def test_neighbors_umap_and_tsne_use_the_scores():
 )
 def test_ingest_is_right_or_stops(monkeypatch, options, is_reproducible):
     # Mapping a PCA does not use the neighbour index, which is slow to compile and fails in Scanpy 1.11.
-    monkeypatch.setattr("scanpy.tools._ingest.Ingest._init_pynndescent", lambda *_: None)
+    monkeypatch.setattr("scanpy.tools._ingest.Ingest._init_pynndescent", lambda *_, **__: None)
     reference, query = variable_cells(), variable_cells()
     reference.layers["other"] = reference.X * 2
     sx.tl.pca_svd(reference, 10, **options)
