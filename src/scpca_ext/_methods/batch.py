@@ -93,7 +93,7 @@ def _test(
         return *by_rows, ""
     known_batch, known_samples = batch.take(batch.known), samples.complete().take(batch.known)
     if value_per_sample(known_samples, known_batch) is not None:
-        return *by_rows, f"Each batch is a single {samples.name!r}, so the two cannot be told apart."
+        return *by_rows, f"Each batch holds one {samples.name!r}, so rows were tested, not whole samples."
     test = permute_samples(scores, batch, samples, n_permutations, random)
     reach = f"the smallest p this design can reach is {test.min_pvalue:.2g}"
     is_paired = (

@@ -127,9 +127,8 @@ def lda_scores(
             "scaling": lda.scaling,
             "fingerprint": embedding.fingerprint,
         }
-        _log.info(
-            f"    with n_pcs={values.shape[1]}; accuracy {info['cv_accuracy']:.1%}, chance {info['chance']:.1%}"
-        )
+        _log.info(f"    with n_pcs={values.shape[1]}")
+        _log.info(f"    held-out accuracy {info['cv_accuracy']:.1%}, chance {info['chance']:.1%}")
         write_embedding(call, "lda", key_added, lda.scores, lda.weights, info)
         call.write("obs", f"{key_added or 'lda'}_predicted", pd.Categorical.from_codes(lda.predicted, names))
     return call.result
