@@ -22,7 +22,7 @@ _MIN_BLOCKS = 32
 _SPARSE_ENTRIES = (150_000, 1_000_000)
 _SPARSE_ROWS = 16_384
 _DENSE_ENTRIES = (500_000, 2_000_000)
-_EXACT_IN_FLOAT32 = 2**24
+EXACT_IN_FLOAT32 = 2**24
 
 _REMEDY = "Rebuild the matrix or reload the file: its arrays were changed or cut short."
 
@@ -127,7 +127,7 @@ def _as_float(data: Array) -> Array:
     if data.dtype.kind == "f":
         single = data.itemsize <= 4
     else:
-        single = max(int(data.max(initial=0)), -int(data.min(initial=0))) <= _EXACT_IN_FLOAT32
+        single = max(int(data.max(initial=0)), -int(data.min(initial=0))) <= EXACT_IN_FLOAT32
     return np.ascontiguousarray(data, np.float32 if single else np.float64)
 
 

@@ -74,13 +74,6 @@ class Gram:
         pairs = [(i, j) for j in range(len(self.strips)) for i in range(j + 1)]
         _parallel.run(add_square, sorted(pairs, key=lambda pair: pair[0] == pair[1]))
 
-    def in_column_order(self, assembled: Array) -> Array:
-        """Undo `order`."""
-        if self.order is None:
-            return assembled
-        places = np.argsort(self.order)
-        return assembled[places].take(places, axis=1)
-
     def assemble(self, totals: Totals, left: Array, right: Array, scales: Array) -> Array:
         """Return `(XᵀX + left @ right.T) * outer(scales, scales)`, with rows and columns in `order`."""
         ranked = slice(None) if self.order is None else self.order
@@ -98,3 +91,11 @@ class Gram:
 
         _parallel.run(write, reversed(range(len(self.strips))))
         return out
+
+
+def in_column_order(assembled: Array, order: Array | None) -> Array:
+    """Undo the `order` of an assembled Gram matrix."""
+    if order is None or (np.diff(order) > 0).all():
+        return assembled
+    places = np.argsort(order)
+    return assembled[places].take(places, axis=1)

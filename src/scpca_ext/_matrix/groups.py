@@ -10,7 +10,7 @@ import numpy as np
 from scpca_ext import _parallel
 from scpca_ext._types import Array
 
-from .gram import Gram
+from .gram import Gram, in_column_order
 from .operator import Operator
 from .source import Totals
 
@@ -61,6 +61,6 @@ def group_scatters(matrix: Operator, codes: Array, n_groups: int) -> list[Scatte
     nothing, scatters = np.zeros((n_columns, 1)), []
     for count in np.bincount(codes + 1, minlength=n_groups + 1)[1:]:
         (sums, *strips), totals = totals[:stride], totals[stride:]
-        products = gram.in_column_order(gram.assemble(strips, nothing, nothing, matrix.scales))
+        products = in_column_order(gram.assemble(strips, nothing, nothing, matrix.scales), gram.order)
         scatters.append(Scatter(int(count), sums * matrix.scales, products))
     return scatters

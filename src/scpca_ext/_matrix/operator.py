@@ -10,6 +10,7 @@ import numpy as np
 from scpca_ext._types import Array, Precision
 
 from .design import Design, dense
+from .gram import in_column_order
 from .panels import Panels
 from .shift import shifted
 from .source import Source
@@ -134,9 +135,7 @@ class Operator:
 
     def ordered_gram(self) -> Array:
         """Return AᵀA."""
-        gram, order = self.gram()
-        places = np.argsort(order)
-        return gram if (np.diff(order) > 0).all() else gram[places].take(places, axis=1)
+        return in_column_order(*self.gram())
 
     def dense_rows(self, block: Any) -> Array:
         """Form the rows of A that a prepared block covers, in float64."""

@@ -9,6 +9,7 @@ import numpy as np
 from scpca_ext import _log, _parallel
 from scpca_ext._limits import require_memory
 from scpca_ext._matrix import Source
+from scpca_ext._matrix.canonical import EXACT_IN_FLOAT32
 from scpca_ext._matrix.pairs import Overlaps
 from scpca_ext._matrix.values import Survey, map_values, survey, to_array
 from scpca_ext._progress import progress
@@ -17,7 +18,6 @@ from scpca_ext._types import Array
 Metric: TypeAlias = str | Callable[[Array, Array], float]
 
 ABUNDANCE_METRICS = ("braycurtis", "jaccard", "jaccard_quantitative")
-_EXACT_IN_FLOAT32 = 2**24
 _STRIP = 64
 _SQUARE = 256
 _ASYMMETRY = 1e-6  # Of the largest distance: what computing them in float32 can leave.
@@ -173,7 +173,7 @@ def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
         _log.hint(
             f"sample totals differ {ratio:.3g}-fold, so depth may drive the result: consider proportions=True"
         )
-    overlaps = Overlaps(source, np.float32 if is_integer and totals.max() < _EXACT_IN_FLOAT32 else np.float64)
+    overlaps = Overlaps(source, np.float32 if is_integer and totals.max() < EXACT_IN_FLOAT32 else np.float64)
 
     def between(rows: slice, others: Array) -> Array:
         shared, both = overlaps.between(rows, others), totals[rows, None] + totals[others]
@@ -195,7 +195,7 @@ def _identity_by_state(source: Source) -> Distances:
 
     # A missing call is stored as 2, so that its minimum with a genotype is that genotype.
     sources = map_values(source, called), map_values(source, lambda values: np.isnan(values) * np.float32(2))
-    dtype = np.float32 if 2 * source.shape[1] < _EXACT_IN_FLOAT32 else np.float64
+    dtype = np.float32 if 2 * source.shape[1] < EXACT_IN_FLOAT32 else np.float64
     calls, gaps = (Overlaps(part, dtype) for part in sources)
     totals, gap_totals = calls.totals, gaps.totals
 

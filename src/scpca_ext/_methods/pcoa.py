@@ -28,7 +28,7 @@ _COPY_SIZE = 12_000
 # A nearly Euclidean matrix has a dense cluster of eigenvalues near zero, which Lanczos resolves slowly.
 _SMALLEST_RESOLUTION = 2e-4
 _CAILLIEZ_STEPS = 100
-_ALL_EQUAL = "All samples are the same under this metric. Check `layer` and `mask_var`."
+ALL_EQUAL = "All samples are the same under this metric. Check `layer` and `mask_var`."
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def scale_points(points: Points, n_comps: int | None, random: np.random.Generato
     def build(dtype: Precision, with_gram: bool) -> tuple[Operator, None]:
         matrix, _ = points.centred(dtype, with_gram)
         if matrix.column_squares().sum() <= _CONSTANT * matrix.uncentred_squares().sum():
-            raise ValueError(_ALL_EQUAL)
+            raise ValueError(ALL_EQUAL)
         return matrix, None
 
     svd = truncated_svd(source, build, count, choose_for(source, count), random)
@@ -120,7 +120,7 @@ def gower(distances: Array, out: Array, added: float = 0.0) -> Array:
 
     means = np.concatenate(_parallel.run(square, spans))
     if not (grand_mean := means.mean()):
-        raise ValueError(_ALL_EQUAL)
+        raise ValueError(ALL_EQUAL)
     _parallel.run(centre, spans)
     return out
 

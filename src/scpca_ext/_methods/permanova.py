@@ -16,7 +16,7 @@ from .association import explained_under, group_sums
 from .covariates import Covariate
 from .distances import Distances
 from .geometry import Points
-from .pcoa import gower
+from .pcoa import ALL_EQUAL, gower
 from .permutation import Arrangements, arrange, exchangeable_units, value_per_sample
 
 _LANES = 32
@@ -108,7 +108,7 @@ def permanova(
 
     products = _Products.of(geometry)
     if not (total := products.diagonal.sum()) > 0:
-        raise ValueError("All samples are the same under this metric. Check `layer` and `mask_var`.")
+        raise ValueError(ALL_EQUAL)
     by_unit = (
         products
         if samples is None
