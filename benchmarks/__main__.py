@@ -1,14 +1,12 @@
 """Print the tables of docs/benchmarks.md."""
 
 import argparse
-import os
 import sys
-import warnings
 from importlib import import_module
 
-from .harness import COLUMNS, TABLES, measure, table_line
+from .harness import COLUMNS, measure, silence, table_line, write_table
 
-GROUPS = ["pca", "shapes", "batch", "n_pcs", "distances", "factors", "disk", "tables", "others"]
+GROUPS = ["pca", "shapes", "batch", "n_pcs", "distances", "factors", "disk", "tables"]
 
 
 def main() -> None:
@@ -22,20 +20,18 @@ def main() -> None:
         parser.error(f"unknown groups: {', '.join(unknown)}")
     if options.write and (options.only or options.quick):
         parser.error("--write needs whole tables: leave out --only and --quick")
-    warnings.simplefilter("ignore")
-    os.environ.update(TQDM_DISABLE="1", MPLBACKEND="agg")
+    silence()
     disagreed = False
     for group in options.groups or GROUPS:
-        lines = [table_line(COLUMNS), table_line(["---"] * len(COLUMNS))]
-        print("", *lines, sep="\n")
+        print("", table_line(COLUMNS), sep="\n")
+        rows = []
         for case in import_module(f".{group}", __package__).CASES:
             if options.only in case.name:
-                rows = [table_line(row) for row in measure(case, first_peer_only=options.quick)]
-                print(*rows, sep="\n", flush=True)
-                lines += rows
-        disagreed |= any("disagrees" in line for line in lines)
+                rows += (measured := measure(case, first_peer_only=options.quick))
+                print(*map(table_line, measured), sep="\n", flush=True)
+        disagreed |= any("disagrees" in cell for row in rows for cell in row)
         if options.write:
-            (TABLES / f"{group}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+            write_table(group, COLUMNS, rows)
     sys.exit("Some answers disagree." if disagreed else 0)
 
 

@@ -1,9 +1,7 @@
 """Batch diagnostics and regression."""
 
-import io
 from functools import partial
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import scanpy as sc
@@ -13,7 +11,7 @@ import scpca_ext as sx
 
 from . import pca
 from .data import cells, million_scores, n_bytes
-from .harness import Case, Trial
+from .harness import Case, Trial, rendered
 
 
 def association() -> Trial:
@@ -26,11 +24,6 @@ def association() -> Trial:
     keys = [name for name in adata.obs if name.startswith(("label", "number"))]
     peers = {"`pca_svd`, 100k x 2k": partial(pca.ours, yardstick)}
     return Trial(partial(sx.tl.pc_association, adata, keys), peers, None)
-
-
-def rendered(plot: partial) -> None:
-    plot(return_fig=True).savefig(io.BytesIO(), dpi=150)
-    plt.close("all")
 
 
 def figure() -> Trial:

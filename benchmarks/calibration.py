@@ -7,7 +7,7 @@ from anndata import AnnData
 
 import scpca_ext as sx
 
-from .harness import TABLES, table_line
+from .harness import table_line, write_table
 from .planted import depth_only, low_rank
 
 METHODS = ["edge", "permute", "gaussian", "signflip"]
@@ -26,7 +26,7 @@ def row(name: str, cases: Iterable[tuple[np.ndarray, int]]) -> list[str]:
 
 
 def main() -> None:
-    rows = [["data", *METHODS], ["---"] * (len(METHODS) + 1)]
+    rows = []
     for kind, shape in SHAPES.items():
         for noise, spread in {"equal": 0, "unequal": 0.4}.items():
             cases = ((low_rank(shape, run % 11, spread, run), run % 11) for run in range(44))
@@ -34,9 +34,8 @@ def main() -> None:
     for kind, dispersion in {"Poisson": 0, "overdispersed": 0.5}.items():
         cases = ((depth_only((1500, 800), 0.3 + 0.04 * run, dispersion, run), 0) for run in range(12))
         rows.append(row(f"{kind} counts, 1500 x 800, depth only", cases))
-    text = "\n".join(map(table_line, rows)) + "\n"
-    print(text)
-    (TABLES / "calibration.md").write_text(text, encoding="utf-8")
+    print(*map(table_line, rows), sep="\n")
+    write_table("calibration", ["data", *METHODS], rows)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
 """Time a case beside its peers, check that they agree, and measure memory."""
 
 import gc
+import io
+import os
 import subprocess
 import sys
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 
 TABLES = Path(__file__).parents[1] / "docs" / "tables"
@@ -20,6 +24,25 @@ _SETTLE = 0.3  # BLAS threads spin for a while after a call, and would slow what
 
 def table_line(cells: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
+
+
+def write_table(name: str, header: list[str], rows: list[list[str]]) -> None:
+    """Replace a table of the docs."""
+    lines = map(table_line, [header, ["---"] * len(header), *rows])
+    (TABLES / f"{name}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def silence() -> None:
+    """Turn off warnings, progress bars and windows."""
+    warnings.simplefilter("ignore")
+    os.environ["TQDM_DISABLE"] = "1"
+    plt.switch_backend("agg")
+
+
+def rendered(plot: Callable[..., Any]) -> None:
+    """Draw a plot and turn it into pixels, which is where Matplotlib spends its time."""
+    plot(return_fig=True).savefig(io.BytesIO(), dpi=150)
+    plt.close("all")
 
 
 def relative_error(ours: Any, theirs: Any) -> float:
