@@ -1,30 +1,30 @@
 """The automatic choice of solver: a pure function of shape, density and storage.
 
-Costs are nanoseconds on one machine, measured over shapes from 3,000 x 2,000 to 80,000 x 5,000 and 2 to
-200 components. Only their ratios matter, and near a crossover either choice is good.
+Costs are nanoseconds on one machine, fitted to both solvers' times on 150 random shapes from 300 x 200
+to 150,000 x 30,000 with 2 to 200 components. Only their ratios matter, and near a crossover either
+choice is good.
 """
 
 from scpca_ext._limits import require_memory
 from scpca_ext._matrix import Source, centred_layout
 
-from .solvers import STREAM_BLOCK, Solver, prefers_lapack
+from .solvers import Solver, block_width, prefers_lapack
 
 MAX_GRAM_SIZE = 12_000  # The Gram matrix and its float64 triangle then take about 1.2 GB.
 _FULL_FLOPS = 2e6  # Below this, LAPACK's SVD takes about as long as setting up any other solver.
 _SQUARE_BYTES = {"covariance_eigh": 12, "full": 64}  # Peak use, per entry of the square.
 
-# Per stored entry and column of the result, keyed by whether the matrix is sparse.
-_GRAM_PRODUCT = {True: 0.005, False: 0.0044}
-_NORMAL_PRODUCT = {True: 0.04, False: 0.023}
-_EXPLICIT_PRODUCT = 0.03
-_GRAM_UPKEEP = 2.0  # Per entry of the Gram matrix: allocating and assembling it.
-_GRAM_UPDATE = 1e-4  # Per entry of the Gram matrix and sparse row: the float64 updates.
-_LAPACK = 0.03  # Per cube of the order.
-_ORTHOGONALISE = 0.02
-_RITZ = 0.1
-_READ = 4.0  # Per entry and pass, for data that are not in memory.
-_STREAM_PASSES = 12
-_NARROW_BLOCK_SAVING = 0.65  # An explicit matrix allows narrower blocks, which need fewer vectors in all.
+# Per stored entry, keyed by whether the matrix is sparse.
+_GRAM_COLUMN = {True: 0.0046, False: 0.0044}
+_PRODUCT_PASS = {True: 0.37, False: 0.05}
+_PRODUCT_VECTOR = 0.024
+_READ = 4.0  # For data that are not in memory.
+# Per entry of the Gram matrix.
+_GRAM_UPKEEP = 1.8  # Allocating and assembling it.
+_GRAM_UPDATE = 5e-5  # And per sparse row: the float64 updates.
+_LAPACK = 0.06  # And per row of it.
+_ORTHOGONALISE = 0.043  # Per row and pair of Lanczos vectors.
+_STEP = 50_000  # Python's part of a Lanczos step.
 
 
 def choose_solver(
@@ -36,24 +36,21 @@ def choose_solver(
         return "full"
     if size > MAX_GRAM_SIZE:
         return "lanczos"
-    n_vectors = 120 + 14 * n_comps  # About half as many for clear components, and more inside the noise.
-
-    def basis(width: float) -> float:
-        return _ORTHOGONALISE * size * width**2 + _RITZ * width**3
-
-    gram = n_entries * size * _GRAM_PRODUCT[is_sparse] + size**2 * (
-        _GRAM_UPKEEP + is_sparse * length * _GRAM_UPDATE
-    )
+    gram = n_entries * size * _GRAM_COLUMN[is_sparse]
+    gram += size**2 * (_GRAM_UPKEEP + is_sparse * length * _GRAM_UPDATE)
     if prefers_lapack(size, n_comps):
         gram += _LAPACK * size**3
-    else:
-        width = _NARROW_BLOCK_SAVING * n_vectors
-        gram += _EXPLICIT_PRODUCT * size**2 * width + basis(width)
-    lanczos = 0.0
-    if not in_memory:
-        n_vectors, lanczos = max(n_vectors, _STREAM_PASSES * STREAM_BLOCK), _STREAM_PASSES * n_entries * _READ
-    lanczos += n_entries * n_vectors * _NORMAL_PRODUCT[is_sparse] + basis(n_vectors)
+    else:  # A product meets an explicit matrix once, and the data twice.
+        gram += _lanczos_cost(size, size**2 // 2, n_comps, is_sparse=False, in_memory=True)
+    lanczos = _lanczos_cost(size, n_entries, n_comps, is_sparse=is_sparse, in_memory=in_memory)
     return "covariance_eigh" if gram <= lanczos else "lanczos"
+
+
+def _lanczos_cost(size: int, n_entries: int, count: int, *, is_sparse: bool, in_memory: bool) -> float:
+    block = block_width(n_entries, count, is_sparse=is_sparse, in_memory=in_memory)
+    n_vectors = 5 * count + 10 * block  # Fewer for clear components, and more inside the noise.
+    per_entry = _PRODUCT_PASS[is_sparse] + block * _PRODUCT_VECTOR + (0 if in_memory else _READ)
+    return n_vectors / block * (_STEP + n_entries * per_entry) + _ORTHOGONALISE * size * n_vectors**2
 
 
 def choose_for(source: Source, n_comps: int, *, is_centred: bool = True) -> Solver:

@@ -5,6 +5,7 @@ Golub and Underwood (1977) for the block form; Wu and Simon (2000) for the resta
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import log10
 
 import numpy as np
 from scipy import linalg
@@ -17,6 +18,7 @@ MAX_RESTARTS = 40
 _BASIS_PER_VALUE = 12  # A larger basis restarts less often, and costs more to keep orthogonal.
 _MIN_BASIS_BLOCKS = 20
 _REPEATED = 3  # Eigenvalues closer than this many tolerances may hide further copies.
+_APART = 0.05  # Copies differ by less than this share of the drop over two blocks.
 
 
 class ConvergenceError(RuntimeError):
@@ -53,7 +55,7 @@ def top_eigenpairs(
         return dense_eigenpairs(matrix.apply(np.eye(matrix.size, dtype=matrix.dtype)), count)
     krylov = _Krylov(matrix, capacity, block, random)
     epsilon = np.finfo(matrix.dtype).eps
-    next_test, restarts = min(3 * count, capacity) if patience else count + block, 0
+    next_test, restarts = min(3 * count + 4 * block, capacity) if patience else count + block, 0
     while True:
         krylov.extend()
         is_full = krylov.width + block > capacity
@@ -72,7 +74,8 @@ def top_eigenpairs(
                 )
             krylov.restart(values, coordinates)
         # Convergence is roughly geometric, so a distant target needs no early test.
-        next_test = int(krylov.width * (1 + patience * np.clip(np.log10(excess) / 2, 0.5, 2)))
+        distance = min(max(log10(excess) / 2, 0.5), 2)
+        next_test = krylov.width + int(distance * max(patience * krylov.width, 2 * block * bool(patience)))
     values = values[:count]
     if block < count and _may_hide_copies(values, allowed, block):
         return top_eigenpairs(matrix, count, random, tolerance=tolerance, block=count, floor=floor)
@@ -94,7 +97,11 @@ def _may_hide_copies(values: Array, allowed: Array, block: int) -> bool:
     """Tell whether a repeated eigenvalue fills a block, which is all the copies that a block can find."""
     spread = values[: -block + 1 or None] - values[block - 1 :]
     resolution = _REPEATED * allowed[: len(spread)]
-    return bool(((spread <= resolution) & (values[: len(spread)] - values[-1] > resolution)).any())
+    hides_much = values[: len(spread)] - values[-1] > resolution
+    # Evenly crowded values, as at the edge of noise, are no copies.
+    later = np.minimum(np.arange(len(spread)) + 2 * block - 1, len(values) - 1)
+    stands_apart = spread <= _APART * (values[: len(spread)] - values[later])
+    return bool(((spread <= resolution) & hides_much & stands_apart).any())
 
 
 class _Krylov:

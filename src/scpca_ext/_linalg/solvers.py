@@ -8,7 +8,7 @@ from scipy import linalg
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from scpca_ext import _parallel
-from scpca_ext._matrix import Operator
+from scpca_ext._matrix import Operator, skinny
 from scpca_ext._progress import progress
 from scpca_ext._types import Array, Precision
 
@@ -22,7 +22,10 @@ TOLERANCE: dict[Precision, float] = {np.float32: 1e-5, np.float64: 1e-9}
 """Promised relative error of a variance, by the precision of the input."""
 
 _QR_ENTRIES = 4_000_000
-STREAM_BLOCK = 128
+_STREAM_BLOCK = 128
+_STRIP_ENTRIES = 1_000_000  # A smaller product is done before another thread has woken.
+_MANY_VALUES = 100  # Keeping their basis orthogonal then costs most, and BLAS needs wide blocks for that.
+_CHEAP_PASS = 400_000  # Stored entries.
 _OVERSAMPLING = 10
 _POWER_STEPS = 7
 
@@ -53,7 +56,16 @@ def covariance_eigh(
 
 def prefers_lapack(size: int, count: int) -> bool:
     """Tell whether reducing a whole symmetric matrix is cheaper than Lanczos on it."""
-    return size <= 500 + 8 * count
+    return size <= 220 + 7 * count
+
+
+def block_width(n_entries: int, count: int, *, is_sparse: bool, in_memory: bool = True) -> int:
+    """Choose the Lanczos block. Narrow ones need the fewest vectors, and wide ones the fewest passes."""
+    if not in_memory:
+        return _STREAM_BLOCK * (1 + count // _STREAM_BLOCK)
+    if count > _MANY_VALUES:
+        return 16
+    return 8 if is_sparse and n_entries > _CHEAP_PASS else skinny.WIDTH
 
 
 def explicit_eigenpairs(
@@ -63,17 +75,16 @@ def explicit_eigenpairs(
     if prefers_lapack(len(matrix), count):
         return dense_eigenpairs(matrix, count)
     tolerance = tolerance or TOLERANCE[matrix.dtype.type]
-    return top_eigenpairs(
-        as_symmetric(matrix), count, random, tolerance=tolerance, block=8 if count <= 64 else 16, patience=0.2
-    )
+    block = block_width(matrix.size, count, is_sparse=False)
+    return top_eigenpairs(as_symmetric(matrix), count, random, tolerance=tolerance, block=block, patience=0.2)
 
 
 def as_symmetric(matrix: Array, sign: int = 1) -> Symmetric:
     """Share an explicit matrix's products among the threads."""
-    strips = _parallel.spans(len(matrix), max(256, len(matrix) // 16))
+    strips = _parallel.spans(len(matrix), max(_STRIP_ENTRIES // len(matrix), len(matrix) // 16))
 
     def apply(vectors: Array) -> Array:
-        return sign * np.vstack(_parallel.run(lambda rows: matrix[rows] @ vectors, strips))
+        return sign * np.vstack(_parallel.run(lambda rows: skinny.times(matrix[rows], vectors), strips))
 
     return Symmetric(apply, len(matrix), matrix.dtype.type)
 
@@ -84,10 +95,9 @@ def lanczos(
     """Run block Lanczos on AᵀA, one pass over the data a step."""
     matrix = matrix.cached()
     tolerance = tolerance or TOLERANCE[matrix.dtype]
-    # Narrow blocks need the fewest products in all, and wide ones the fewest passes.
-    block, patience = (
-        (16, 0.1) if matrix.source.in_memory else (STREAM_BLOCK * (1 + count // STREAM_BLOCK), 0)
-    )
+    source = matrix.source
+    block = block_width(source.n_entries, count, is_sparse=source.is_sparse, in_memory=source.in_memory)
+    patience = 0.1 if source.in_memory else 0
     with progress("Lanczos", None, "passes") as tracker:
 
         def apply(vectors: Array) -> Array:

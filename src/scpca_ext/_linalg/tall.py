@@ -7,13 +7,20 @@ from scpca_ext import _parallel
 from scpca_ext._types import Array
 
 _STRIP_ROWS = 4096
+_STRIP_ENTRIES = 400_000  # A smaller product is done before another thread has woken.
+_SMALL_QR = 500_000  # Multiply-adds.
+_LAPACK_BLOCK = 64
 _WELL_CONDITIONED = 1e-4  # Smallest eigenvalue of unit columns' Gram matrix that costs few digits.
+
+
+def _strips(matrix: Array) -> list[slice]:
+    return _parallel.spans(len(matrix), _STRIP_ROWS if matrix.size > _STRIP_ENTRIES else len(matrix))
 
 
 def inner(left: Array, right: Array) -> Array:
     """Return `left.T @ right`, summed across strips in float64."""
-    strips = _parallel.spans(len(left), _STRIP_ROWS)
-    return np.sum(_parallel.run(lambda rows: left[rows].T @ right[rows], strips), axis=0, dtype=np.float64)
+    first, *others = _parallel.run(lambda rows: left[rows].T @ right[rows], _strips(left))
+    return sum(others, first.astype(np.float64))
 
 
 def gram(matrix: Array) -> Array:
@@ -23,7 +30,7 @@ def gram(matrix: Array) -> Array:
         strip = matrix[rows].astype(np.float64, copy=False)
         return strip.T @ strip
 
-    return np.sum(_parallel.run(part, _parallel.spans(len(matrix), _STRIP_ROWS)), axis=0)
+    return np.sum(_parallel.run(part, _strips(matrix)), axis=0)
 
 
 def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
@@ -34,7 +41,7 @@ def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
     def write(rows: slice) -> None:
         result[rows] = matrix[rows] @ small
 
-    _parallel.run(write, _parallel.spans(len(matrix), _STRIP_ROWS))
+    _parallel.run(write, _strips(matrix))
     return result
 
 
@@ -47,13 +54,23 @@ def _equilibrated(matrix: Array) -> tuple[Array, Array]:
 
 
 def orthonormalize(matrix: Array) -> tuple[Array, Array]:
-    """Factor as QR: by Cholesky where that is safe, which is much faster, and else by reflections."""
+    """Factor as QR: many columns by Cholesky where that is safe, which is much faster."""
+    if matrix.size * matrix.shape[1] <= _SMALL_QR:
+        return _by_reflections(matrix)
     cosines, norms = _equilibrated(matrix)
     if np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
-        basis, triangle = linalg.qr(matrix, mode="economic", check_finite=False)
-        return basis, triangle
+        return _by_reflections(matrix)
     triangle = np.linalg.cholesky(cosines).T
     return times(matrix, np.linalg.inv(triangle) / norms[:, None]), triangle * norms
+
+
+def _by_reflections(matrix: Array) -> tuple[Array, Array]:
+    # For a few columns, the checks of `linalg.qr` take several times as long as LAPACK.
+    factor, expand = linalg.get_lapack_funcs(("geqrf", "orgqr"), (matrix,))
+    workspace = _LAPACK_BLOCK * matrix.shape[1]
+    packed, scales, *_ = factor(matrix, lwork=workspace)
+    triangle = np.triu(packed[: matrix.shape[1]])
+    return expand(packed, scales, lwork=workspace, overwrite_a=True)[0], triangle
 
 
 def right_singular(matrix: Array) -> tuple[Array, Array]:

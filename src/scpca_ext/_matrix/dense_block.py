@@ -8,6 +8,7 @@ import numpy as np
 from scpca_ext import _parallel
 from scpca_ext._types import Array, Precision
 
+from . import skinny
 from .panels import Panels
 
 _CACHED_ENTRIES = 50_000  # A float64 copy of this many stays in L2.
@@ -99,11 +100,15 @@ class DenseBlock:
 
     def matmul(self, right: Panels) -> Array:
         """Return `X @ right`."""
-        return self.values @ right.matrix
+        return skinny.times(self.values, right.matrix)
 
     def rmatmul(self, left: Array, dtype: Precision) -> Array:
         """Return `X.T @ left`."""
-        return (left.T.astype(dtype, copy=False) @ self.values).T
+        return skinny.transposed_times(self.values, left.astype(dtype, copy=False))
+
+    def normal(self, right: Panels) -> Array:
+        """Return `X.T @ X @ right`."""
+        return skinny.transposed_times(self.values, self.matmul(right))
 
     def _cached_spans(self) -> list[slice]:
         return _parallel.spans(self.shape[0], max(8, _CACHED_ENTRIES // self.shape[1]))

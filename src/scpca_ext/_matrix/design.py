@@ -31,6 +31,10 @@ class Design:
             return self.matrix[rows]
         return np.ones((len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows), 1))
 
+    def times(self, rows: slice, coefficients: Array) -> Array:
+        """Return `D[rows] @ coefficients`, or for the intercept the one row that they all equal."""
+        return coefficients if self.matrix is None else self.matrix[rows] @ coefficients
+
     def gram(self) -> Array:
         """Return DᵀD."""
         if self.matrix is None:

@@ -16,7 +16,8 @@ from .transpose import transpose
 
 _TILE_ROWS = 2048  # A panel of this many rows fills half of a 1 MB L2; more rows mean fewer float64 updates.
 _SAMPLE_ROWS = 1024
-_DENSE_STRIP = (64, 512)  # Wide strips suit BLAS; narrow ones give the threads more tasks.
+_DENSE_STRIP = 512  # Wide strips suit BLAS; narrow ones give the threads more tasks.
+_ignoring_overflow = np.errstate(over="ignore", invalid="ignore")  # The float64 sums reveal it.
 
 
 class Gram:
@@ -33,25 +34,37 @@ class Gram:
             # A column meets every strip from its own onwards, so the fullest should come last.
             self.order = np.argsort(np.bincount(sample.indices, minlength=self.size), kind="stable")
             self.width = widest(dtype)
+        elif self.size <= _DENSE_STRIP:  # The whole product is then small, and each block is a task.
+            self.width = self.size
         else:
-            self.width = int(np.clip(-(-self.size // 4), *_DENSE_STRIP))
-        self.strips = [slice(at, min(at + self.width, self.size)) for at in range(0, self.size, self.width)]
+            self.width = min(-(-self.size // 4), _DENSE_STRIP)
+        # The strip that is left short comes first, where it meets the fewest entries.
+        stops = reversed(range(self.size, 0, -self.width))
+        self.strips = [slice(max(0, stop - self.width), stop) for stop in stops]
 
     def zeros(self) -> Totals:
         """Allocate the strips."""
         heights = [strip.stop for strip in self.strips]
         return np.split(aligned_zeros((sum(heights), self.width), np.float64), np.cumsum(heights)[:-1])
 
+    @_ignoring_overflow
     def tiles(self, block: Any) -> list[Any]:
         """Lay out a prepared block for :meth:`add`."""
         if not self.is_sparse:
-            return [block]
+            return [block.values.T @ block.values if len(self.strips) == 1 else block.values]
         parts = (block.take(rows) for rows in _parallel.spans(block.shape[0], _TILE_ROWS))
         return [transpose([part], np.arange(part.shape[0]), order=self.order) for part in parts]
 
+    @_ignoring_overflow
     def add(self, tiles: Sequence[Any], totals: Totals) -> None:
         """Add the tiles' products."""
-        (self._add_sparse if self.is_sparse else self._add_dense)(tiles, totals)
+        if self.is_sparse:
+            self._add_sparse(tiles, totals)
+        elif len(self.strips) > 1:
+            self._add_dense(tiles, totals)
+        else:
+            for product in tiles:
+                totals[0] += product
 
     def _add_sparse(self, tiles: Sequence[SparseBlock], totals: Totals) -> None:
         multiply = kernels.products.gram_strip(self.width)
@@ -63,13 +76,13 @@ class Gram:
 
         _parallel.run(add_strip, reversed(range(len(self.strips))))
 
-    def _add_dense(self, blocks: Sequence[Any], totals: Totals) -> None:
+    def _add_dense(self, blocks: Sequence[Array], totals: Totals) -> None:
+        @_ignoring_overflow
         def add_square(pair: tuple[int, int]) -> None:
             rows, columns = self.strips[pair[0]], self.strips[pair[1]]
             square = totals[pair[1]][rows, : columns.stop - columns.start]
-            with np.errstate(over="ignore", invalid="ignore"):  # The float64 sums reveal both.
-                for block in blocks:
-                    square += block.values[:, rows].T @ block.values[:, columns]
+            for values in blocks:
+                square += values[:, rows].T @ values[:, columns]
 
         pairs = [(i, j) for j in range(len(self.strips)) for i in range(j + 1)]
         _parallel.run(add_square, sorted(pairs, key=lambda pair: pair[0] == pair[1]))
@@ -78,7 +91,7 @@ class Gram:
         """Return `(XᵀX + left @ right.T) * outer(scales, scales)`, with rows and columns in `order`."""
         ranked = slice(None) if self.order is None else self.order
         left, right, scales = left[ranked], right[ranked], scales[ranked]
-        out = np.empty((self.size, self.size), self.dtype)
+        out = aligned_zeros((self.size, self.size), self.dtype)
 
         def write(index: int) -> None:
             columns = self.strips[index]

@@ -10,12 +10,14 @@ from scpca_ext import _parallel
 from scpca_ext._progress import progress
 from scpca_ext._types import Array, Precision
 
-from .canonical import Block, row_ranges, to_blocks
+from .canonical import Block, dense_ranges, row_ranges, to_blocks
+from .dense_block import DenseBlock
 from .source import Source
 from .sparse_block import SparseBlock
 from .transpose import transpose
 
 # Long batches keep threads busy to their end; short ones hold fewer temporaries at a time.
+_MIN_BLOCKS_PER_THREAD = 2
 _MAX_BLOCKS_PER_THREAD = 4
 _MIN_BATCHES = 4
 
@@ -33,7 +35,9 @@ class MemorySource(Source):
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Yield the blocks before any step, a few at a time."""
         threads = _parallel.n_threads()
-        size = threads * int(np.clip(len(self.blocks) // (_MIN_BATCHES * threads), 1, _MAX_BLOCKS_PER_THREAD))
+        size = threads * min(
+            max(len(self.blocks) // (_MIN_BATCHES * threads), _MIN_BLOCKS_PER_THREAD), _MAX_BLOCKS_PER_THREAD
+        )
         with progress("computing", self.shape[0], "rows") as tracker:
             for start in range(0, len(self.blocks), size):
                 yield (batch := self.blocks[start : start + size])
@@ -63,22 +67,30 @@ class MemorySource(Source):
 
     def transposed(self, scales: Array, dtype: Precision) -> Self:
         """Return the transpose of `X * scales`, as one copy."""
+        transposer = self._sparse_transpose if self.is_sparse else self._dense_transpose
+        blocks = transposer(scales.astype(dtype))
+        return replace(self, shape=(self.shape[1], self.shape[0]), blocks=blocks, steps=(), names=None)
+
+    def _sparse_transpose(self, factors: Array) -> Sequence[Block]:
+        def scale(block: SparseBlock) -> None:
+            np.multiply(block.data, np.repeat(factors[block.rows], np.diff(block.indptr)), out=block.data)
+
+        labels = np.arange(self.shape[0])
+        blocks = _split(transpose(self.blocks, labels, prepare=self.prepare, dtype=factors.dtype.type))
+        if (factors != 1).any():
+            _parallel.run(scale, blocks)
+        return blocks
+
+    def _dense_transpose(self, factors: Array) -> Sequence[Block]:
+        def write(block: DenseBlock) -> None:
+            for columns, part in zip(ranges, parts, strict=True):
+                np.multiply(block.values[:, columns], factors[columns], out=part[block.rows])
+
         n_rows, n_columns = self.shape
-        factors = scales.astype(dtype)
-        blocks: Sequence[Any]
-        if self.is_sparse:
-            blocks = _split(transpose(self.blocks, np.arange(n_rows), prepare=self.prepare, dtype=dtype))
-
-            def scale(block: SparseBlock) -> None:
-                np.multiply(block.data, np.repeat(factors[block.rows], np.diff(block.indptr)), out=block.data)
-
-            _parallel.run(scale, blocks if (scales != 1).any() else [])
-        else:
-            out = np.empty(self.shape, dtype)
-            for _ in self.results(lambda block: np.multiply(block.values, factors, out=out[block.rows])):
-                pass
-            blocks = to_blocks(out.T)
-        return replace(self, shape=(n_columns, n_rows), blocks=blocks, steps=(), names=None)
+        ranges = dense_ranges(n_columns, n_rows)
+        parts = [np.empty((n_rows, columns.stop - columns.start), factors.dtype) for columns in ranges]
+        self.visit(write)
+        return [DenseBlock(columns, part.T) for columns, part in zip(ranges, parts, strict=True)]
 
 
 def csc_blocks(matrix: Any, columns: Array | None) -> list[SparseBlock]:

@@ -97,7 +97,13 @@ class Operator:
         panels, offsets, design = Panels(scaled, self.dtype), self.offsets @ scaled, self.design
         if not offsets.any():
             return lambda block: block.matmul(panels)
-        return lambda block: block.matmul(panels) - design[block.rows] @ offsets
+
+        def product(block: Any) -> Array:
+            result = block.matmul(panels)
+            result -= design.times(block.rows, offsets).astype(result.dtype, copy=False)
+            return result
+
+        return product
 
     def rmatmul(self, left: Array) -> Array:
         """Return `A.T @ left`."""
@@ -111,9 +117,7 @@ class Operator:
         """Return `A.T @ A @ right` in one pass."""
         scaled = right * self.scales[:, None]
         panels = Panels(scaled, self.dtype)
-        product = self.source.total(
-            lambda block: block.rmatmul(block.matmul(panels), panels.matrix.dtype.type), right.shape
-        )
+        product = self.source.total(lambda block: block.normal(panels), right.shape)
         first, second = self._correction
         product += first @ (second.T @ scaled)
         product *= self.scales[:, None]
@@ -139,7 +143,7 @@ class Operator:
 
     def dense_rows(self, block: Any) -> Array:
         """Form the rows of A that a prepared block covers, in float64."""
-        return (block.to_dense() - self.design[block.rows] @ self.offsets) * self.scales
+        return (block.to_dense() - self.design.times(block.rows, self.offsets)) * self.scales
 
     @cached_property
     def _correction(self) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scpca_ext._types import Array
 
 _CACHE_LINE = 64
-_NARROW = 16
+_NARROW = 4
 _WIDE_BYTES = 256  # Fills half the vector registers of AVX2, which leaves room for a partial sum.
 
 

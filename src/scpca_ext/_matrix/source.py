@@ -119,6 +119,11 @@ class Source(ABC):
         for batch in self.raw_batches():
             yield from _parallel.run(lambda block: function(self.prepare(block)), batch)
 
+    def visit(self, function: Callable[[Any], None]) -> None:
+        """Make one pass, and call `function` on each block for its effect."""
+        for _ in self.results(function):
+            pass
+
     def total(self, function: Callable[[Any], Array], shape: tuple[int, ...]) -> Array:
         """Sum `function(block)` over the blocks, in float64."""
         prepare = self.prepare
@@ -136,6 +141,5 @@ class Source(ABC):
         def write(block: Block) -> None:
             out[block.rows] = function(block)
 
-        for _ in self.results(write):
-            pass
+        self.visit(write)
         return out

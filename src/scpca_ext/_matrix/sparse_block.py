@@ -150,6 +150,10 @@ class SparseBlock:
         """Return `X.T @ left`."""
         return self._per_strip(kernels.products.scatter, Panels(left, dtype), self.n_columns)
 
+    def normal(self, right: Panels) -> Array:
+        """Return `X.T @ X @ right`."""
+        return self._per_strip(kernels.products.normal, right, self.n_columns)
+
     def _per_strip(self, compile_kernel: Any, panels: Panels, n_rows: int) -> Array:
         results = []
         for strip in panels.strips:

@@ -128,6 +128,8 @@ def _fit(
 
 def least_squares(gram: Array, cross: Array) -> Array:
     """Solve the normal equations DᵀD B = DᵀX, also where the columns of D are collinear."""
+    if len(gram) == 1 and gram[0, 0] > 0:  # Plain centring, which small fits would otherwise wait for.
+        return cross / gram
     norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))[:, None]
     return np.linalg.pinv(gram / norms / norms.T, rtol=COLLINEAR, hermitian=True) @ (cross / norms) / norms
 

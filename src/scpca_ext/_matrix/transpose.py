@@ -51,6 +51,10 @@ def transpose(
         np.empty(indptr[-1], np.result_type(*value_types)),
     )
 
+    if len(blocks) == 1:  # Filling in order brings a tile into the cache faster than scattered writes do.
+        indices.fill(0)
+        data.fill(0)
+
     def fill(index: int) -> None:
         for block in map(prepare, groups[index]):
             kernels.layout.transpose(*block.arrays, labels_of(block), cursors[index], indices, data)

@@ -10,6 +10,14 @@ from ._jit import kernel
 @kernel
 def has_duplicates(indptr: Array, indices: Array, last_row: Array) -> bool:
     """Tell whether a row stores a column twice. `last_row` starts as -1 for each column."""
+    descents = 0
+    for at in range(1, len(indices)):
+        descents += indices[np.uint64(at)] <= indices[np.uint64(at - 1)]
+    for row in range(1, len(indptr) - 1):
+        if 0 < indptr[row] < indptr[row + 1]:
+            descents -= indices[indptr[row]] <= indices[indptr[row] - 1]
+    if not descents:  # Sorted rows, the usual case, are told apart at the speed of memory.
+        return False
     repeats = 0
     for row in range(len(indptr) - 1):
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):

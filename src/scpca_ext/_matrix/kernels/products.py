@@ -34,6 +34,12 @@ def _row_times_panel(indptr: Array, indices: Array, data: Array, row: int, panel
     return total
 
 
+@njit(inline="always")
+def _add_outer(indptr: Array, indices: Array, data: Array, row: int, term: Any, out: Array) -> None:
+    for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+        store(out, indices[at], multiply_add(load(out, indices[at], term), data[at], term))
+
+
 @cache
 def gather(width: int) -> Callable[..., None]:
     """Compile `out = X @ panel`."""
@@ -53,11 +59,23 @@ def scatter(width: int) -> Callable[..., None]:
     def scatter(indptr: Array, indices: Array, data: Array, panel: Array, out: Array) -> None:
         zero = zeros(panel, width)
         for row in range(len(indptr) - 1):
-            term = load(panel, row, zero)
-            for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-                store(out, indices[at], multiply_add(load(out, indices[at], zero), data[at], term))
+            _add_outer(indptr, indices, data, row, load(panel, row, zero), out)
 
     return kernel(scatter)
+
+
+@cache
+def normal(width: int) -> Callable[..., None]:
+    """Compile `out += X.T @ X @ panel`."""
+
+    def normal(indptr: Array, indices: Array, data: Array, panel: Array, out: Array) -> None:
+        zero = zeros(panel, width)
+        for row in range(len(indptr) - 1):
+            _add_outer(
+                indptr, indices, data, row, _row_times_panel(indptr, indices, data, row, panel, zero), out
+            )
+
+    return kernel(normal)
 
 
 @cache
