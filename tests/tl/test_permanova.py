@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
-from scpca_ext._methods import permanova
+from scpca_ext._methods import inner_products
 from support import DISTANCES, embedded, real, reference, refused
 
 EUCLIDEAN = {"use_rep": "X_pca", "metric": "euclidean"}
@@ -31,7 +31,7 @@ def test_matches_adonis2(name, kind, options):
 
 @pytest.mark.parametrize("kernel_work", [0, np.inf])
 def test_small_designs_get_the_exact_p(monkeypatch, kernel_work):
-    monkeypatch.setattr(permanova, "_KERNEL_WORK", kernel_work)
+    monkeypatch.setattr(inner_products, "_KERNEL_WORK", kernel_work)
     adata = ad.AnnData(np.random.default_rng(0).poisson(3, (10, 8)).astype(float))
     adata.obs["group"] = list("aaaabbbbbb")
     squares = squareform(pdist(adata.X, "braycurtis")) ** 2
@@ -60,7 +60,7 @@ def test_every_route_gives_the_same_test(monkeypatch, key, options):
     )
     adata.obsp["d"] = squareform(pdist(adata.obsm["X_pca"]))
     results = [run(adata, key, **EUCLIDEAN, **options), run(adata, key, obsp_key="d", **options)]
-    monkeypatch.setattr(permanova, "_KERNEL_WORK", 0)
+    monkeypatch.setattr(inner_products, "_KERNEL_WORK", 0)
     results.append(run(adata, key, obsp_key="d", **options))
     assert len({result["pvalue"] for result in results}) == 1
     np.testing.assert_allclose([result["statistic"] for result in results], results[0]["statistic"])

@@ -49,7 +49,7 @@ def covariance_eigh(
     matrix: Operator, count: int, random: np.random.Generator, tolerance: float | None = None
 ) -> Pairs:
     """Form the Gram matrix and take its leading eigenpairs."""
-    gram, order = matrix.gram()
+    gram, order = matrix.reordered_gram()
     values, vectors = explicit_eigenpairs(gram, count, random, tolerance)
     return values, vectors[np.argsort(order)]
 

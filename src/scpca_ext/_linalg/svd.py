@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _VALUES_ONLY = 1e-3  # The error of an eigenvalue is far smaller than the residual of its vector.
+_NOISE_EFFORT = 2  # A crowded eigenvalue takes as many Lanczos vectors as this many clear ones.
 _FLOAT32_SQUARES = (1e-24, 1e30)  # Column sums of squares whose products stay normal float32 numbers.
 
 
@@ -118,11 +119,11 @@ def truncated_svd(
     return _finish(ritz, matrix, model)
 
 
-def leading_eigenvalues(matrix: Operator, count: int, random: np.random.Generator) -> Array:
-    """Find up to `count` eigenvalues of a well-conditioned AᵀA in memory, to about four digits."""
+def noise_eigenvalues(matrix: Operator, count: int, random: np.random.Generator) -> Array:
+    """Find up to `count` eigenvalues of AᵀA for a matrix of noise in memory, to about four digits."""
     side = matrix.transposed() if matrix.shape[0] < matrix.shape[1] else matrix
     count = min(count, side.shape[1])
-    solver = choose_for(side.source, count, is_centred=False)
+    solver = choose_for(side.source, _NOISE_EFFORT * count, is_centred=False)
     return (lanczos if solver == "lanczos" else covariance_eigh)(side, count, random, _VALUES_ONLY)[0]
 
 
@@ -174,4 +175,6 @@ def _finish(ritz: _Ritz, matrix: Operator, model: T) -> Svd[T]:
     loadings[matrix.column_squares() == 0] = 0
     flips = signs(loadings, lambda column: ritz.products @ rotation[:, column])
     scores = tall.times(ritz.products, rotation * flips, out=ritz.products)
-    return Svd(scores, ritz.singular_values * is_signal, loadings * flips + 0.0, matrix, model)
+    loadings *= flips
+    loadings += 0.0  # Turns -0.0 into 0.0.
+    return Svd(scores, ritz.singular_values * is_signal, loadings, matrix, model)

@@ -39,7 +39,7 @@ def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
     result = np.empty((len(matrix), small.shape[1]), matrix.dtype) if out is None else out
 
     def write(rows: slice) -> None:
-        result[rows] = matrix[rows] @ small
+        np.matmul(matrix[rows], small, out=result[rows])
 
     _parallel.run(write, _strips(matrix))
     return result

@@ -80,14 +80,16 @@ class Operator:
 
     def matmul_and_squares(self, right: Array) -> tuple[Array, Array]:
         """Return `A @ right` and the diagonal of AAᵀ, from one pass."""
-        product, offsets = self._block_product(right), self.offsets * self.scales
-        overlap, panels = offsets @ offsets.T, Panels((offsets * self.scales).T, np.float64)
-        rows, scales = self.design, self.scales
+        rows, scales, n_terms = self.design, self.scales, self.design.n_terms
+        offsets = self.offsets * scales
+        overlap = offsets @ offsets.T
+        product = self._block_product(np.hstack([offsets.T, right]))
 
         def both(block: Any) -> Array:
-            design = dense(rows[block.rows])
-            cross = np.einsum("ij,ij->i", design, design @ overlap - 2 * block.matmul(panels))
-            return np.column_stack([product(block), np.maximum(block.row_squares(scales) + cross, 0)])
+            # With a = x − d B: ‖a‖² = ‖x‖² − 2 d B aᵀ − d B Bᵀ dᵀ.
+            design, products = dense(rows[block.rows]), product(block)
+            cross = np.einsum("ij,ij->i", design, design @ overlap + 2 * products[:, :n_terms])
+            return np.column_stack([products[:, n_terms:], np.maximum(block.row_squares(scales) - cross, 0)])
 
         stacked = self.source.stack(both, (right.shape[1] + 1,), self.dtype)
         return stacked[:, :-1], stacked[:, -1]
@@ -124,12 +126,12 @@ class Operator:
         return product
 
     def with_gram(self) -> "Operator":
-        """Make the pass that :meth:`gram` needs, unless it has been made."""
+        """Make the pass that the Gram matrix needs, unless it has been made."""
         if self.known_sums and self.known_sums.gram:
             return self
         return replace(self, known_sums=take_sums(self.source, self.design, self.dtype))
 
-    def gram(self) -> tuple[Array, Array]:
+    def reordered_gram(self) -> tuple[Array, Array]:
         """Return `(AᵀA)[order][:, order]` and `order`. Reordering its eigenvectors is cheaper."""
         operator = self.with_gram()
         assert operator.sums.gram
@@ -137,13 +139,17 @@ class Operator:
         order = np.arange(self.shape[1]) if gram.order is None else gram.order
         return gram.assemble(strips, *operator._correction, self.scales), order
 
-    def ordered_gram(self) -> Array:
+    def gram(self) -> Array:
         """Return AᵀA."""
-        return in_column_order(*self.gram())
+        return in_column_order(*self.reordered_gram())
 
     def dense_rows(self, block: Any) -> Array:
         """Form the rows of A that a prepared block covers, in float64."""
         return (block.to_dense() - self.design.times(block.rows, self.offsets)) * self.scales
+
+    def to_array(self, dtype: Precision) -> Array:
+        """Form A."""
+        return self.source.stack(self.dense_rows, self.shape[1:], dtype)
 
     @cached_property
     def _correction(self) -> tuple[Array, Array]:

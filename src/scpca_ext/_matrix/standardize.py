@@ -12,7 +12,7 @@ from .shift import provisional_shift, shifted
 from .source import Source
 from .sums import explaining_nonfinite, require_finite, take_sums
 
-_CONSTANT = 1e-12  # Share of a column's sum of squares that rounding alone can leave after centring.
+CONSTANT = 1e-12  # Share of a column's sum of squares that rounding alone can leave after centring.
 COLLINEAR = 1e-11  # Relative eigenvalue of a design's correlation matrix that counts as zero.
 
 
@@ -48,12 +48,11 @@ class Scaling:
         }
         return replace(self, **per_feature)
 
-    def restore(self, z: Array, design: Design) -> Array:
-        """Return standardised rows to the input's units. Clipping is not undone."""
-        restored = z + self.recentre
-        restored *= self.scale
-        restored += self.coefficients[0] if design.n_terms == 1 else design[:] @ self.coefficients
-        return restored
+    def unscaled(self, loadings: Array) -> Array:
+        """Return the matrix that takes `[scores, design]` to the input's units. Clipping is not undone."""
+        coefficients = self.coefficients.copy()
+        coefficients[0] += self.recentre * self.scale
+        return np.vstack([loadings.T * self.scale, coefficients])
 
 
 def standardize(
@@ -101,7 +100,7 @@ def _fit(
     sums = take_sums(weighted(rows), weighted_design, gram if is_final else None)
     fit = least_squares(weighted_design.gram(), sums.cross)
     residual = sums.squares - np.einsum("ij,ij->j", fit, sums.cross)
-    varies = residual > _CONSTANT * sums.squares
+    varies = residual > CONSTANT * sums.squares
     scale = np.ones(n_columns)
     if recipe.scale:
         scale[varies] = np.sqrt(residual[varies] / (n_rows - 1))

@@ -1,17 +1,18 @@
-"""Facts about the stored values, and steps that change them one by one."""
+"""The values themselves: a survey of them, steps that change them one by one, and dense copies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from scpca_ext._types import Array
+from scpca_ext import _parallel
+from scpca_ext._types import Array, Precision
 
-from .panels import Panels
 from .source import Source
 from .sums import explaining_nonfinite, require_finite
+
+_PIECE_ENTRIES = 200_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ def survey(source: Source) -> Survey:
     return Survey(facts[:, 0], facts[:, 1], least, least_positive, bool(is_integer))
 
 
+def row_sums(source: Source) -> Array:
+    """Sum each row, in float64."""
+    return source.stack(lambda block: block.row_sums(), (), np.float64)
+
+
 def map_values(source: Source, function: Callable[[Array], Array]) -> Source:
     """Defer a function of each value. For a sparse source it must keep zero at zero."""
     return source.map(lambda block: block.with_values(function(block.stored())))
@@ -52,42 +58,20 @@ def to_array(source: Source) -> Array:
     return source.stack(lambda block: block.to_dense(), source.shape[1:], np.float64)
 
 
-def missing_counts(source: Source) -> Array:
-    """Count each column's NaN."""
-    return _column_sums(map_values(source, lambda values: np.isnan(values).astype(np.float32)))
+def dense_pieces(block: Any) -> Iterator[tuple[Array, slice]]:
+    """Yield a block's values, to be read only, and their rows, in pieces that stay in the cache."""
+    for rows in _parallel.spans(block.shape[0], max(8, _PIECE_ENTRIES // block.shape[1])):
+        piece = block.take(rows)
+        yield piece.to_dense(), piece.rows
 
 
-def fill_with_means(source: Source, n_missing: Array) -> tuple[Source, Array]:
-    """Defer replacing NaN by its column's mean, or by 0 if the column has no value; return the means too."""
-    known = map_values(source, lambda values: np.where(np.isnan(values), 0, values))
-    means = _column_sums(known) / np.maximum(source.shape[0] - n_missing, 1)
-    return fill_missing(source, means), means
+def map_dense(source: Source, function: Callable[[Array, slice], Array], dtype: Precision) -> Array:
+    """Form the matrix with each of its :func:`dense_pieces` passed through a function."""
 
+    def mapped(block: Any) -> Array:
+        out = np.empty(block.shape, dtype)
+        for values, rows in dense_pieces(block):
+            out[rows.start - block.rows.start : rows.stop - block.rows.start] = function(values, rows)
+        return out
 
-def fill_missing(source: Source, means: Array, factors: tuple[Array, Array] | None = None) -> Source:
-    """Defer replacing NaN at (i, j) by `means[j]`, plus `left[i] @ right[j]` if there are factors."""
-    return source.map(lambda block: _filled(block, means, factors))
-
-
-def gaps_and_product(block: Any, means: Array, right: Array) -> tuple[sparse.csr_array, Array]:
-    """Return where a block has NaN, and its product with `right` when they are set to the means."""
-    rows, columns = block.locate(np.flatnonzero(np.isnan(block.stored())))
-    gaps = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), block.shape)
-    return gaps, _filled(block, means, None).matmul(Panels(right, np.float64))
-
-
-def _filled(block: Any, means: Array, factors: tuple[Array, Array] | None) -> Any:
-    values = block.stored()
-    if not len(places := np.flatnonzero(np.isnan(values))):
-        return block
-    rows, columns = block.locate(places)
-    guesses = means[columns]
-    if factors is not None:
-        guesses += np.einsum("ij,ij->i", factors[0][block.rows][rows], factors[1][columns])
-    filled = np.array(values, np.result_type(values.dtype, np.float32), order="C")
-    filled.flat[places] = guesses
-    return block.with_values(filled)
-
-
-def _column_sums(source: Source) -> Array:
-    return source.total(lambda block: block.sums(np.ones((block.shape[0], 1)))[0], source.shape[1:])
+    return source.stack(mapped, source.shape[1:], dtype)

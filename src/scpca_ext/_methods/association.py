@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from scpca_ext import _parallel
+from scpca_ext._matrix.standardize import CONSTANT
 from scpca_ext._types import Array
 
-from .covariates import Covariate
-from .permutation import Arrangements, arrange, exchangeable_units, sign_flips, value_per_sample
+from .covariates import Covariate, group_sums
 
 _BLOCK_ROWS = 4096
-_CONSTANT = 1e-12  # Share of a sum of squares that rounding alone can leave after centring.
+_TASKS = 16  # Each holds its own sums for every level.
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,6 @@ class Association:
     def pvalues(self) -> Array:
         """Of the F test, which takes every row as independent."""
         return special.betainc(self.residual_df / 2, self.n_coefficients / 2, 1 - self.r2)
-
-
-@dataclass(frozen=True)
-class SampleTest:
-    """P-values from permuting whole samples."""
-
-    pvalues: Array
-    familywise: Array
-    """Corrected for the number of components, by the maximum statistic (Westfall and Young 1993)."""
-    min_pvalue: float
 
 
 def why_unusable(covariate: Covariate) -> str | None:
@@ -81,7 +71,7 @@ def associate(scores: Array, covariates: Sequence[Covariate]) -> list[Associatio
         mean_part = known_sum**2 / n_known
         explained = (cross**2 / regressor.squares[:, None]).sum(axis=0) - mean_part * regressor.is_factor
         spread = known_squares - mean_part
-        r2 = np.divide(explained, spread, out=np.zeros_like(spread), where=spread > _CONSTANT * total[1])
+        r2 = np.divide(explained, spread, out=np.zeros_like(spread), where=spread > CONSTANT * total[1])
         results.append(Association(np.clip(r2, 0, 1), n_known, max(1, len(regressor.squares) - 1)))
     return results
 
@@ -120,80 +110,25 @@ def _cross_products(scores: Array, regressors: list[_Regressor]) -> tuple[list[A
     starts = np.cumsum([1, *(len(r.squares) + 1 for r in factors)])
 
     def add_up(span: slice) -> list[Array]:
-        by_level = np.zeros((starts[-1], scores.shape[1]))
-        by_number, by_mask = (
-            np.zeros_like(by_level, shape=(len(numbers), len(center))),
-            np.zeros((2, len(gaps) + 1, len(center))),
-        )
-        for part in _parallel.spans(span.stop - span.start, _BLOCK_ROWS):
-            rows = slice(span.start + part.start, span.start + part.stop)
+        by_level = np.zeros((starts[-1], len(center)))
+        by_number = np.zeros((len(numbers), len(center)))
+        by_mask = np.zeros((2, len(gaps) + 1, len(center)))
+        for start in range(span.start, span.stop, _BLOCK_ROWS):
+            rows = slice(start, min(start + _BLOCK_ROWS, span.stop))
             block = scores[rows] - center
             if factors:
-                codes = (np.array([r.values[rows] for r in factors]).T + starts[:-1]).ravel()
-                indptr = np.arange(0, len(codes) + 1, len(factors))
-                by_level += (
-                    sparse.csc_array((np.ones(len(codes)), codes, indptr), (starts[-1], len(block))) @ block
-                )
+                codes = np.array([r.values[rows] for r in factors]).T + starts[:-1]
+                by_level += group_sums(block, codes, starts[-1])
             if numbers:
                 by_number += np.array([r.values[rows] for r in numbers]) @ block
             masks = np.array([np.ones(len(block)), *(gap[rows] for gap in gaps)])
             by_mask += masks @ block, masks @ block**2
         return [by_level, by_number, by_mask]
 
-    parts = _parallel.run(add_up, _parallel.spans(len(scores), max(_BLOCK_ROWS, len(scores) // 16)))
+    parts = _parallel.run(add_up, _parallel.spans(len(scores), max(_BLOCK_ROWS, len(scores) // _TASKS)))
     by_level, by_number, by_mask = (np.sum(terms, axis=0) for terms in zip(*parts, strict=True))
     levels = (by_level[start : start + len(r.squares)] for start, r in zip(starts, factors, strict=False))
-    slopes, lost = iter(by_number[:, None]), iter(by_mask[:, 1:].swapaxes(0, 1))
+    slopes = iter(by_number[:, None])
+    lost = iter(by_mask[:, 1:].swapaxes(0, 1))
     sums = [next(levels if r.is_factor else slopes) for r in regressors]
     return sums, [np.zeros(1) if r.missing is None else next(lost) for r in regressors], by_mask[:, 0]
-
-
-def permute_samples(
-    scores: Array, covariate: Covariate, samples: Covariate, n_permutations: int, random: np.random.Generator
-) -> SampleTest:
-    """Test a covariate with samples, not rows, as the independent units."""
-    rows = np.flatnonzero(covariate.known)
-    covariate, samples = covariate.take(rows), samples.complete().take(rows)
-    centred = scores[rows] - scores[rows].mean(axis=0, dtype=np.float64)
-    norms = np.linalg.norm(centred, axis=0)
-    centred /= np.where(norms > 0, norms, 1)
-    if covariate.levels is None and value_per_sample(covariate, samples) is None:
-        arrangements, observed, null = _flip_slopes(centred, covariate, samples, n_permutations, random)
-    else:
-        unit_of_row, units, strata = exchangeable_units(covariate, samples)
-        arrangements = arrange(units, strata, n_permutations, random)
-        sums, sizes = group_sums(centred, unit_of_row), np.bincount(unit_of_row)
-        observed = explained_under(units.values[None], units.n_levels, sums, sizes)[0]
-        null = explained_under(arrangements.values, units.n_levels, sums, sizes)
-    familywise = arrangements.pvalues(observed, null.max(axis=1, keepdims=True))
-    return SampleTest(arrangements.pvalues(observed, null), familywise, arrangements.min_pvalue)
-
-
-def group_sums(values: Array, codes: Array) -> Array:
-    """Sum the rows of each group, in float64."""
-    return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))) @ values
-
-
-def explained_under(arranged: Array, n_levels: int, sums: Array, sizes: Array) -> Array:
-    """Compute explained sums of squares for each arrangement, from the units' sums of centred scores."""
-    if not n_levels:
-        centred = arranged - (arranged @ sizes / sizes.sum())[:, None]
-        return (centred @ sums) ** 2 / (centred**2 @ sizes)[:, None]
-
-    def some(rows: slice) -> Array:
-        count = rows.stop - rows.start
-        groups = (arranged[rows].T + n_levels * np.arange(count)).ravel()
-        members = sparse.csc_array((np.ones(len(groups)), groups, np.arange(0, len(groups) + 1, count)))
-        return ((members @ sums) ** 2 / (members @ sizes)[:, None]).reshape(count, n_levels, -1).sum(axis=1)
-
-    return np.vstack(_parallel.run(some, _parallel.spans(len(arranged), 1 + _BLOCK_ROWS // n_levels)))
-
-
-def _flip_slopes(
-    centred: Array, covariate: Covariate, samples: Covariate, n_permutations: int, random: np.random.Generator
-) -> tuple[Arrangements, Array, Array]:
-    """Test a number that varies within samples: with no effect, each sample's slope has a random sign."""
-    means = group_sums(covariate.values, samples.values) / np.bincount(samples.values)
-    slopes = group_sums(centred * (covariate.values - means[samples.values])[:, None], samples.values)
-    flips = sign_flips(samples.n_levels, n_permutations, random)
-    return flips, slopes.sum(axis=0) ** 2, (flips.values @ slopes) ** 2

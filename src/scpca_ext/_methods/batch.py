@@ -8,10 +8,11 @@ import numpy as np
 from scpca_ext._matrix.standardize import least_squares
 from scpca_ext._types import Array
 
-from .association import Association, associate, permute_samples
+from .association import Association, associate
 from .confounding import Layout, classify
 from .covariates import Covariate, Term, design_matrix
 from .permutation import value_per_sample
+from .sample_test import permute_samples
 
 DOMINATES = 0.5
 PRESENT = 0.1

@@ -145,7 +145,7 @@ def _sample_space(matrix: Operator, roles: Covariate) -> tuple[Operator, Callabl
     _, design = fit_design([roles.take(roles.known)])
     rows, _ = standardize(matrix.source.take_rows(roles.known), Recipe(design=design), np.float64)
     rows = replace(rows, scales=matrix.scales)
-    values, vectors = np.linalg.eigh(rows.transposed().ordered_gram())
+    values, vectors = np.linalg.eigh(rows.transposed().gram())
     keep = values > _RANK * values[-1]
     lengths, vectors = np.sqrt(values[keep]), vectors[:, keep]
     return Operator.plain(as_source(vectors * lengths)), lambda axes: rows.rmatmul(vectors / lengths @ axes)

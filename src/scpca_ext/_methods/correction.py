@@ -1,4 +1,4 @@
-"""Batch correction by the linear model of limma's `removeBatchEffect` (Ritchie et al. 2015)."""
+"""Batch correction: the linear model of limma's `removeBatchEffect` (Ritchie et al. 2015), and ComBat on top."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,48 +8,97 @@ import numpy as np
 
 from scpca_ext._log import listing
 from scpca_ext._matrix import Design, Recipe, Source, standardize
+from scpca_ext._matrix.values import dense_pieces, map_dense
 from scpca_ext._types import Array
 
+from . import combat
 from .confounding import classify
-from .covariates import Covariate, fit_design, unestimable
+from .covariates import Covariate, fit_design, group_sums, unestimable
 
 _INVOLVED = 1e-6
 
 
 @dataclass(frozen=True)
-class BatchModel:
-    """Each batch's effect on each feature, summing to zero over the batches."""
+class _LinearModel:
+    """X ≈ design @ coefficients. The design has an intercept, batches after the first, and what is kept."""
 
-    effects: Array
+    batch: Covariate
+    design: Design
+    coefficients: Array
     has_residual: Array
-    """False for features that batch and the kept covariates explain exactly."""
-    kept: Array
-    """The design columns of the kept covariates."""
+
+    def effects(self, weights: Array | None = None) -> Array:
+        """Return each batch's effect on each feature, relative to the mean over the batches."""
+        effects = self.coefficients[: self.batch.n_levels].copy()
+        effects[0] = 0
+        return effects - np.average(effects, axis=0, weights=weights)
+
+    def residuals(self, values: Array, rows: slice) -> Array:
+        return values - self.design.times(rows, self.coefficients)
 
 
-def fit_batch_model(source: Source, batch: Covariate, keep: Sequence[Covariate]) -> BatchModel:
-    """Fit batch and the kept covariates together, so that batch takes none of their effects."""
+def correct_batch(
+    source: Source, columns: Array, batch: Covariate, keep: Sequence[Covariate], method: str
+) -> Array:
+    """Return the dense matrix with these columns corrected and the others as they are."""
     if batch.complete().n_levels < 2:
         raise ValueError(
             f"obs[{batch.name!r}] has one level, so there is nothing to correct. Check `batch_key`."
         )
+    model = _fit(source, columns, batch, keep)
+    if method == "combat":
+        return _apply_combat(source, model)
+    effects = model.effects().astype(source.precision)
+    return map_dense(source, lambda values, rows: values - effects[batch.values[rows]], source.precision)
+
+
+def _fit(source: Source, columns: Array, batch: Covariate, keep: Sequence[Covariate]) -> _LinearModel:
+    """Fit batch and the kept covariates together, so that batch takes none of their effects."""
     _, design = fit_design([batch, *keep])
     _require_separable(design, batch, keep)
-    _, scaling = standardize(source, Recipe(design=design), np.float64)
-    effects = np.vstack([np.zeros(source.shape[1]), scaling.coefficients[1 : batch.n_levels]])
-    return BatchModel(
-        effects - effects.mean(axis=0), scaling.varies, design[:][:, batch.n_levels :].toarray()
-    )
+    chosen = source if len(columns) == source.shape[1] else source.select_columns(columns)
+    _, scaling = standardize(chosen, Recipe(design=design), np.float64)
+    coefficients = np.zeros((design.n_terms, source.shape[1]))
+    has_residual = np.zeros(source.shape[1], bool)
+    coefficients[:, columns], has_residual[columns] = scaling.coefficients, scaling.varies
+    return _LinearModel(batch, design, coefficients, has_residual)
 
 
-def subtract_effects(source: Source, batch: Covariate, effects: Array) -> Array:
-    """Return the dense matrix less each sample's batch effect."""
+def _apply_combat(source: Source, model: _LinearModel) -> Array:
+    combat.require_replicates(model.batch)
+    codes, sizes = model.batch.values, np.bincount(model.batch.values)
+    # A feature with no residual would distort the priors. It keeps the linear correction, which is exact.
+    varying = model.has_residual
+    effects = model.effects(sizes)[:, varying]
+    shifts, spreads = combat.shrunk_effects(effects, _residual_squares(source, model)[:, varying], sizes)
 
-    def corrected(block: Any) -> Array:
-        return block.to_dense() - effects[batch.values[block.rows]]
+    # x − effect − r + (r + effect − shift) / spread, for the residual r.
+    removed = model.effects()
+    removed[:, varying] = effects - (effects - shifts) / spreads
+    stretch = np.zeros_like(removed)
+    stretch[:, varying] = 1 / spreads - 1
+    unstretched = np.flatnonzero(~varying)
 
-    effects = effects.astype(source.precision)
-    return source.stack(corrected, source.shape[1:], source.precision)
+    def corrected(values: Array, rows: slice) -> Array:
+        change = model.residuals(values, rows)
+        change[:, unstretched] = 0  # Outside the mask, a value may be infinite.
+        change *= stretch[codes[rows]]
+        change -= removed[codes[rows]]
+        return values + change
+
+    return map_dense(source, corrected, source.precision)
+
+
+def _residual_squares(source: Source, model: _LinearModel) -> Array:
+    codes, n_batches = model.batch.values, model.batch.n_levels
+
+    def by_batch(block: Any) -> Array:
+        squares = np.zeros((n_batches, source.shape[1]))
+        for values, rows in dense_pieces(block):
+            squares += group_sums(model.residuals(values, rows) ** 2, codes[rows], n_batches)
+        return squares
+
+    return source.total(by_batch, (n_batches, source.shape[1]))
 
 
 def _require_separable(design: Design, batch: Covariate, keep: Sequence[Covariate]) -> None:

@@ -129,6 +129,13 @@ def unestimable(design: Design) -> Array:
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
+def group_sums(values: Array, codes: Array, n_groups: int | None = None) -> Array:
+    """Sum the rows of each group, in float64. With several columns of `codes`, a row counts in each."""
+    per_row = codes.size // len(codes)
+    members = np.ones(codes.size), codes.ravel(), np.arange(0, codes.size + 1, per_row)
+    return sparse.csc_array(members, (n_groups or codes.max() + 1, len(codes))) @ values
+
+
 def balancing_weights(factor: Covariate) -> Array:
     """Weight samples so that every level counts the same and the weights sum to their number."""
     codes = factor.complete().values

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, standardize
-from scpca_ext._matrix.values import Survey, map_values, survey
+from scpca_ext._matrix.values import Survey, map_values, row_sums, survey
 from scpca_ext._types import Array, Precision
 
 from .distances import Distances, Metric, dense_copy, from_dense, from_features, require_abundances
@@ -75,4 +75,4 @@ def _log_ratios(source: Source, facts: Survey, pseudocount: float | None) -> Poi
         source, lambda x: np.log1p(x.astype(np.float64) / added) if added else np.log(x, dtype=np.float64)
     )
     logs = replace(logs, precision=np.float64).cached()
-    return Points(logs, logs.stack(lambda block: block.row_sums(), (), np.float64) / source.shape[1], added)
+    return Points(logs, row_sums(logs) / source.shape[1], added)

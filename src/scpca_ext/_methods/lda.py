@@ -8,8 +8,7 @@ from scpca_ext import _parallel
 from scpca_ext._linalg.signs import signs
 from scpca_ext._types import Array
 
-from .association import group_sums
-from .covariates import Covariate
+from .covariates import Covariate, group_sums
 from .folds import deal_folds
 
 _FOLDS = 10
@@ -118,7 +117,7 @@ def fit_lda(
         sums, products = np.zeros((n_classes, len(shift))), np.zeros((len(shift), len(shift)))
         for chunk in chunks(rows):
             block = values[chunk] - shift
-            sums[: codes[chunk].max() + 1] += group_sums(block, codes[chunk])
+            sums += group_sums(block, codes[chunk], n_classes)
             products += block.T @ block
         return _Scatter(np.bincount(codes[rows], minlength=n_classes), sums, products)
 

@@ -1,14 +1,16 @@
 """Filling NaN for a PCA: by means, or by regularised iterative PCA (Josse and Husson 2012)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from scpca_ext import _log
+from scpca_ext import _log, _parallel
 from scpca_ext._limits import require_choice
 from scpca_ext._matrix import Recipe, Source
-from scpca_ext._matrix.values import fill_missing, fill_with_means, gaps_and_product, missing_counts
+from scpca_ext._matrix.gaps import fill_missing, fill_with_means, gaps_and_product, missing_counts
 from scpca_ext._progress import progress
 from scpca_ext._types import Array, Seed
 
@@ -16,6 +18,7 @@ from .parallel_analysis import parallel_analysis
 from .pca import Pca, component_count, fit_pca
 
 MAX_ROUNDS = 200
+_BATCH_ENTRIES = 200_000
 _SETTLED = 1e-4  # Relative change of every variance in a round.
 _RECOUNT_AT = 3  # Gaps filled with means look like noise, and can hide weak components at first.
 _MOST_KEPT = 1 - 1e-6  # Keeps a row with fewer known values than components solvable.
@@ -38,9 +41,8 @@ class Filler:
         def fixed_point(block: Any) -> Array:
             gaps, scores = gaps_and_product(block, means, probes)
             scores -= means @ probes
-            for row in np.flatnonzero(np.diff(gaps.indptr)):
-                lost = gaps.indices[gaps.indptr[row] : gaps.indptr[row + 1]]
-                scores[row] = np.linalg.solve(np.eye(count) - probes[lost].T @ weights[lost], scores[row])
+            for rows, lost in _alike_rows(gaps, count):
+                scores[rows] = _settled_scores(scores[rows], weights[lost], probes[lost])
             return scores
 
         return fill_missing(
@@ -50,6 +52,24 @@ class Filler:
     def select(self, features: Array) -> "Filler":
         """Keep some of the features."""
         return Filler(self.means[features], self.weights[features], self.probes[features])
+
+
+def _alike_rows(gaps: sparse.csr_array, n_components: int) -> Iterator[tuple[Array, Array]]:
+    """Yield batches of rows with the same number of gaps, and the columns of those."""
+    counts = np.diff(gaps.indptr)
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        for batch in _parallel.spans(len(alike), _BATCH_ENTRIES // (count * n_components)):
+            yield alike[batch], gaps.indices[gaps.indptr[alike[batch], None] + np.arange(count)]
+
+
+def _settled_scores(start: Array, weights: Array, probes: Array) -> Array:
+    """Solve s = start + PᵀW s for each row, in the smaller of the spaces of its gaps and of the components."""
+    start, probes = start[:, :, None], probes.mT
+    n_gaps, n_components = weights.shape[1:]
+    if n_gaps < n_components:
+        return (start + probes @ np.linalg.solve(np.eye(n_gaps) - weights @ probes, weights @ start))[:, :, 0]
+    return np.linalg.solve(np.eye(n_components) - probes @ weights, start)[:, :, 0]
 
 
 def fit_filler(source: Source, missing: str | None, rng: Seed) -> Filler | None:

@@ -15,7 +15,7 @@ from scpca_ext._linalg.signs import signs
 from scpca_ext._progress import progress
 from scpca_ext._types import Array
 
-from .association import group_sums
+from .covariates import group_sums
 from .view_data import Tile
 from .view_posterior import Gamma, ViewPosterior
 

@@ -7,7 +7,7 @@ import numpy as np
 from scpca_ext._limits import require_count
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Operator, Recipe, Source, standardize
-from scpca_ext._matrix.values import fill_with_means, missing_counts
+from scpca_ext._matrix.gaps import fill_with_means, missing_counts
 from scpca_ext._types import Array
 
 from .distances import Distances

@@ -10,7 +10,7 @@ import numpy as np
 from scpca_ext import _parallel
 from scpca_ext._limits import require_choice, require_count, require_memory
 from scpca_ext._linalg import tall
-from scpca_ext._linalg.svd import leading_eigenvalues
+from scpca_ext._linalg.svd import noise_eigenvalues
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, shuffled_columns, standardize
 from scpca_ext._matrix.standardize import least_squares
 from scpca_ext._progress import progress
@@ -82,7 +82,7 @@ def _null_spectra(draws: Iterator[Operator], pca: Pca, n_draws: int, random: np.
     count = len(pca.variance)
 
     def spectrum(task: tuple[Operator, np.random.Generator]) -> Array:
-        values = leading_eigenvalues(task[0], count, task[1])
+        values = noise_eigenvalues(task[0], count, task[1])
         return np.pad(values, (0, count - len(values)))
 
     # A small solve has serial stretches, so a thread each is quicker; large ones would not fit together.
@@ -154,7 +154,7 @@ def _sign_flipped(
     require_memory(
         14 * source.shape[0] * source.shape[1], "Flipping signs", "Use method='edge' or 'permute'."
     )
-    values = pca.matrix.source.stack(pca.matrix.dense_rows, source.shape[1:], np.float32)
+    values = pca.matrix.to_array(np.float32)
     while True:
         bits = np.unpackbits(
             random.integers(256, size=-(-values.size // 8), dtype=np.uint8), count=values.size

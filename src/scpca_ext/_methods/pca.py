@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from scpca_ext._limits import require_choice, require_count, require_memory
+from scpca_ext._linalg import tall
 from scpca_ext._linalg.choice import choose_for, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
 from scpca_ext._linalg.svd import truncated_svd
@@ -18,6 +19,7 @@ from scpca_ext._matrix import (
     project_rows,
     standardize,
 )
+from scpca_ext._matrix.design import dense
 from scpca_ext._types import Array, Precision, Seed
 
 DEFAULT_COMPONENTS = 50
@@ -106,9 +108,15 @@ def project(source: Source, scaling: Scaling, design: Design, loadings: Array) -
     return scores, np.sqrt(np.maximum(squares - np.einsum("ij,ij->i", scores, scores), 0))
 
 
-def looks_like_counts(source: Source) -> bool:
-    """Tell from the first rows whether the values are raw counts."""
-    values = source.head(_COUNTS_SAMPLE_ROWS).stored()
+def reconstruct(scores: Array, scaling: Scaling, design: Design, loadings: Array) -> Array:
+    """Return the rows that these scores stand for, in the units of the input."""
+    return tall.times(np.hstack([scores, dense(design[:])], dtype=np.float64), scaling.unscaled(loadings))
+
+
+def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
+    """Tell from the first rows whether the values, or those of some columns, are raw counts."""
+    head = source.head(_COUNTS_SAMPLE_ROWS)
+    values = (head if columns is None else head.select_columns(columns)).stored()
     if not values.size or not values.min() >= 0 or values.max() < _COUNTS_MIN_LARGEST:
         return False
     return bool((values == np.round(values)).all())

@@ -11,7 +11,8 @@ from scpca_ext._linalg.lanczos import ConvergenceError, dense_eigenpairs, top_ei
 from scpca_ext._linalg.signs import signs
 from scpca_ext._linalg.solvers import as_symmetric, explicit_eigenpairs
 from scpca_ext._linalg.svd import truncated_svd
-from scpca_ext._matrix import Operator
+from scpca_ext._matrix import Operator, skinny
+from scpca_ext._matrix.standardize import CONSTANT
 from scpca_ext._types import Array, Precision
 
 from .distances import Distances
@@ -22,7 +23,6 @@ DEFAULT_AXES = 10
 MAX_EXACT = 20_000
 CORRECTIONS = (None, "lingoes", "cailliez", "sqrt")
 ZERO = 1e-10  # Of the largest eigenvalue.
-_CONSTANT = 1e-13  # Share of a sum of squares that rounding alone can leave after centring.
 _LAPACK_SIZE = 600
 _COPY_SIZE = 12_000
 # A nearly Euclidean matrix has a dense cluster of eigenvalues near zero, which Lanczos resolves slowly.
@@ -64,7 +64,7 @@ def scale_points(points: Points, n_comps: int | None, random: np.random.Generato
 
     def build(dtype: Precision, with_gram: bool) -> tuple[Operator, None]:
         matrix, _ = points.centred(dtype, with_gram)
-        if matrix.column_squares().sum() <= _CONSTANT * matrix.uncentred_squares().sum():
+        if matrix.column_squares().sum() <= CONSTANT * matrix.uncentred_squares().sum():
             raise ValueError(ALL_EQUAL)
         return matrix, None
 
@@ -149,7 +149,13 @@ def smallest_eigenpair(
 
 def _lowest_vector(matrix: Array, tolerance: float, floor: float, random: np.random.Generator) -> Array:
     return top_eigenpairs(
-        as_symmetric(matrix, sign=-1), 1, random, tolerance=tolerance, block=8, floor=floor, patience=0.1
+        as_symmetric(matrix, sign=-1),
+        1,
+        random,
+        tolerance=tolerance,
+        block=skinny.WIDTH,
+        floor=floor,
+        patience=0.1,
     )[1]
 
 

@@ -8,11 +8,14 @@ from math import lgamma
 
 import numpy as np
 
+from scpca_ext import _parallel
 from scpca_ext._types import Array
 
-from .covariates import Covariate
+from .covariates import Covariate, group_sums
 
 _TIE = 1e-10  # Equivalent arrangements give the same statistic only up to rounding.
+_GROUPS_AT_ONCE = 2048  # Their sums stay in the cache.
+_CODES_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,23 @@ def sign_flips(n_units: int, n_permutations: int, random: np.random.Generator) -
         return Arrangements(np.array(list(product((1.0, -1.0), repeat=n_units))), True, 2.0 ** (1 - n_units))
     signs = random.choice([1.0, -1.0], (n_permutations, n_units))
     return Arrangements(signs, False, max(2.0 ** (1 - n_units), 1 / (n_permutations + 1)))
+
+
+def explained_under(arranged: Array, n_levels: int, sums: Array, sizes: Array) -> Array:
+    """Compute each column's explained sum of squares under each arrangement, from the units' centred sums."""
+    if not n_levels:
+        centred = arranged - (arranged @ sizes / sizes.sum())[:, None]
+        return (centred @ sums) ** 2 / (centred**2 @ sizes)[:, None]
+    with_sizes = np.column_stack([sums, sizes])
+
+    def explained(rows: slice) -> Array:
+        count = rows.stop - rows.start
+        groups = arranged[rows].T + n_levels * np.arange(count)
+        totals = group_sums(with_sizes, groups, n_levels * count).reshape(count, n_levels, -1)
+        return (totals[:, :, :-1] ** 2 / totals[:, :, -1:]).sum(axis=1)
+
+    together = min(_GROUPS_AT_ONCE // n_levels, _CODES_AT_ONCE // len(sizes))
+    return np.vstack(_parallel.run(explained, _parallel.spans(len(arranged), together)))
 
 
 def value_per_sample(covariate: Covariate, samples: Covariate) -> Covariate | None:

@@ -54,7 +54,7 @@ def sparse_pca(
         candidates, total = _screen(pca, n_candidates), pca.total_variance
         source = source.select_columns(candidates)
     matrix = require_variance(standardize(source, recipe, np.float64, with_gram=True)[0], recipe)
-    gram = matrix.ordered_gram()
+    gram = matrix.gram()
     unit = np.trace(gram)
     gram /= unit
 

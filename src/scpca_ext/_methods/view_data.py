@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scpca_ext._matrix import Operator, Recipe, Source, standardize
+from scpca_ext._matrix.gaps import fill_with_means, gap_indicator, missing_counts
 from scpca_ext._matrix.shift import as_sparse
-from scpca_ext._matrix.values import fill_with_means, map_values, missing_counts
+from scpca_ext._matrix.values import row_sums
 from scpca_ext._types import Array
 
-_SPARSE_GAPS = 0.3
+_SPARSE_GAPS = 0.3  # With a smaller share of gaps, their indicator is quicker as a sparse matrix.
+_WORTH_KERNELS = 1_000_000  # Entries.
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def _known_sums(
 def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile]:
     """Cut a view, whose samples are `rows` of all samples, into one tile for each group."""
     source.require_in_memory("multiomic_factors", "Subset the features")
-    n_gaps = map_values(source, _is_missing).stack(lambda block: block.row_sums(), (), np.float64)
+    n_gaps = row_sums(gap_indicator(source))
     tiles = []
     for group in np.unique(groups[rows]):
         if not (chosen := (groups[rows] == group) & (n_gaps < source.shape[1])).any():
@@ -68,8 +70,8 @@ def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile
         part, gaps = source if chosen.all() else source.take_rows(chosen), None
         n_missing = np.zeros(part.shape[1])
         if n_gaps[chosen].any():
-            n_missing, indicator = missing_counts(part), map_values(part, _is_missing)
-            is_sparse = n_missing.mean() < _SPARSE_GAPS * part.shape[0] and part.n_entries > 1_000_000
+            n_missing, indicator = missing_counts(part), gap_indicator(part)
+            is_sparse = n_missing.mean() < _SPARSE_GAPS * part.shape[0] and part.n_entries > _WORTH_KERNELS
             gaps = Operator.plain(as_sparse(indicator) if is_sparse else indicator, np.float64).cached()
             part = fill_with_means(part, n_missing)[0]
         values = standardize(part, Recipe(), np.float64)[0].cached()
@@ -79,7 +81,3 @@ def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile
     if not any(tile.values.column_squares().any() for tile in tiles):
         raise ValueError(f"View {name!r} has no variance: its values are missing or constant. Leave it out.")
     return tiles
-
-
-def _is_missing(values: Array) -> Array:
-    return np.isnan(values).astype(np.float32)

@@ -9,9 +9,10 @@ from anndata import AnnData
 
 from scpca_ext import _parallel
 from scpca_ext._limits import require_count
-from scpca_ext._methods.association import associate, permute_samples, why_unusable
+from scpca_ext._methods.association import associate, why_unusable
 from scpca_ext._methods.batch import check_batch
 from scpca_ext._methods.covariates import Covariate
+from scpca_ext._methods.sample_test import permute_samples
 from scpca_ext._slots import annotations
 from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._types import Array, Seed

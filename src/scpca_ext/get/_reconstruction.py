@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scpca_ext import _parallel
 from scpca_ext._docs import shared_parameters
 from scpca_ext._limits import require_memory
 from scpca_ext._log import listing
+from scpca_ext._methods.pca import reconstruct
 from scpca_ext._slots.annotations import positions
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.pca import read_model
@@ -53,10 +55,11 @@ def reconstruction(
         )
     columns = positions(fitted, genes, "genes")
     require_memory(
-        16 * len(rows) * len(columns),
+        8 * len(rows) * len(columns),
         f"A dense {len(rows):,} x {len(columns):,} table",
         "Choose `cells` and `genes`.",
     )
-    standardised = scores[rows] @ model.loadings[columns, : scores.shape[1]].T
-    values = model.scaling.select(columns).restore(standardised, model.design(adata, rows))
+    loadings = model.loadings[columns, : scores.shape[1]]
+    with _parallel.threads(None):
+        values = reconstruct(scores[rows], model.scaling.select(columns), model.design(adata, rows), loadings)
     return pd.DataFrame(values, index=adata.obs_names[rows], columns=fitted[columns], copy=False)

@@ -1,20 +1,17 @@
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
 from anndata import AnnData
 
 from scpca_ext import _log
 from scpca_ext._docs import shared_parameters
 from scpca_ext._limits import require_choice, require_memory
-from scpca_ext._methods.correction import fit_batch_model, subtract_effects
+from scpca_ext._methods import correction
 from scpca_ext._methods.pca import looks_like_counts
 from scpca_ext._slots.annotations import as_list, covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.keys import correction_key, uns_key
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
-
-from ._combat import COMBAT_BYTES_PER_ENTRY, combat
 
 
 @shared_parameters
@@ -43,7 +40,7 @@ def correct_batch(
         batches is removed with batch. A design in which they cannot be told from batch is refused.
     method
         `'limma'` subtracts each batch's mean effect, as `removeBatchEffect` does. `'combat'` also evens
-        out variances and shrinks both across features, by `sc.pp.combat`.
+        out variances and shrinks both across features, as `sc.pp.combat` does.
     {layer}
     mask_var
         The features to correct, by default all. The others are copied unchanged.
@@ -64,33 +61,21 @@ def correct_batch(
     """
     with computing("batch correction", adata, n_jobs=n_jobs, copy=copy) as call:
         require_choice("method", method, ["limma", "combat"])
-        name, columns = uns_key("corrected", key_added), select_features(adata, mask_var).positions
-        batch, kept = factor(adata, batch_key), [covariate(adata, key) for key in as_list(keep)]
-        whole = read_matrix(adata, layer)
+        name = uns_key("corrected", key_added)
+        columns = select_features(adata, mask_var).positions
+        batch = factor(adata, batch_key)
+        kept = [covariate(adata, key) for key in as_list(keep)]
+        source = read_matrix(adata, layer)
         require_memory(
-            adata.n_obs
-            * (
-                adata.n_vars * whole.precision().itemsize
-                + (method == "combat") * len(columns) * COMBAT_BYTES_PER_ENTRY
-            ),
+            adata.n_obs * adata.n_vars * source.precision().itemsize,
             f"A dense corrected layer of {adata.n_obs:,} x {adata.n_vars:,}",
             f"Subset the features, or use tl.pca_svd(regress_out={batch_key!r}), which stays sparse.",
         )
-        source = whole if len(columns) == adata.n_vars else read_matrix(adata, layer, columns)
-        if looks_like_counts(source):
+        if looks_like_counts(source, columns):
             _log.warn(
                 "The values look like raw counts, and this correction is for log-scale data. Normalise first."
             )
-
-        model = fit_batch_model(source, batch, kept)
-        effects = np.zeros((batch.n_levels, adata.n_vars))
-        # A feature with no residual would distort ComBat's priors; the linear model is exact for it.
-        effects[:, columns] = model.effects * (~model.has_residual if method == "combat" else 1)
-        corrected = subtract_effects(whole, batch, effects)
-        if method == "combat":
-            varying = columns[model.has_residual]
-            corrected[:, varying] = combat(corrected[:, varying], batch, model.kept)
-
+        corrected = correction.correct_batch(source, columns, batch, kept, method)
         call.write("layers", name, corrected)
         params = {"batch_key": batch_key, "keep": as_list(keep), "method": method, "layer": layer}
         call.write_entry(correction_key(name), None, {"params": params})

@@ -1,0 +1,58 @@
+"""NaN in a matrix: counting and filling them, without changing the user's values."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from scpca_ext._types import Array
+
+from .panels import Panels
+from .source import Source
+from .values import map_values
+
+
+def gap_indicator(source: Source) -> Source:
+    """Defer turning NaN into 1, and all else into 0."""
+    return map_values(source, lambda values: np.isnan(values).astype(np.float32))
+
+
+def missing_counts(source: Source) -> Array:
+    """Count each column's NaN."""
+    return _column_sums(gap_indicator(source))
+
+
+def fill_with_means(source: Source, n_missing: Array) -> tuple[Source, Array]:
+    """Defer replacing NaN by its column's mean, or by 0 if the column has no value; return the means too."""
+    known = map_values(source, lambda values: np.where(np.isnan(values), 0, values))
+    means = _column_sums(known) / np.maximum(source.shape[0] - n_missing, 1)
+    return fill_missing(source, means), means
+
+
+def fill_missing(source: Source, means: Array, factors: tuple[Array, Array] | None = None) -> Source:
+    """Defer replacing NaN at (i, j) by `means[j]`, plus `left[i] @ right[j]` if there are factors."""
+    return source.map(lambda block: _filled(block, means, factors))
+
+
+def gaps_and_product(block: Any, means: Array, right: Array) -> tuple[sparse.csr_array, Array]:
+    """Return where a block has NaN, and its product with `right` when they are set to the means."""
+    rows, columns = block.locate(np.flatnonzero(np.isnan(block.stored())))
+    gaps = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), block.shape)
+    return gaps, _filled(block, means, None).matmul(Panels(right, np.float64))
+
+
+def _filled(block: Any, means: Array, factors: tuple[Array, Array] | None) -> Any:
+    values = block.stored()
+    if not len(places := np.flatnonzero(np.isnan(values))):
+        return block
+    rows, columns = block.locate(places)
+    guesses = means[columns]
+    if factors is not None:
+        guesses += np.einsum("ij,ij->i", factors[0][block.rows][rows], factors[1][columns])
+    filled = np.array(values, np.result_type(values.dtype, np.float32), order="C")
+    filled.flat[places] = guesses
+    return block.with_values(filled)
+
+
+def _column_sums(source: Source) -> Array:
+    return source.total(lambda block: block.sums(np.ones((block.shape[0], 1)))[0], source.shape[1:])

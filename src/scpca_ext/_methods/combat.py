@@ -1,0 +1,51 @@
+"""Parametric ComBat (Johnson, Li and Rabinovic 2007), from each batch's means and variances alone."""
+
+import numpy as np
+
+from scpca_ext._log import listing
+from scpca_ext._types import Array
+
+from .covariates import Covariate
+
+_MIN_FEATURES = 3
+_SETTLED = 1e-4
+
+
+def require_replicates(batch: Covariate) -> None:
+    """Refuse a batch that has no variance to estimate."""
+    if len(lone := np.flatnonzero(np.bincount(batch.values) < 2)):
+        names = listing(np.array(batch.levels, dtype=object)[lone])
+        raise ValueError(f"ComBat needs 2 samples in each batch, and {names} has one. Use method='limma'.")
+
+
+def shrunk_effects(effects: Array, squares: Array, sizes: Array) -> tuple[Array, Array]:
+    """Shrink the batches' (rows') effects and residual sums of squares across the features (columns).
+
+    Returns the shifts in the units of the data, and the spreads relative to the pooled one.
+    """
+    if effects.shape[1] < _MIN_FEATURES:
+        raise ValueError(f"ComBat pools over features, and {effects.shape[1]} vary. Use method='limma'.")
+    pooled = squares.sum(axis=0) / sizes.sum()
+    posteriors = map(_posterior, effects / np.sqrt(pooled), squares / pooled, sizes)
+    means, variances = np.swapaxes(list(posteriors), 0, 1)
+    return means * np.sqrt(pooled), np.sqrt(variances)
+
+
+def _posterior(means: Array, squares: Array, size: int) -> tuple[Array, Array]:
+    """Estimate one batch under a normal prior on the means and an inverse gamma one on the variances."""
+    variances = squares / (size - 1)
+    center, spread = means.mean(), means.var()  # Scanpy's divisor; R's sva has one less.
+    typical, dispersion = variances.mean(), variances.var(ddof=1)
+    if not dispersion > np.finfo(float).eps * typical**2:
+        raise ValueError("ComBat's priors are undefined: the features are too alike. Use method='limma'.")
+    shape = 2 + typical**2 / dispersion
+    rate = typical * (shape - 1)
+
+    current = np.array([means, variances])
+    while True:
+        mean = (size * spread * means + current[1] * center) / (size * spread + current[1])
+        variance = (rate + (squares + size * (means - mean) ** 2) / 2) / (size / 2 + shape - 1)
+        previous, current = current, np.array([mean, variance])
+        # Scanpy and sva also test only the positive estimates, so all three stop at the same step.
+        if not (np.abs(current - previous) > _SETTLED * previous)[previous > 0].any():
+            return mean, variance
