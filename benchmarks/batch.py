@@ -51,10 +51,8 @@ def correction() -> Trial:
     ours = partial(sx.pp.correct_batch, adata, "batch", keep="cell_type")
 
     def lstsq() -> np.ndarray:
-        values, contrasts = (
-            adata.X.toarray(),
-            np.r_[np.eye(3), -np.ones((1, 3))][adata.obs["batch"].cat.codes],
-        )
+        values = adata.X.toarray()
+        contrasts = np.r_[np.eye(3), -np.ones((1, 3))][adata.obs["batch"].cat.codes]
         design = np.c_[contrasts, pd.get_dummies(adata.obs["cell_type"])].astype(np.float32)
         return values - design[:, :3] @ np.linalg.lstsq(design, values)[0][:3]
 
@@ -67,7 +65,8 @@ def projection() -> Trial:
     reference, query = cells(20_000, 2000), cells(100_000, 2000)
     sx.tl.pca_svd(reference, scale=True, max_value=10)
     values = reference.X.toarray().astype(float)
-    mean, deviation = values.mean(axis=0), np.where(values.any(axis=0), values.std(axis=0, ddof=1), np.inf)
+    mean = values.mean(axis=0)
+    deviation = np.where(values.any(axis=0), values.std(axis=0, ddof=1), np.inf)
     center = np.clip((values - mean) / deviation, -10, 10).mean(axis=0)
     mean, deviation, center, loadings = (
         a.astype("f4") for a in (mean, deviation, center, reference.varm["PCs"])

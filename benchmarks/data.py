@@ -34,7 +34,8 @@ def n_bytes(matrix: object) -> int:
 def million_scores() -> AnnData:
     """Return 50 scores of a million cells of 20 types in 8 batches."""
     random, n_cells = np.random.default_rng(0), 1_000_000
-    scores, obs = random.standard_normal((n_cells, 50), np.float32), {}
+    scores = random.standard_normal((n_cells, 50), np.float32)
+    obs = {}
     for name, count, spread in [("cell_type", 20, 3), ("batch", 8, 1)]:
         codes = random.integers(count, size=n_cells)
         scores += (random.normal(size=(count, 50)) * np.geomspace(spread, 0.1, 50)).astype(np.float32)[codes]

@@ -30,7 +30,8 @@ def atlas(n_cells: int, n_genes: int, density: float, n_variable: int | None = N
     path = FOLDER / f"{n_cells}x{n_genes}_{n_variable}.h5ad"
     if not path.exists():
         FOLDER.mkdir(exist_ok=True)
-        block, random = cells(_CHUNK_ROWS, n_genes, density).X, np.random.default_rng(0)
+        block = cells(_CHUNK_ROWS, n_genes, density).X
+        random = np.random.default_rng(0)
         var = pd.DataFrame(index=[f"gene{i}" for i in range(n_genes)])
         if n_variable:
             var["highly_variable"] = random.permutation(n_genes) < n_variable

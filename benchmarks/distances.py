@@ -55,7 +55,8 @@ def permanova(key: str) -> Trial:
     adata = cells(4000, 2000)
     sx.tl.pca_svd(adata)
     adata.obsp["d"] = squareform(pdist(adata.obsm["X_pca"], "cityblock"))
-    matrix, groups = DistanceMatrix(adata.obsp["d"]), adata.obs[key].astype(str).to_numpy()
+    matrix = DistanceMatrix(adata.obsp["d"])
+    groups = adata.obs[key].astype(str).to_numpy()
 
     def test() -> float:
         sx.tl.permanova(adata, key, obsp_key="d")

@@ -27,7 +27,9 @@ def permute(*, stays_sparse: bool) -> Trial:
         return adata.uns["parallel_analysis"]["threshold"]
 
     def loop() -> np.ndarray:
-        random, values, null = np.random.default_rng(0), adata.X.toarray(order="F"), []
+        random = np.random.default_rng(0)
+        values = adata.X.toarray(order="F")
+        null = []
         for _ in range(20):
             shuffled = random.permuted(values, axis=0)
             null.append(

@@ -102,7 +102,8 @@ NEEDS: dict[str, Call] = {
 
 def fitted(n_cells: int) -> AnnData:
     """Return cells with a PCA and with what the other methods need."""
-    adata, random = cells(n_cells, N_GENES, DENSITY, seed=11), np.random.default_rng(0)
+    adata = cells(n_cells, N_GENES, DENSITY, seed=11)
+    random = np.random.default_rng(0)
     is_shared = adata.obs["cell_type"].cat.codes < 12
     adata.obs["role"] = np.where(is_shared, np.resize(["t", "b"], n_cells), "t")
     adata.var["view"] = np.where(np.arange(N_GENES) < 1500, "rna", "protein")

@@ -16,7 +16,8 @@ from .harness import Case, Trial
 
 
 def as_int64(adata: AnnData) -> None:
-    adata.X.indices, adata.X.indptr = adata.X.indices.astype(np.int64), adata.X.indptr.astype(np.int64)
+    adata.X.indices = adata.X.indices.astype(np.int64)
+    adata.X.indptr = adata.X.indptr.astype(np.int64)
 
 
 def masked(adata: AnnData) -> None:

@@ -12,7 +12,8 @@ from .harness import Case, Trial
 
 
 def read(kind: str) -> Trial:
-    random, path = np.random.default_rng(0), FOLDER / f"{kind}.csv"
+    random = np.random.default_rng(0)
+    path = FOLDER / f"{kind}.csv"
     values = random.negative_binomial(1, 0.02, (20_000, 500))
     if kind == "decimals":
         values = np.where(

@@ -1,6 +1,7 @@
 import matplotlib as mpl
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from scpca_ext._matrix import storage
 from support import STORAGES
@@ -16,6 +17,13 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _serial_blas():
+    """Parallel test workers would otherwise fight over the cores in every reference computation."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture

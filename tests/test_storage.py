@@ -18,7 +18,7 @@ from scipy import sparse
 
 import scpca_ext as sx
 from scpca_ext import _progress
-from scpca_ext._matrix import canonical, cluster, disk, spill
+from scpca_ext._matrix import canonical, chunks, disk, spill
 from support import STORAGES, assert_columns_close, cells, quietly, refused
 
 LAYOUTS = ["csr", "csc", "dense"]
@@ -34,7 +34,7 @@ def small_pieces(monkeypatch):
         (canonical, "_DENSE_ENTRIES", (9000, 9000)),
         (disk, "SLAB_ENTRIES", 3000),
         (spill, "_PIECE_ENTRIES", 4000),
-        (cluster, "PART_ENTRIES", 3000),
+        (chunks, "PART_ENTRIES", 3000),
     ]:
         monkeypatch.setattr(module, name, value)
 
@@ -337,12 +337,12 @@ def test_on_a_cluster_with_a_worker_killed(tmp_path):
     with quietly(), LocalCluster(**options) as workers, Client(workers):
         memory = ad.AnnData(sparse.vstack([memory.X] * 20, format="csr"))
         memory.obs["batch"] = (np.arange(memory.n_obs) % 3).astype(str)
-        for chunks, fit in [
+        for shape, fit in [
             ((1500, -1), {"scale": True, "max_value": 5, "regress_out": "batch"}),
             ((-1, 50), {}),
         ]:
             adata = memory.copy()
-            adata.X = da.from_array(memory.X, chunks=chunks, asarray=False).map_blocks(
+            adata.X = da.from_array(memory.X, chunks=shape, asarray=False).map_blocks(
                 die_once, meta=memory.X[:0, :0]
             )
             for each in (memory, adata):

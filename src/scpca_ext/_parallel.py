@@ -40,7 +40,8 @@ class _SharedBlasLimit:
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                keeper, limit = self.undo.enter_context(ThreadPoolExecutor(1)), ExitStack()
+                keeper = self.undo.enter_context(ThreadPoolExecutor(1))
+                limit = ExitStack()
                 self.undo.callback(keeper.submit, limit.close)
                 keeper.submit(lambda: limit.enter_context(_limit_blas())).result()
             self.users += 1

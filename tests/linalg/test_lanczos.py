@@ -4,9 +4,9 @@ import pytest
 from scpca_ext._linalg import lanczos
 
 
-def solve(spectrum, count, dtype=np.float64, tolerance=1e-9):
+def solve(spectrum, count, dtype=np.float64, tolerance=1e-9, block=8):
     matrix = lanczos.Symmetric(lambda vectors: spectrum[:, None] * vectors, len(spectrum), dtype)
-    return lanczos.top_eigenpairs(matrix, count, np.random.default_rng(0), tolerance=tolerance, block=8)
+    return lanczos.top_eigenpairs(matrix, count, np.random.default_rng(0), tolerance=tolerance, block=block)
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,12 @@ def test_failure_to_converge_is_an_error(monkeypatch):
     monkeypatch.setattr(lanczos, "MAX_RESTARTS", 1)
     with pytest.raises(lanczos.ConvergenceError, match="did not converge"):
         solve(np.linspace(1, 0, 3000), 10)
+
+
+@pytest.mark.parametrize("block", [4, 8])
+@pytest.mark.parametrize("jitter", [0, 1e-7, 1e-5, 1e-3])
+@pytest.mark.parametrize("below", [0.5, 0.999])
+def test_finds_every_copy_of_a_nearly_repeated_value(block, jitter, below):
+    spectrum = np.r_[9, 5, 1 + jitter * np.linspace(1, 0, 14), np.linspace(below, 0, 1500)]
+    values, _ = solve(spectrum, 20, tolerance=1e-5, block=block)
+    np.testing.assert_allclose(values, spectrum[:20], rtol=1e-5)

@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
 
 import scpca_ext as sx
-from support import cells, data_file, real, refused, reloaded, to_dense
+from support import cells, data_file, quietly, real, refused, reloaded, to_dense
 
 each_method = pytest.mark.parametrize("method", ["limma", "combat"])
 
@@ -84,3 +85,33 @@ def test_what_is_left_after_protecting_biology_is_explained():
         sx.tl.pca_svd(adata, layer=layer)
         sx.tl.batch_check(adata, "batch", "cancer")
         assert ("batch alone explains at most 0%" in adata.uns["batch_check"]["message"]) == bool(layer)
+
+
+@pytest.mark.parametrize("keep", [None, ["cell_type", "depth"]])
+def test_combat_is_scanpys(store, keep):
+    adata = cells(dtype=np.float64, density=0.7, n_batches=3)
+    theirs = adata.copy()
+    theirs.X = adata.X.toarray()
+    adata.X = store(theirs.X)
+    sx.pp.correct_batch(adata, "batch", keep=keep, method="combat")
+    with quietly():
+        sc.pp.combat(theirs, "batch", covariates=["cell_type", "depth"] if keep else None)
+    np.testing.assert_allclose(adata.layers["corrected"], theirs.X, atol=1e-10)
+
+
+@each_method
+def test_gaps_outside_the_mask_are_copied(store, method):
+    adata = cells(density=0.7)
+    values = adata.X.toarray()
+    values[:2, 0] = np.nan, np.inf
+    adata.X = store(values)
+    sx.pp.correct_batch(adata, "batch", method=method, mask_var=np.arange(150) > 0)
+    np.testing.assert_array_equal(adata.layers["corrected"][:, 0], values[:, 0])
+    assert np.isfinite(adata.layers["corrected"][:, 1:]).all()
+
+
+def test_combat_refuses_features_that_give_no_prior():
+    adata = cells(density=0.7)
+    adata.X = np.tile(adata.X[:, [0]].toarray(), 150)
+    with refused(adata, ValueError, "too alike"):
+        sx.pp.correct_batch(adata, "batch", method="combat")

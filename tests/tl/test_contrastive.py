@@ -109,3 +109,14 @@ def test_donor_effects_are_no_contrast_when_donors_are_held_out():
     ]:
         with refused(adata, error, match):
             sx.tl.contrastive_pca(adata, "role", **ROLES | options)
+
+
+def test_repeated_samples_in_sample_space():
+    random = np.random.default_rng(0)
+    values = np.repeat(random.normal(size=(20, 300)) * np.geomspace(100, 0.01, 300), 3, axis=0)
+    adata = ad.AnnData(values)
+    adata.obs["role"] = np.repeat(["t", "b"], 30)
+    sx.tl.contrastive_pca(adata, "role", target="t", background="b", n_comps=5, alpha=3, scale=False)
+    expected, axes = np.linalg.eigh(np.cov(values[:30].T) - 3 * np.cov(values[30:].T))
+    np.testing.assert_allclose(adata.uns["cpca"]["eigenvalues"], expected[:-6:-1], rtol=1e-9)
+    assert_columns_close(adata.varm["cPCs"], axes[:, :-6:-1], 1e-8, any_sign=True)

@@ -165,13 +165,15 @@ def test_bytes_do_not_depend_on_threads(store, solver, shape):
 
 
 def test_calls_from_several_threads_agree_and_restore_blas():
-    from threadpoolctl import threadpool_info
+    from threadpoolctl import threadpool_info, threadpool_limits
 
-    matrix, before = cells(2000, 500).X, [library["num_threads"] for library in threadpool_info()]
-    with ThreadPoolExecutor(4) as pool:
-        results = set(pool.map(lambda _: fitted(matrix, 10).obsm["X_pca"].tobytes(), range(8)))
+    matrix = cells(2000, 500).X
+    with threadpool_limits(2, "blas"):
+        before = [library["num_threads"] for library in threadpool_info()]
+        with ThreadPoolExecutor(4) as pool:
+            results = set(pool.map(lambda _: fitted(matrix, 10).obsm["X_pca"].tobytes(), range(8)))
+        assert [library["num_threads"] for library in threadpool_info()][: len(before)] == before
     assert len(results) == 1
-    assert [library["num_threads"] for library in threadpool_info()][: len(before)] == before
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc"])

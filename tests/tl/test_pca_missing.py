@@ -60,3 +60,12 @@ def test_empty_features_and_samples_and_infinity():
     gappy[5, 5] = np.inf
     with refused(adata, ValueError, "infinite"):
         sx.tl.pca_svd(adata, missing="mean")
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3])
+def test_imputed_values_are_their_own_prediction(share):
+    gappy = planted(share)[1]
+    adata = fitted(gappy, 60, missing="impute", dtype="float64")
+    filled, filler = sx.get.reconstruction(adata).to_numpy(), adata.uns["pca"]["model"]["filler"]
+    predicted = filler["means"] + (filled - filler["means"]) @ filler["probes"] @ filler["weights"].T
+    np.testing.assert_allclose(filled, np.where(np.isnan(gappy), predicted, gappy), atol=1e-8)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
 from scpca_ext._matrix import as_source
-from scpca_ext._methods import distances, ordination
+from scpca_ext._methods import metrics, ordination
 from scpca_ext._methods.geometry import as_proportions
 from support import (
     DISTANCES,
@@ -37,7 +37,7 @@ def counts(n_cells=120, n_genes=90, **options):
 def test_matches_vegan_ape_and_plink(name, kind, options):
     adata, expected = real(name), reference(f"{name}.pcoa")[kind]
     source = as_source(adata.X)
-    square = distances.from_features(
+    square = metrics.from_features(
         as_proportions(source) if "proportions" in options else source, options["metric"]
     ).square("")
     assert square.sum() / 2 == pytest.approx(expected["distance_sum"], rel=1e-10)
@@ -72,7 +72,7 @@ def test_kernels_match_scipy(kernels, seed, shape, density, dtype, convert, metr
     values[:, 0] += 1
     expected = squareform(pdist(values > 0 if metric == "jaccard" else values.astype(float), metric))
     np.testing.assert_allclose(
-        distances.from_features(as_source(convert(values)), metric).square(""), expected, atol=1e-12
+        metrics.from_features(as_source(convert(values)), metric).square(""), expected, atol=1e-12
     )
 
 
@@ -81,7 +81,7 @@ def test_ibs_uses_markers_called_in_both(store):
     genotypes = np.where(random.random((80, 2500)) < 0.2, np.nan, random.integers(3, size=(80, 2500)))
     expected = squareform(pdist(genotypes, lambda a, b: np.nanmean(np.abs(a - b)) / 2))
     np.testing.assert_allclose(
-        distances.from_features(as_source(store(genotypes)), "ibs").square(""), expected, atol=1e-14
+        metrics.from_features(as_source(store(genotypes)), "ibs").square(""), expected, atol=1e-14
     )
 
 

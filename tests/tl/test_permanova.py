@@ -3,7 +3,7 @@ from itertools import combinations
 import anndata as ad
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
@@ -98,3 +98,25 @@ def test_subjects_are_respected():
     assert paired_power > 0.9 > naive_power
     with refused(adata, ValueError, "constant within each stratum"):
         sx.tl.permanova(adata, "smoker", strata="subject", **EUCLIDEAN)
+
+
+@pytest.mark.parametrize("options", [{}, {"sample_key": "donor"}], ids=str)
+@pytest.mark.parametrize("key", ["group", "number"])
+@pytest.mark.parametrize("most_explicit", [0, 10_000])
+@pytest.mark.parametrize("n_features", [20, 300])
+def test_points_give_the_test_of_their_distances(monkeypatch, n_features, most_explicit, key, options):
+    monkeypatch.setattr(inner_products, "_MOST_EXPLICIT", most_explicit)
+    random, donor = np.random.default_rng(1), np.arange(200) % 23
+    values = random.poisson(0.5, (200, n_features)).astype(float)
+    adata = ad.AnnData(sparse.csr_array(values), obsp={"d": squareform(pdist(values))})
+    adata.obs = adata.obs.assign(
+        donor=donor.astype(str), group=donor % 4, number=random.normal(size=23)[donor]
+    )
+    ours, expected = (
+        run(adata, key, **given, **options) for given in ({"metric": "euclidean"}, {"obsp_key": "d"})
+    )
+    for name in ("statistic", "pvalue"):
+        assert ours[name] == pytest.approx(expected[name], rel=1e-9)
+        assert key == "number" or ours["dispersion"][name] == pytest.approx(
+            expected["dispersion"][name], rel=1e-9
+        )

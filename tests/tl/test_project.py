@@ -1,6 +1,7 @@
 import anndata as ad
 import numpy as np
 import pytest
+import scanpy as sc
 
 import scpca_ext as sx
 from support import assert_columns_close, cells, fitted, numpy_pca, quietly, refused, reloaded, to_dense
@@ -89,3 +90,27 @@ def test_refusals():
     query.X.data[-1] = np.inf
     with refused(query, ValueError, "1 NaN or infinite value,.*'cell400'"):
         sx.tl.project(query, reference)
+
+
+@pytest.mark.parametrize("by_scanpy", [False, True])
+def test_the_querys_own_fit_is_not_read_with_projected_scores(tmp_path, by_scanpy):
+    reference, query = cells(), cells(rng=1)
+    sx.tl.pca_svd(reference, 5)
+    (sc.pp.pca if by_scanpy else sx.tl.pca_svd)(query, 5)
+    own = query.varm["PCs"].copy()
+    sx.tl.project(query, reference)
+    query = reloaded(query, tmp_path, "h5ad")
+    np.testing.assert_array_equal(query.varm["PCs"], own)
+    with pytest.raises(KeyError, match="no loadings"):
+        sx.get.top_loadings(query)
+    with pytest.raises(ValueError, match="no PCA model"):
+        sx.get.reconstruction(query)
+    sx.tl.pca_svd(query, 5)
+    assert len(sx.get.top_loadings(query, 1)) == 20
+
+
+def test_a_part_of_the_reference_keeps_its_fit():
+    reference = cells()
+    sx.tl.pca_svd(reference, 5)
+    sx.tl.project(query := reference[:50].copy(), reference)
+    np.testing.assert_allclose(sx.get.reconstruction(query), sx.get.reconstruction(reference)[:50], atol=1e-5)

@@ -5,8 +5,8 @@ to 150,000 x 30,000 with 2 to 200 components. Only their ratios matter, and near
 choice is good.
 """
 
-from scpca_ext._limits import require_memory
 from scpca_ext._matrix import Source, centred_layout
+from scpca_ext._memory import require_memory
 
 from .solvers import Solver, block_width, prefers_lapack
 

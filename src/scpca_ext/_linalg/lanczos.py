@@ -55,7 +55,8 @@ def top_eigenpairs(
         return dense_eigenpairs(matrix.apply(np.eye(matrix.size, dtype=matrix.dtype)), count)
     krylov = _Krylov(matrix, capacity, block, random)
     epsilon = np.finfo(matrix.dtype).eps
-    next_test, restarts = min(3 * count + 4 * block, capacity) if patience else count + block, 0
+    next_test = min(3 * count + 4 * block, capacity) if patience else count + block
+    restarts = 0
     while True:
         krylov.extend()
         is_full = krylov.width + block > capacity
@@ -136,7 +137,8 @@ class _Krylov:
                 break
             lost = kept < 100 * np.finfo(self.matrix.dtype).eps
             lost &= np.abs(self.coupling).max(axis=1) < 100 * np.finfo(self.matrix.dtype).eps
-            self.next[:, lost], self.coupling[lost] = self._noise(int(lost.sum())), 0
+            self.next[:, lost] = self._noise(int(lost.sum()))
+            self.coupling[lost] = 0
         self.projected[start:stop, :stop] = column.T
         self.width, self.coupled_from = stop, start
 

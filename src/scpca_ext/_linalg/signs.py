@@ -15,7 +15,8 @@ def signs(loadings: Array, scores_of: Callable[[int], Array] | None = None) -> A
     Where a positive and a negative loading tie, as they do for two scaled features, the scores are
     made right-skewed, which depends on neither the solver nor the order of the features.
     """
-    highest, lowest = loadings.max(axis=0), -loadings.min(axis=0)
+    highest = loadings.max(axis=0)
+    lowest = -loadings.min(axis=0)
     result = np.where(highest >= lowest, 1.0, -1.0)
     for tied in np.flatnonzero(np.abs(highest - lowest) < _TIED * highest):
         column = loadings[:, tied]

@@ -140,7 +140,9 @@ def _rayleigh_ritz(matrix: Operator, vectors: Array) -> _Ritz:
 
 def _deflate(matrix: Operator, ritz: _Ritz, n_resolved: int, random: np.random.Generator) -> _Ritz:
     """Find the remaining components in stages, each with all earlier ones projected out of both sides."""
-    count, size, tolerance = len(ritz.singular_values), matrix.shape[1], TOLERANCE[np.float64]
+    count = len(ritz.singular_values)
+    size = matrix.shape[1]
+    tolerance = TOLERANCE[np.float64]
     while n_resolved < count:
         right = ritz.basis @ ritz.rotation[:, :n_resolved]
         left = ritz.products @ (ritz.rotation[:, :n_resolved] / ritz.singular_values[:n_resolved])

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from scpca_ext import _parallel
+from scpca_ext._arrays import equilibrated
 from scpca_ext._types import Array
 
 _STRIP_ROWS = 4096
@@ -45,19 +46,11 @@ def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
     return result
 
 
-def _equilibrated(matrix: Array) -> tuple[Array, Array]:
-    """Return the Gram matrix of the columns scaled to unit length, and their lengths."""
-    products = gram(matrix)
-    norms = np.sqrt(np.diag(products))
-    divisors = np.where(norms > 0, norms, 1)
-    return products / divisors / divisors[:, None], norms
-
-
 def orthonormalize(matrix: Array) -> tuple[Array, Array]:
     """Factor as QR: many columns by Cholesky where that is safe, which is much faster."""
     if matrix.size * matrix.shape[1] <= _SMALL_QR:
         return _by_reflections(matrix)
-    cosines, norms = _equilibrated(matrix)
+    cosines, norms = equilibrated(gram(matrix))
     if np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
         return _by_reflections(matrix)
     triangle = np.linalg.cholesky(cosines).T
@@ -78,7 +71,7 @@ def right_singular(matrix: Array) -> tuple[Array, Array]:
 
     With the lengths factored out, the Gram matrix does not square the condition number.
     """
-    cosines, norms = _equilibrated(matrix)
+    cosines, norms = equilibrated(gram(matrix))
     values, vectors = np.linalg.eigh(cosines)
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * norms
     _, singular_values, right = linalg.svd(root, lapack_driver="gesvd")

@@ -77,7 +77,8 @@ def csr_block(
 ) -> SparseBlock:
     """Check some rows of CSR arrays, which may be on disk, keeping only `columns`."""
     entries = slice(int(indptr[rows.start]), int(indptr[rows.stop]))
-    values, own_indptr = data[entries], indptr[rows.start : rows.stop + 1] - entries.start
+    values = data[entries]
+    own_indptr = indptr[rows.start : rows.stop + 1] - entries.start
     block = SparseBlock(
         rows, n_columns, own_indptr, checked_indices(indices[entries], n_columns), _as_float(values)
     )
@@ -95,7 +96,8 @@ def checked(matrix: Any) -> Any:
 
 def sparsify(block: DenseBlock, shift: Array) -> SparseBlock:
     """Store `block - shift` as a sparse block, in the precision of `shift`."""
-    (n_rows, n_columns), size = block.shape, block.values.size
+    n_rows, n_columns = block.shape
+    size = block.values.size
     out = np.zeros(n_rows + 1, np.int64), np.empty(size, index_type(n_columns)), np.empty(size, shift.dtype)
     kernels.layout.sparsify(_as_float(block.values), shift, out)
     indptr, indices, data = out

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._arrays import equilibrated, nonzero
 from scpca_ext._types import Array
+
+_COLLINEAR = 1e-11  # Relative eigenvalue of a correlation matrix that counts as zero.
 
 
 def dense(matrix: Any) -> Array:
@@ -41,6 +44,17 @@ class Design:
             return np.full((1, 1), float(self.n_rows))
         return dense(self.matrix.T @ self.matrix)
 
+    def unestimable(self) -> Array:
+        """Return, as rows, the combinations of coefficients that collinear columns leave undetermined."""
+        cosines, lengths = equilibrated(self.gram())
+        values, vectors = np.linalg.eigh(cosines)
+        directions = vectors[:, values <= _COLLINEAR * values[-1]].T / nonzero(lengths)
+        return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+    def rank(self) -> int:
+        """Count the independent columns."""
+        return self.n_terms - len(self.unestimable())
+
     def scale_rows(self, factors: Array) -> "Design":
         """Multiply each row by its factor."""
         if self.matrix is None:
@@ -51,7 +65,17 @@ class Design:
         """Bound the magnitude of each column of `D @ coefficients`."""
         if self.matrix is None:
             return np.abs(coefficients[0])
-        magnitudes, weights = sparse.csr_array(abs(self.matrix)), np.abs(coefficients)
+        magnitudes = sparse.csr_array(abs(self.matrix))
+        weights = np.abs(coefficients)
         by_term = dense(magnitudes.max(axis=0)).ravel()[:, None] * weights
         # A row has few non-zero terms, however many levels its factors have.
         return np.sort(by_term, axis=0)[-np.diff(magnitudes.indptr).max() :].sum(axis=0)
+
+
+def least_squares(gram: Array, cross: Array) -> Array:
+    """Solve the normal equations DᵀD B = DᵀX, also where the columns of D are collinear."""
+    if len(gram) == 1:  # Plain centring, which small fits would otherwise wait for.
+        return cross / nonzero(gram)
+    cosines, lengths = equilibrated(gram)
+    divisors = nonzero(lengths)[:, None]
+    return np.linalg.pinv(cosines, rtol=_COLLINEAR, hermitian=True) @ (cross / divisors) / divisors

@@ -59,7 +59,8 @@ def _reading() -> Iterator[None]:
 
 def dense_reader(dataset: Any, columns: Array | None) -> Reader:
     """Read an HDF5 or zarr array by rows."""
-    values, (n_rows, n_columns) = _Checked(dataset), dataset.shape
+    values = _Checked(dataset)
+    n_rows, n_columns = dataset.shape
     blocks = dense_ranges(n_rows, n_columns)
     # Reading part of a stored chunk decompresses all of it, so a piece is at least a chunk high.
     height = (dataset.chunks or (1,))[0]
@@ -78,10 +79,12 @@ def dense_reader(dataset: Any, columns: Array | None) -> Reader:
 
 def sparse_reader(matrix: Any, columns: Array | None) -> Reader:
     """Read anndata's backed CSR or CSC matrix. Slicing it through anndata would check or load too much."""
-    is_csr, (n_rows, n_columns) = matrix.format == "csr", matrix.shape
+    is_csr = matrix.format == "csr"
+    n_rows, n_columns = matrix.shape
     for name in ("data", "indices") if min(matrix.shape) > 1 else ():
         _require_all_chunks(matrix.group[name], name)
-    indices, data = _Checked(matrix.group["indices"]), _Checked(matrix.group["data"])
+    indices = _Checked(matrix.group["indices"])
+    data = _Checked(matrix.group["data"])
     indptr = checked_indptr(
         _Checked(matrix.group["indptr"])[:], n_rows if is_csr else n_columns, min(len(indices), len(data))
     )

@@ -9,7 +9,7 @@ from scpca_ext._types import Array
 
 from .panels import Panels
 from .source import Source
-from .values import map_values
+from .values import column_sums, map_values
 
 
 def gap_indicator(source: Source) -> Source:
@@ -19,13 +19,13 @@ def gap_indicator(source: Source) -> Source:
 
 def missing_counts(source: Source) -> Array:
     """Count each column's NaN."""
-    return _column_sums(gap_indicator(source))
+    return gap_indicator(source).total(column_sums, source.shape[1:])
 
 
 def fill_with_means(source: Source, n_missing: Array) -> tuple[Source, Array]:
     """Defer replacing NaN by its column's mean, or by 0 if the column has no value; return the means too."""
     known = map_values(source, lambda values: np.where(np.isnan(values), 0, values))
-    means = _column_sums(known) / np.maximum(source.shape[0] - n_missing, 1)
+    means = known.total(column_sums, source.shape[1:]) / np.maximum(source.shape[0] - n_missing, 1)
     return fill_missing(source, means), means
 
 
@@ -52,7 +52,3 @@ def _filled(block: Any, means: Array, factors: tuple[Array, Array] | None) -> An
     filled = np.array(values, np.result_type(values.dtype, np.float32), order="C")
     filled.flat[places] = guesses
     return block.with_values(filled)
-
-
-def _column_sums(source: Source) -> Array:
-    return source.total(lambda block: block.sums(np.ones((block.shape[0], 1)))[0], source.shape[1:])

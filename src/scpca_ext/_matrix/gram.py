@@ -27,7 +27,9 @@ class Gram:
     """
 
     def __init__(self, source: Source, dtype: Precision) -> None:
-        self.size, self.dtype, self.is_sparse = source.shape[1], dtype, source.is_sparse
+        self.size = source.shape[1]
+        self.dtype = dtype
+        self.is_sparse = source.is_sparse
         self.order = None
         sample = source.head(_SAMPLE_ROWS) if source.is_sparse else None
         if isinstance(sample, SparseBlock):

@@ -47,6 +47,10 @@ class MemorySource(Source):
         """Return the first block before any step."""
         return self.blocks[0]
 
+    def require_in_memory(self, what: str, alternative: str = "") -> Self:
+        """Return this source."""
+        return self
+
     def cached(self) -> Self:
         """Run the deferred steps once, ahead of many passes."""
         if not (self.steps and self.may_cache):
@@ -107,7 +111,9 @@ class _Transpose:
     """The CSR reading of a CSC matrix's arrays. SciPy's `.T` may copy the indices to narrow them."""
 
     def __init__(self, matrix: Any) -> None:
-        self.indptr, self.indices, self.data = matrix.indptr, matrix.indices, matrix.data
+        self.indptr = matrix.indptr
+        self.indices = matrix.indices
+        self.data = matrix.data
         self.shape = matrix.shape[::-1]
 
 

@@ -35,7 +35,8 @@ class Operator:
     @classmethod
     def plain(cls, source: Source, dtype: Precision | None = None) -> "Operator":
         """Wrap a source as it is."""
-        (n_rows, n_columns), dtype = source.shape, dtype or source.precision
+        n_rows, n_columns = source.shape
+        dtype = dtype or source.precision
         rows = shifted(source, np.zeros(n_columns, dtype), dtype)
         return cls(rows, Design(n_rows), np.zeros((1, n_columns)), np.ones(n_columns), dtype)
 
@@ -49,13 +50,17 @@ class Operator:
         """Sums over X, from a pass if they are not known yet."""
         return self.known_sums or take_sums(self.source, self.design)
 
+    def with_scales(self, scales: Array) -> "Operator":
+        """Replace the column scales, keeping what is known of X."""
+        return replace(self, scales=scales, known_sums=self.sums)
+
     def cached(self) -> "Operator":
         """Prepare for many products."""
         return replace(self, source=self.source.cached(), known_sums=self.sums)
 
     def transposed(self) -> "Operator":
         """Return Aᵀ, for a source in memory."""
-        source = self.source.transposed(self.scales, self.dtype)
+        source = self.source.require_in_memory("Transposing").transposed(self.scales, self.dtype)
         design = Design(self.shape[1], (self.offsets * self.scales).T)
         return Operator(source, design, dense(self.design[:]).T, np.ones(self.shape[0]), self.dtype)
 
@@ -96,7 +101,9 @@ class Operator:
 
     def _block_product(self, right: Array) -> Callable[[Any], Array]:
         scaled = right * self.scales[:, None]
-        panels, offsets, design = Panels(scaled, self.dtype), self.offsets @ scaled, self.design
+        panels = Panels(scaled, self.dtype)
+        offsets = self.offsets @ scaled
+        design = self.design
         if not offsets.any():
             return lambda block: block.matmul(panels)
 

@@ -18,9 +18,8 @@ from .sparse_block import SparseBlock
 def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[Source]:
     """Yield shuffled copies of a source in memory, without end. Its storage does not affect the draws."""
     n_rows, n_columns = source.shape
-    blocks = list(
-        as_sparse(source).transposed(np.ones(n_columns), source.precision).results(lambda block: block)
-    )
+    rows = as_sparse(source).require_in_memory("Shuffling")
+    blocks = rows.transposed(np.ones(n_columns), source.precision).blocks
     n_entries = sum(len(block.data) for block in blocks)
     is_full = n_entries > SPARSE_DENSITY * n_rows * n_columns
 

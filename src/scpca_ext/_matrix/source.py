@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +14,9 @@ from scpca_ext._types import Array, Precision
 
 from .canonical import Block
 from .dense_block import DenseBlock
+
+if TYPE_CHECKING:
+    from .memory import MemorySource
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[Any], Any]
@@ -71,31 +74,18 @@ class Source(ABC):
     def select_columns(self, columns: Array) -> Self:
         """Defer keeping only these distinct columns."""
         names = self.names and (self.names[0], [self.names[1][column] for column in columns])
-        lazy, n_entries = (
-            self.map(lambda block: block.select_columns(columns)),
-            self.n_entries * len(columns) // self.shape[1],
-        )
+        lazy = self.map(lambda block: block.select_columns(columns))
+        n_entries = self.n_entries * len(columns) // self.shape[1]
         return replace(lazy, shape=(self.shape[0], len(columns)), n_entries=n_entries, names=names).cached()
-
-    def take_rows(self, mask: Array) -> "Source":
-        """Copy some of the rows. Only matrices in memory can."""
-        raise NotImplementedError
 
     def densified(self) -> Self:
         """Defer storing each block densely."""
         lazy = self.map(lambda block: DenseBlock(block.rows, block.to_dense()))
         return replace(lazy, is_sparse=False, n_entries=self.shape[0] * self.shape[1])
 
-    def require_in_memory(self, what: str, alternative: str) -> None:
-        """Refuse, at once, work that needs the whole matrix at hand."""
-        if not self.in_memory:
-            raise ValueError(
-                f"{what} needs the matrix in memory. {alternative}, or load it with `.to_memory()`."
-            )
-
-    def transposed(self, scales: Array, dtype: Precision) -> "Source":
-        """Return the transpose of `X * scales`. Only matrices in memory have one."""
-        raise NotImplementedError
+    def require_in_memory(self, what: str, alternative: str = "Subset it") -> "MemorySource":
+        """Return the source with the operations that only memory allows, or refuse at once."""
+        raise ValueError(f"{what} needs the matrix in memory. {alternative}, or load it with `.to_memory()`.")
 
     @property
     def prepare(self) -> Step:

@@ -74,7 +74,8 @@ class SparseBlock:
     def select_rows(self, mask: Array) -> "SparseBlock":
         """Keep some rows, numbered on from the block's start."""
         counts = np.diff(self.indptr)
-        kept, indptr = np.repeat(mask, counts), np.concatenate([[0], np.cumsum(counts[mask])])
+        kept = np.repeat(mask, counts)
+        indptr = np.concatenate([[0], np.cumsum(counts[mask])])
         rows = slice(self.rows.start, self.rows.start + len(indptr) - 1)
         return SparseBlock(rows, self.n_columns, indptr, self.indices[kept], self.data[kept])
 
@@ -128,7 +129,8 @@ class SparseBlock:
 
     def row_sums(self) -> Array:
         """Sum each row, in float64."""
-        sums, is_filled = np.zeros(self.shape[0]), np.diff(self.indptr) > 0
+        sums = np.zeros(self.shape[0])
+        is_filled = np.diff(self.indptr) > 0
         sums[is_filled] = np.add.reduceat(self.data, self.indptr[:-1][is_filled], dtype=np.float64)
         return sums
 

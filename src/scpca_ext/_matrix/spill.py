@@ -52,7 +52,8 @@ def spill_columns(
     n_entries: int,
 ) -> tuple[list[slice], Callable[[slice], list[Block]]]:
     """Read the slabs of columns between `cuts` once; return pieces of rows and a reader for them."""
-    (n_rows, n_columns), scratch = shape, _Scratch()
+    n_rows, n_columns = shape
+    scratch = _Scratch()
     wanted = np.arange(n_columns) if columns is None else np.sort(columns)
     order = None if columns is None or (wanted == columns).all() else np.searchsorted(wanted, columns)
     pieces = _parallel.spans(n_rows, -(-n_rows // min(_MOST_PIECES, 1 + n_entries // _PIECE_ENTRIES)))

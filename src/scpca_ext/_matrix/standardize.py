@@ -6,14 +6,13 @@ import numpy as np
 
 from scpca_ext._types import Array, Precision
 
-from .design import Design
+from .design import Design, least_squares
 from .operator import Operator
 from .shift import provisional_shift, shifted
 from .source import Source
 from .sums import explaining_nonfinite, require_finite, take_sums
 
 CONSTANT = 1e-12  # Share of a column's sum of squares that rounding alone can leave after centring.
-COLLINEAR = 1e-11  # Relative eigenvalue of a design's correlation matrix that counts as zero.
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,9 @@ def _fit(
     if recipe.scale:
         scale[varies] = np.sqrt(residual[varies] / (n_rows - 1))
     if not removes_fit:
-        shift, fit, varies = np.zeros_like(shift), np.zeros_like(fit), np.ones_like(varies)
+        shift = np.zeros_like(shift)
+        fit = np.zeros_like(fit)
+        varies = np.ones_like(varies)
         rows = shifted(source, shift, dtype)
 
     upper = np.inf if recipe.max_value is None else float(recipe.max_value)
@@ -123,14 +124,6 @@ def _fit(
             offsets[0] += moved
             scaling = replace(scaling, recentre=moved / scale)
     return Operator(weighted(rows), weighted_design, offsets, varies / scale, dtype, sums), scaling
-
-
-def least_squares(gram: Array, cross: Array) -> Array:
-    """Solve the normal equations DᵀD B = DᵀX, also where the columns of D are collinear."""
-    if len(gram) == 1 and gram[0, 0] > 0:  # Plain centring, which small fits would otherwise wait for.
-        return cross / gram
-    norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))[:, None]
-    return np.linalg.pinv(gram / norms / norms.T, rtol=COLLINEAR, hermitian=True) @ (cross / norms) / norms
 
 
 def _clipped(source: Source, design: Design, fit: Array, scaling: Scaling, dtype: Precision) -> Source:

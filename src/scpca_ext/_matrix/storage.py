@@ -98,13 +98,13 @@ def _streamed(reader: disk.Reader, common: dict[str, Any]) -> Source:
 
 
 def _lazy(array: Any, columns: Array | None, common: dict[str, Any]) -> Source:
-    from . import cluster
+    from . import chunks, cluster
 
     is_sparse = sparse.issparse(array._meta)
     if array.numblocks[0] == 1 and array.numblocks[1] > 1 and cluster.client() is None:
-        return _streamed(cluster.column_reader(array, columns), common)
-    first, density = cluster.sample(array, columns, is_sparse=is_sparse)
-    parts = cluster.cut(array, density)
+        return _streamed(chunks.column_reader(array, columns), common)
+    first, density = chunks.sample(array, columns, is_sparse=is_sparse)
+    parts = chunks.cut(array, density)
     return cluster.DaskSource(
         **common,
         **_estimated_layout(first, common["shape"]),

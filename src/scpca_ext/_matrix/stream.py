@@ -30,14 +30,13 @@ class StreamSource(Source):
 
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Yield each batch while the next is being read."""
-        size, waiting = _PIECES_PER_THREAD * _parallel.n_threads(), iter(self.pieces[1:])
+        size = _PIECES_PER_THREAD * _parallel.n_threads()
+        waiting = iter(self.pieces[1:])
         readers = ThreadPoolExecutor(_parallel.n_threads(), "scpca_ext-read")
         try:
             with progress("reading", self.shape[0], "samples") as tracker:
-                reads, batch = (
-                    deque(readers.submit(self.read, rows) for rows in islice(waiting, size)),
-                    self.first,
-                )
+                reads = deque(readers.submit(self.read, rows) for rows in islice(waiting, size))
+                batch = self.first
                 while batch:
                     yield batch
                     tracker.advance(batch[-1].rows.stop - batch[0].rows.start)

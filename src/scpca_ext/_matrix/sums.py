@@ -89,7 +89,8 @@ def _explanation(source: Source, in_block: tuple[int, ...]) -> ValueError:
         return ValueError(
             "The values are so large that their squares overflow. Rescale or log-transform them."
         )
-    count, (_, row, column) = sum(found[0] for found in faults), faults[0]
+    count = sum(found[0] for found in faults)
+    _, row, column = faults[0]
     return ValueError(
         f"The matrix has {'' if source.in_memory else 'at least '}{count:,} NaN or infinite value{'s' * (count != 1)}, "
         f"{'the first' if source.in_memory else 'one'} in sample {source.row_name(row)!r}, "

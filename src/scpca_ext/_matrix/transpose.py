@@ -46,10 +46,8 @@ def transpose(
     cursors = np.cumsum(counts, axis=0) - counts
     cursors[:, ranked] += indptr[:-1]
     width = int(labels.max()) + 1
-    indices, data = (
-        np.empty(indptr[-1], index_type(width)),
-        np.empty(indptr[-1], np.result_type(*value_types)),
-    )
+    indices = np.empty(indptr[-1], index_type(width))
+    data = np.empty(indptr[-1], np.result_type(*value_types))
 
     if len(blocks) == 1:  # Filling in order brings a tile into the cache faster than scattered writes do.
         indices.fill(0)

@@ -30,7 +30,8 @@ def survey(source: Source) -> Survey:
     """Make the pass, refusing values that are not finite."""
 
     def measure(block: Any) -> Array:
-        values, out = require_finite(block).stored(), np.empty((block.shape[0], 5))
+        values = require_finite(block).stored()
+        out = np.empty((block.shape[0], 5))
         out[:, 0], out[:, 1] = block.row_sums(), block.row_counts()
         out[:, 2] = values.min(initial=0)
         out[:, 3] = np.min(values.astype(np.float64, copy=False), where=values > 0, initial=np.inf)
@@ -41,6 +42,11 @@ def survey(source: Source) -> Survey:
         facts = source.stack(measure, (5,), np.float64)
     least, least_positive, is_integer = facts[:, 2:].min(axis=0)
     return Survey(facts[:, 0], facts[:, 1], least, least_positive, bool(is_integer))
+
+
+def column_sums(block: Any) -> Array:
+    """Sum each column of a block, in float64."""
+    return block.sums(np.ones((block.shape[0], 1)))[0]
 
 
 def row_sums(source: Source) -> Array:

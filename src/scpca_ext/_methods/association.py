@@ -67,7 +67,8 @@ def associate(scores: Array, covariates: Sequence[Covariate]) -> list[Associatio
     sums, missing, total = _cross_products(scores, regressors)
     results = []
     for regressor, cross, lost in zip(regressors, sums, missing, strict=True):
-        n_known, (known_sum, known_squares) = regressor.n_known, total - lost
+        n_known = regressor.n_known
+        known_sum, known_squares = total - lost
         mean_part = known_sum**2 / n_known
         explained = (cross**2 / regressor.squares[:, None]).sum(axis=0) - mean_part * regressor.is_factor
         spread = known_squares - mean_part

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._matrix.standardize import least_squares
+from scpca_ext._arrays import nonzero
+from scpca_ext._matrix.design import least_squares
 from scpca_ext._types import Array
 
 from .association import Association, associate
@@ -58,7 +59,9 @@ def check_batch(
     if biology is not None:
         columns["biology_r2"] = associate(scores, [biology])[0].r2
         if not (both := batch.known & biology.known).all():
-            scores, batch, biology = scores[both], batch.take(both), biology.take(both)
+            scores = scores[both]
+            batch = batch.take(both)
+            biology = biology.take(both)
         columns |= split_variance(scores, batch, biology)
         layout = classify(batch, biology)
     verdict, finding = _judge(columns, names, batch.name, min_pvalue)
@@ -92,7 +95,8 @@ def _test(
     by_rows = effect.pvalues, np.minimum(effect.pvalues * len(effect.r2), 1), 0.0
     if samples is None:
         return *by_rows, ""
-    known_batch, known_samples = batch.take(batch.known), samples.complete().take(batch.known)
+    known_batch = batch.take(batch.known)
+    known_samples = samples.complete().take(batch.known)
     if value_per_sample(known_samples, known_batch) is not None:
         return *by_rows, f"Each batch holds one {samples.name!r}, so rows were tested, not whole samples."
     test = permute_samples(scores, batch, samples, n_permutations, random)
@@ -115,9 +119,10 @@ def split_variance(scores: Array, batch: Covariate, biology: Covariate) -> dict[
     by_batch, by_biology = associate(scores, [batch, biology])
     design = design_matrix([Term.of(batch), Term.of(biology)], [batch, biology], len(scores))
     centred = scores - scores.mean(axis=0, dtype=np.float64)
-    cross, total = design[:].T @ centred, np.einsum("ij,ij->j", centred, centred)
+    cross = design[:].T @ centred
+    total = np.einsum("ij,ij->j", centred, centred)
     explained = np.einsum("ij,ij->j", least_squares(design.gram(), cross), cross)
-    joint = np.clip(explained / np.where(total > 0, total, 1), np.maximum(by_batch.r2, by_biology.r2), 1)
+    joint = np.clip(explained / nonzero(total), np.maximum(by_batch.r2, by_biology.r2), 1)
     return {
         "batch_only": joint - by_biology.r2,
         "biology_only": joint - by_batch.r2,

@@ -35,7 +35,8 @@ def _posterior(means: Array, squares: Array, size: int) -> tuple[Array, Array]:
     """Estimate one batch under a normal prior on the means and an inverse gamma one on the variances."""
     variances = squares / (size - 1)
     center, spread = means.mean(), means.var()  # Scanpy's divisor; R's sva has one less.
-    typical, dispersion = variances.mean(), variances.var(ddof=1)
+    typical = variances.mean()
+    dispersion = variances.var(ddof=1)
     if not dispersion > np.finfo(float).eps * typical**2:
         raise ValueError("ComBat's priors are undefined: the features are too alike. Use method='limma'.")
     shape = 2 + typical**2 / dispersion

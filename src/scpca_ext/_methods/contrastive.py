@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import lapack, solve_triangular
 
-from scpca_ext._limits import require_memory
+from scpca_ext._arrays import nonzero
 from scpca_ext._linalg.signs import signs
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, standardize
-from scpca_ext._matrix.groups import group_scatters
+from scpca_ext._matrix.groups import Scatter, group_scatters
+from scpca_ext._memory import require_memory
 from scpca_ext._types import Array
 
 from . import contrast_search
@@ -19,7 +21,7 @@ from .pca import component_count
 
 DEFAULT_COMPONENTS = 10
 MAX_SIZE = 10_000
-_RANK = 1e-12
+_RANK = 1e-10  # Of the largest squared length: a row with less outside the others' span adds no dimension.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,15 @@ class Contrast:
     search: Search | None
 
 
+@dataclass(frozen=True)
+class _Space:
+    """Some rows in the coordinates that the covariances are formed in, and the way back to the features."""
+
+    points: Operator
+    rows: Array | slice
+    to_features: Callable[[Array], Array]
+
+
 def contrastive_pca(
     source: Source,
     roles: Covariate,
@@ -47,68 +58,61 @@ def contrastive_pca(
     random: np.random.Generator,
 ) -> Contrast:
     """Contrast the rows with role 0 against those with role 1. Without `alphas`, choose one."""
-    used, n_features = np.flatnonzero(roles.known), source.shape[1]
-    is_wide = source.in_memory and len(used) < n_features
-    size = len(used) if is_wide else n_features
-    if size > MAX_SIZE:
-        raise ValueError(
-            f"Contrastive PCA forms {size:,} x {size:,} matrices; the limit is {MAX_SIZE:,}. "
-            "Choose fewer features with `mask_var`."
-        )
-    require_memory(
-        (6 if alphas else 2 * N_FOLDS + 7) * 8 * size**2,
-        "The covariance matrices",
-        "Choose fewer features, or pass `alpha`.",
-    )
-    count = component_count(n_comps, (len(used) - 2, n_features), DEFAULT_COMPONENTS)
+    used = np.flatnonzero(roles.known)
+    is_wide = source.in_memory and len(used) < source.shape[1]
+    _require_room(len(used) if is_wide else source.shape[1], n_folds=1 if alphas else N_FOLDS)
+    count = component_count(n_comps, (len(used) - 2, source.shape[1]), DEFAULT_COMPONENTS)
     codes = roles.values.copy()
     if not alphas:
         codes[used] += 2 * _folds(roles.take(used), samples and samples.take(used).complete(), random)
 
     matrix = _within_groups(source, roles, scale)
-    working, working_codes = matrix, codes
-    to_features: Callable[[Array], Array] = np.asarray
-    if is_wide:
-        working, to_features = _sample_space(matrix, roles)
-        working_codes, samples = codes[used], samples and samples.take(used)
-    parts = group_scatters(working, working_codes, 2 if alphas else 2 * N_FOLDS)
-    target, background = (sum(parts[role + 2 :: 2], parts[role]).covariance() for role in (0, 1))
-    count, shown = min(count, len(target)), min(SHOWN_AXES, len(target))
+    space = _sample_space(matrix, roles) if is_wide else _Space(matrix, slice(None), np.asarray)
+    parts = group_scatters(space.points, codes[space.rows], 2 if alphas else 2 * N_FOLDS)
+    totals = [Scatter.total(parts[role::2]) for role in (0, 1)]
+    target, background = (total.covariance() for total in totals)
+    count = min(count, len(target))
+    shown = min(SHOWN_AXES, len(target))
 
-    typical = float(np.trace(target) + np.trace(background)) / 2 / int(np.count_nonzero(matrix.scales))
-    search = (
-        None if alphas else contrast_search.search(working, parts, working_codes, samples, typical, random)
-    )
-    alpha = float(ALPHAS[search.best] if search else (alphas or [])[0])
+    if alphas:
+        search, alpha = None, alphas[0]
+        path = [contrast_axes(target, background, a, shown, random)[1] for a in alphas if len(alphas) > 1]
+    else:
+        typical = float(np.trace(target) + np.trace(background)) / 2 / np.count_nonzero(matrix.scales)
+        units = samples and samples.take(space.rows)
+        search = contrast_search.search(
+            space.points, parts, totals, codes[space.rows], units, typical, random
+        )
+        alpha = ALPHAS[search.best]
+        path = [contrast_search.rough_path(target, background, shown, random)]
     values, axes = contrast_axes(target, background, alpha, count, random)
-    others = (
-        [contrast_axes(target, background, a, shown, random)[1] for a in alphas or ()]
-        if len(alphas or ()) > 1
-        else []
-    )
-    if search:
-        unit = np.trace(target)
-        others = [
-            contrast_search.rough_path(
-                (target / unit).astype(np.float32), (background / unit).astype(np.float32), shown, random
-            )
-        ]
-    loadings = to_features(np.hstack([axes, *others])) * (matrix.scales > 0)[:, None]
+
+    loadings = space.to_features(np.hstack([axes, *path])) * (matrix.scales > 0)[:, None]
     loadings *= signs(loadings)
     scores = matrix.uncentred().matmul(loadings)
     scores -= scores[roles.values == 0].mean(axis=0)
-    path = (np.array(alphas or ALPHAS, float), scores[:, count:]) if others else None
-    along = (np.einsum("ij,ij->j", axes, covariance @ axes) for covariance in (target, background))
     return Contrast(
-        scores[:, :count],
-        loadings[:, :count],
-        alpha,
-        values,
-        next(along),
-        next(along),
-        float(np.trace(target)),
-        path,
-        search,
+        scores=scores[:, :count],
+        loadings=loadings[:, :count],
+        alpha=float(alpha),
+        eigenvalues=values,
+        target_variance=np.einsum("ij,ij->j", axes, target @ axes),
+        background_variance=np.einsum("ij,ij->j", axes, background @ axes),
+        total_variance=float(np.trace(target)),
+        path=(np.array(alphas or ALPHAS, float), scores[:, count:]) if path else None,
+        search=search,
+    )
+
+
+def _require_room(size: int, n_folds: int) -> None:
+    if size > MAX_SIZE:
+        raise ValueError(
+            f"Contrastive PCA forms {size:,} x {size:,} matrices; the limit is {MAX_SIZE:,}. "
+            "Choose fewer features with `mask_var`."
+        )
+    n_matrices = 2 * n_folds + (4 if n_folds == 1 else 7)  # Two for each fold, and the working copies.
+    require_memory(
+        8 * n_matrices * size**2, "The covariance matrices", "Choose fewer features, or pass `alpha`."
     )
 
 
@@ -135,17 +139,25 @@ def _within_groups(source: Source, roles: Covariate, scale: bool) -> Operator:
         raise ValueError(
             "There is no variance within the target and the background. Check `layer` and `mask_var`."
         )
-    scales = (variances > 0) / np.sqrt(np.where(variances > 0, variances, 1) if scale else 1)
+    scales = (variances > 0) / np.sqrt(nonzero(variances) if scale else 1)
     matrix = pooled if weights is None else standardize(source, Recipe(), np.float64)[0]
-    return replace(matrix, scales=scales, known_sums=matrix.sums)
+    return matrix.with_scales(scales)
 
 
-def _sample_space(matrix: Operator, roles: Covariate) -> tuple[Operator, Callable[[Array], Array]]:
-    """Express the two groups in an orthonormal basis of their span, with the way back to the features."""
+def _sample_space(matrix: Operator, roles: Covariate) -> _Space:
+    """Express the two groups in an orthonormal basis of their span, by a pivoted Cholesky factor L of AAᵀ."""
     _, design = fit_design([roles.take(roles.known)])
-    rows, _ = standardize(matrix.source.take_rows(roles.known), Recipe(design=design), np.float64)
-    rows = replace(rows, scales=matrix.scales)
-    values, vectors = np.linalg.eigh(rows.transposed().gram())
-    keep = values > _RANK * values[-1]
-    lengths, vectors = np.sqrt(values[keep]), vectors[:, keep]
-    return Operator.plain(as_source(vectors * lengths)), lambda axes: rows.rmatmul(vectors / lengths @ axes)
+    known = matrix.source.require_in_memory("The sample space").take_rows(roles.known)
+    rows, _ = standardize(known, Recipe(design=design), np.float64)
+    rows = rows.with_scales(matrix.scales)
+    products = rows.transposed().gram()
+    packed, pivots, rank, _ = lapack.dpstrf(products, _RANK * products.diagonal().max(), lower=True)
+    factor, pivots = np.tril(packed[:, :rank]), pivots - 1
+
+    def to_features(axes: Array) -> Array:
+        # The basis is the pivot rows of A, times the inverse of their triangle of L.
+        weights = np.zeros((len(factor), axes.shape[1]))
+        weights[pivots[:rank]] = solve_triangular(factor[:rank], axes, trans="T", lower=True)
+        return rows.rmatmul(weights)
+
+    return _Space(Operator.plain(as_source(factor[np.argsort(pivots)])), roles.known, to_features)

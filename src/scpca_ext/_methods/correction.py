@@ -13,7 +13,7 @@ from scpca_ext._types import Array
 
 from . import combat
 from .confounding import classify
-from .covariates import Covariate, fit_design, group_sums, unestimable
+from .covariates import Covariate, fit_design, group_sums
 
 _INVOLVED = 1e-6
 
@@ -60,13 +60,15 @@ def _fit(source: Source, columns: Array, batch: Covariate, keep: Sequence[Covari
     _, scaling = standardize(chosen, Recipe(design=design), np.float64)
     coefficients = np.zeros((design.n_terms, source.shape[1]))
     has_residual = np.zeros(source.shape[1], bool)
-    coefficients[:, columns], has_residual[columns] = scaling.coefficients, scaling.varies
+    coefficients[:, columns] = scaling.coefficients
+    has_residual[columns] = scaling.varies
     return _LinearModel(batch, design, coefficients, has_residual)
 
 
 def _apply_combat(source: Source, model: _LinearModel) -> Array:
     combat.require_replicates(model.batch)
-    codes, sizes = model.batch.values, np.bincount(model.batch.values)
+    codes = model.batch.values
+    sizes = np.bincount(model.batch.values)
     # A feature with no residual would distort the priors. It keeps the linear correction, which is exact.
     varying = model.has_residual
     effects = model.effects(sizes)[:, varying]
@@ -102,7 +104,7 @@ def _residual_squares(source: Source, model: _LinearModel) -> Array:
 
 
 def _require_separable(design: Design, batch: Covariate, keep: Sequence[Covariate]) -> None:
-    if np.abs(unestimable(design)[:, 1 : batch.n_levels]).max(initial=0) < _INVOLVED:
+    if np.abs(design.unestimable()[:, 1 : batch.n_levels]).max(initial=0) < _INVOLVED:
         return
     layouts = (classify(batch, kept) for kept in keep if kept.values.min() < kept.values.max())
     remark = next(

@@ -8,7 +8,6 @@ from scipy import sparse
 
 from scpca_ext._log import listing
 from scpca_ext._matrix import Design
-from scpca_ext._matrix.standardize import COLLINEAR
 from scpca_ext._types import Array
 
 MAX_TERMS = 2000
@@ -110,9 +109,10 @@ def design_matrix(terms: Sequence[Term], covariates: Sequence[Covariate], n_rows
 
 def fit_design(covariates: Sequence[Covariate]) -> tuple[list[Term], Design]:
     """Code covariates for regression, refusing a design that would leave no residual."""
-    terms, n_rows = [Term.of(covariate) for covariate in covariates], len(covariates[0].values)
+    terms = [Term.of(covariate) for covariate in covariates]
+    n_rows = len(covariates[0].values)
     design = design_matrix(terms, covariates, n_rows)
-    if design.n_terms > MAX_TERMS or design.n_terms - len(unestimable(design)) >= n_rows:
+    if design.n_terms > MAX_TERMS or design.rank() >= n_rows:
         raise ValueError(
             f"{listing(term.name for term in terms)} need {design.n_terms:,} coefficients for {n_rows:,} "
             f"samples; the limit is {min(MAX_TERMS, n_rows - 1):,}. Leave out columns that identify samples."
@@ -120,20 +120,16 @@ def fit_design(covariates: Sequence[Covariate]) -> tuple[list[Term], Design]:
     return terms, design
 
 
-def unestimable(design: Design) -> Array:
-    """Return, as rows, the combinations of coefficients that collinear columns leave undetermined."""
-    gram = design.gram()
-    norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
-    values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
-    directions = vectors[:, values <= COLLINEAR * values[-1]].T / norms
-    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
-
-
 def group_sums(values: Array, codes: Array, n_groups: int | None = None) -> Array:
     """Sum the rows of each group, in float64. With several columns of `codes`, a row counts in each."""
     per_row = codes.size // len(codes)
     members = np.ones(codes.size), codes.ravel(), np.arange(0, codes.size + 1, per_row)
     return sparse.csc_array(members, (n_groups or codes.max() + 1, len(codes))) @ values
+
+
+def group_means(values: Array, codes: Array) -> Array:
+    """Average the rows of each group, none of which may be empty."""
+    return (group_sums(values, codes).T / np.bincount(codes)).T
 
 
 def balancing_weights(factor: Covariate) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scpca_ext._arrays import nonzero
 from scpca_ext._types import Array
 
 DEPTH_R2 = 0.3
@@ -26,7 +27,7 @@ def family_enrichment(loadings: Array, members: Array) -> tuple[Array, Array]:
     used = loadings.any(axis=1)
     squares, members = loadings[used] ** 2, members[used]
     totals = squares.sum(axis=0)
-    weight = squares[members].sum(axis=0) / np.where(totals > 0, totals, 1)
+    weight = squares[members].sum(axis=0) / nonzero(totals)
     n_top = min(_FAMILY_TOP, max(1, len(squares) // 5))
     hits = members[np.argpartition(-squares, n_top - 1, axis=0)[:n_top]].sum(axis=0)
     pvalues = hypergeom.sf(hits - 1, len(squares), members.sum(), n_top)

@@ -8,7 +8,8 @@ from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, standar
 from scpca_ext._matrix.values import Survey, map_values, row_sums, survey
 from scpca_ext._types import Array, Precision
 
-from .distances import Distances, Metric, dense_copy, from_dense, from_features, require_abundances
+from .distances import Distances
+from .metrics import Metric, dense_copy, from_dense, from_features, require_abundances
 
 EUCLIDEAN_METRICS = ("euclidean", "hellinger", "aitchison")
 

@@ -16,7 +16,7 @@ from scpca_ext._types import Array
 from .covariates import group_sums
 from .distances import Distances
 from .geometry import Points
-from .pcoa import gower
+from .gower import gower
 from .permutation import explained_under
 
 _FEW_COLUMNS = 128  # A dense copy then takes no more room than a batch of vectors.
@@ -126,7 +126,8 @@ def inner_products(geometry: Points | Distances, n_contrasts: int) -> InnerProdu
         square = geometry.square("Test a subset of the samples, or use a Euclidean metric.")
         return Explicit(gower(square, square))
     points = geometry.centred(np.float64)[0]
-    (n_rows, n_columns), source = points.shape, points.source
+    n_rows, n_columns = points.shape
+    source = points.source
     if n_columns <= _FEW_COLUMNS:
         return _of_rows(points.to_array(np.float64))
     is_cheaper = n_rows**2 < _PER_ENTRY * source.n_entries * n_contrasts
@@ -168,6 +169,7 @@ def _by_contrasts(quadratic: Callable[[Array], Array], orders: Array, n_levels: 
 
 def _helmert(counts: Array) -> Array:
     """For each row of the levels' sizes, set each level against those before it: levels x contrasts."""
-    own, before = counts[:, None, 1:], np.cumsum(counts, axis=1)[:, None, :-1]
+    own = counts[:, None, 1:]
+    before = np.cumsum(counts, axis=1)[:, None, :-1]
     level, contrast = np.ogrid[: counts.shape[1], 1 : counts.shape[1]]
     return ((level == contrast) / own - (level < contrast) / before) / np.sqrt(1 / own + 1 / before)

@@ -3,15 +3,17 @@
 import numpy as np
 
 from scpca_ext import _parallel
-from scpca_ext._limits import require_memory
+from scpca_ext._arrays import nonzero
 from scpca_ext._linalg import tall
 from scpca_ext._linalg.lanczos import dense_eigenpairs
 from scpca_ext._linalg.signs import signs
+from scpca_ext._memory import require_memory
 from scpca_ext._progress import progress
 from scpca_ext._types import Array
 
 from .distances import Distances
-from .pcoa import ZERO, Pcoa, gower, smallest_eigenpair
+from .gower import ZERO, gower, smallest_eigenpair
+from .pcoa import Pcoa
 
 DEFAULT_LANDMARKS = 1024
 _DIMENSIONS = 100  # The samples are placed in this many, and the axes are then found among all of them.
@@ -35,7 +37,8 @@ def scale_by_landmarks(
     # Placing divides by the roots of the eigenvalues. One no larger than the most negative would magnify
     # what is not Euclidean, and one near zero the rounding of the distances to float32.
     floor = max(-values[-1], 1e-5 * values[0])
-    values, vectors = values[: max(_DIMENSIONS, count)], vectors[:, : max(_DIMENSIONS, count)]
+    values = values[: max(_DIMENSIONS, count)]
+    vectors = vectors[:, : max(_DIMENSIONS, count)]
     is_positive = (values > floor) | ((np.arange(len(values)) < count) & (values > 1e-5 * values[0]))
     placing = -0.5 * vectors * is_positive / np.sqrt(np.where(is_positive, values, 1))
     # The uniform landmarks are a fair sample of all pairs, which scales up to the whole matrix.
@@ -59,11 +62,9 @@ def scale_by_landmarks(
 def _choose(distances: Distances, count: int, random: np.random.Generator) -> tuple[Array, int, Array]:
     """Draw most landmarks uniformly, and take the rest, in rounds, far from all chosen so far."""
     n, n_uniform = distances.n_samples, max(2, 3 * count // 4)
-    landmarks, squares, nearest = (
-        np.empty(count, np.intp),
-        np.empty((n, count), np.float32),
-        np.full(n, np.inf),
-    )
+    landmarks = np.empty(count, np.intp)
+    squares = np.empty((n, count), np.float32)
+    nearest = np.full(n, np.inf)
     landmarks[:n_uniform] = random.choice(n, n_uniform, replace=False)
     step = int(np.clip(count // 16, 1, _ROUND))
     far = [slice(start, min(start + step, count)) for start in range(n_uniform, count, step)]
@@ -95,11 +96,9 @@ def _held_out_errors(
     # An exact axis v has −½ D² v = λ v plus a constant.
     implied = -0.5 * tall.inner(np.square(true), scores.astype(np.float32))
     expected = scores[probes] * np.einsum("ij,ij->j", scores, scores)
-    misfit, size = (
-        (implied - expected).std(axis=0),
-        np.einsum("ij,ij->j", scores, scores) * scores.std(axis=0),
-    )
+    misfit = (implied - expected).std(axis=0)
+    size = np.einsum("ij,ij->j", scores, scores) * scores.std(axis=0)
     return {
         "landmark_error": float(np.linalg.norm(shown - true[others]) / (np.linalg.norm(true[others]) or 1)),
-        "landmark_axis_error": misfit / np.where(size > 0, size, 1),
+        "landmark_axis_error": misfit / nonzero(size),
     }

@@ -1,17 +1,22 @@
 """Fisher's linear discriminants, with shrinkage (Chen et al. 2010) and cross-validation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from scpca_ext import _parallel
+from scpca_ext._arrays import nonzero
 from scpca_ext._linalg.signs import signs
+from scpca_ext._matrix.groups import Scatter
 from scpca_ext._types import Array
 
+from .association import require_usable
 from .covariates import Covariate, group_sums
 from .folds import deal_folds
 
 _FOLDS = 10
+_MOST_CLASSES = 2000
 _MOST_SAMPLE_FOLDS = 200
 _ROWS_PER_COMPONENT = 5  # With fewer, labels of pure noise separate visibly.
 _SINGULAR = 1e-9
@@ -41,50 +46,24 @@ class Lda:
         totals = self.confusion.sum(axis=1)
         return np.diag(self.confusion) / np.where(totals > 0, totals, np.nan)
 
-
-@dataclass(frozen=True)
-class _Scatter:
-    """Sufficient statistics, which can be subtracted to leave out a fold."""
-
-    counts: Array
-    sums: Array
-    products: Array
-
-    def __sub__(self, other: "_Scatter") -> "_Scatter":
-        return _Scatter(self.counts - other.counts, self.sums - other.sums, self.products - other.products)
+    @property
+    def accuracy(self) -> float:
+        """The mean over the classes that could be held out, or NaN."""
+        return float(np.nanmean(self.class_accuracy)) if self.confusion.any() else np.nan
 
     @property
-    def means(self) -> Array:
-        return self.sums / np.maximum(self.counts, 1)[:, None]
+    def chance(self) -> float:
+        """The accuracy of guessing."""
+        return 1 / (int(self.confusion.any(axis=1).sum()) or len(self.confusion))
 
-    def whitener(self, shrinkage: float | str) -> tuple[Array, float, bool]:
-        """Return W with WᵀSW = I for the shrunk pooled covariance S, the shrinkage, and if S was singular."""
-        freedom, size = max(1, self.counts.sum() - np.count_nonzero(self.counts)), len(self.products)
-        within = (self.products - self.means.T @ self.sums) / freedom
-        floor = _SINGULAR * np.diag(self.products) / freedom
-        deviations = np.sqrt(np.maximum(np.diag(within), np.where(floor > 0, floor, 1)))
-        correlations = within / deviations / deviations[:, None]
-        if isinstance(shrinkage, str):  # Oracle approximating shrinkage, towards the diagonal.
-            squares = max((correlations**2).sum(), size * (1 + _SINGULAR))
-            shrinkage = np.clip((squares + size**2) / ((freedom + 1) * (squares - size)), _LEAST_SHRINKAGE, 1)
-        values, vectors = np.linalg.eigh(correlations)
-        values = (1 - shrinkage) * values + shrinkage
-        is_singular = bool(values[0] < _SINGULAR or (not shrinkage and (np.diag(within) < floor).any()))
-        return (
-            vectors / np.sqrt(np.maximum(values, _SINGULAR)) / deviations[:, None],
-            float(shrinkage),
-            is_singular,
-        )
 
-    def classify(self, rows: Array, shrinkage: float | str, equal_priors: bool) -> Array:
-        whitener = self.whitener(shrinkage)[0]
-        centroids = self.means @ whitener
-        log_priors = np.where(
-            self.counts > 0, 0 if equal_priors else np.log(np.maximum(self.counts, 1)), -np.inf
+def require_classes(classes: Covariate) -> Covariate:
+    """Refuse labels that make too few classes, or too many."""
+    if require_usable(classes).n_levels > _MOST_CLASSES:
+        raise ValueError(
+            f"obs[{classes.name!r}] has {classes.n_levels:,} classes; the limit is {_MOST_CLASSES:,}. Pass labels."
         )
-        return (rows @ (whitener @ centroids.T) + (log_priors - (centroids**2).sum(axis=1) / 2)).argmax(
-            axis=1
-        )
+    return classes
 
 
 def safe_component_count(classes: Covariate) -> int:
@@ -103,69 +82,125 @@ def fit_lda(
     random: np.random.Generator,
 ) -> Lda:
     """Fit on the labelled rows, and predict each of them from the other folds."""
-    labelled, codes, n_classes = np.flatnonzero(classes.known), classes.values, classes.n_levels
+    labelled = np.flatnonzero(classes.known)
     units = None if samples is None else samples.take(labelled).complete()
     folds = deal_folds(classes.take(labelled), units, _FOLDS if units is None else _MOST_SAMPLE_FOLDS, random)
-    order = labelled[np.argsort(folds, kind="stable")]
-    members = np.split(order, np.cumsum(np.bincount(folds))[:-1])
+    members = np.split(labelled[np.argsort(folds, kind="stable")], np.cumsum(np.bincount(folds))[:-1])
     shift = values[labelled[:: 1 + len(labelled) // _CHUNK_ROWS]].mean(axis=0, dtype=np.float64)
+    rows = _Rows(values, shift, classes)
 
-    def chunks(rows: Array) -> list[Array]:
-        return [rows[span] for span in _parallel.spans(len(rows), _CHUNK_ROWS)]
-
-    def scatter(rows: Array) -> _Scatter:
-        sums, products = np.zeros((n_classes, len(shift))), np.zeros((len(shift), len(shift)))
-        for chunk in chunks(rows):
-            block = values[chunk] - shift
-            sums += group_sums(block, codes[chunk], n_classes)
-            products += block.T @ block
-        return _Scatter(np.bincount(codes[rows], minlength=n_classes), sums, products)
-
-    parts = _parallel.run(scatter, members)
-    whole = _Scatter(
-        *(np.sum([getattr(part, name) for part in parts], axis=0) for name in ("counts", "sums", "products"))
-    )
-    whitener, used_shrinkage, is_singular = whole.whitener(shrinkage)
-    if is_singular:
+    parts = _parallel.run(rows.scatter, members)
+    whole = Scatter.total(parts)
+    whitening = _Whitening.of(whole, shrinkage)
+    if whitening.is_singular:
         raise ValueError("The scatter within classes is singular. Lower n_pcs, or use shrinkage='auto'.")
 
-    predicted = np.empty(len(values), np.intp)
-
-    def predict(task: tuple[_Scatter, Array]) -> None:
-        for chunk in chunks(task[1]):
-            predicted[chunk] = task[0].classify(values[chunk] - shift, shrinkage, equal_priors)
-
-    held_out = [(whole - part, rows) for part, rows in zip(parts, members, strict=True)]
-    _parallel.run(predict, [*held_out, (whole, np.flatnonzero(~classes.known))])
+    held_out = [(whole - part, own) for part, own in zip(parts, members, strict=True)]
+    predicted = rows.classify([*held_out, (whole, np.flatnonzero(~classes.known))], shrinkage, equal_priors)
     is_testable = np.sum([part.counts > 0 for part in parts], axis=0) > 1
     is_testable &= is_testable.sum() > 1
-    predicted[labelled[~is_testable[codes[labelled]]]] = -1
-    tested = labelled[predicted[labelled] >= 0]
-    confusion = np.bincount(codes[tested] * n_classes + predicted[tested], minlength=n_classes**2)
+    predicted[labelled[~is_testable[classes.values[labelled]]]] = -1
 
     center = whole.sums.sum(axis=0) / len(labelled)
-    between = np.sqrt(whole.counts / (n_classes - 1))[:, None] * (whole.means - center) @ whitener
-    _, singular_values, axes = np.linalg.svd(between, full_matrices=False)
-    count = min(n_classes - 1, len(shift))
-    scaling, variance = whitener @ axes[:count].T, singular_values[:count] ** 2
-    scaling *= signs(scaling if basis is None else basis[:, : len(shift)] @ scaling)
-    weights = None if basis is None else basis[:, : len(shift)] @ scaling
+    scaling, variance = _discriminants(whole, center, whitening.matrix)
+    to_features = np.eye(len(shift)) if basis is None else basis[:, : len(shift)]
+    scaling *= signs(to_features @ scaling)
     return Lda(
-        _scores(values, center + shift, scaling),
-        scaling,
-        weights,
-        variance,
-        used_shrinkage,
-        predicted,
-        confusion.reshape(n_classes, -1),
+        scores=rows.project(center, scaling),
+        scaling=scaling,
+        weights=None if basis is None else to_features @ scaling,
+        variance=variance,
+        shrinkage=whitening.shrinkage,
+        predicted=predicted,
+        confusion=_confusion(classes, predicted),
     )
 
 
-def _scores(values: Array, center: Array, scaling: Array) -> Array:
-    spans = _parallel.spans(len(values), _CHUNK_ROWS)
-    return np.vstack(
-        _parallel.run(
-            lambda rows: ((values[rows] - center) @ scaling).astype(np.result_type(values.dtype, np.float32)),
-            spans,
-        )
-    )
+@dataclass(frozen=True)
+class _Whitening:
+    """W with WᵀSW = I, for the shrunk pooled covariance S."""
+
+    matrix: Array
+    shrinkage: float
+    is_singular: bool
+
+    @classmethod
+    def of(cls, scatter: Scatter, shrinkage: float | str) -> "_Whitening":
+        within, size = scatter.covariance(), len(scatter.products)
+        floor = _SINGULAR * np.diag(scatter.products) / scatter.freedom
+        deviations = np.sqrt(np.maximum(np.diag(within), nonzero(floor)))
+        correlations = within / deviations / deviations[:, None]
+        if isinstance(shrinkage, str):  # Oracle approximating shrinkage, towards the diagonal.
+            squares = max((correlations**2).sum(), size * (1 + _SINGULAR))
+            optimum = (squares + size**2) / ((scatter.freedom + 1) * (squares - size))
+            shrinkage = float(np.clip(optimum, _LEAST_SHRINKAGE, 1))
+        values, vectors = np.linalg.eigh(correlations)
+        values = (1 - shrinkage) * values + shrinkage
+        is_singular = values[0] < _SINGULAR or (not shrinkage and (np.diag(within) < floor).any())
+        matrix = vectors / np.sqrt(np.maximum(values, _SINGULAR)) / deviations[:, None]
+        return cls(matrix, float(shrinkage), bool(is_singular))
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The values less a rough mean, formed in float64 a chunk at a time."""
+
+    values: Array
+    shift: Array
+    classes: Covariate
+
+    def chunks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        for span in _parallel.spans(len(rows), _CHUNK_ROWS):
+            yield rows[span], self.values[rows[span]] - self.shift
+
+    def scatter(self, rows: Array) -> Scatter:
+        codes = self.classes.values
+        n_classes = self.classes.n_levels
+        size = len(self.shift)
+        sums = np.zeros((n_classes, size))
+        products = np.zeros((size, size))
+        for chunk, block in self.chunks(rows):
+            sums += group_sums(block, codes[chunk], n_classes)
+            products += block.T @ block
+        return Scatter(np.bincount(codes[rows], minlength=n_classes), sums, products)
+
+    def classify(
+        self, tasks: list[tuple[Scatter, Array]], shrinkage: float | str, equal_priors: bool
+    ) -> Array:
+        """Predict each task's rows from its training statistics."""
+        predicted = np.empty(len(self.values), np.intp)
+
+        def predict(task: tuple[Scatter, Array]) -> None:
+            training, rows = task
+            whitener = _Whitening.of(training, shrinkage).matrix
+            centroids = training.means @ whitener
+            log_priors = 0 if equal_priors else np.log(nonzero(training.counts))
+            offsets = np.where(training.counts > 0, log_priors - (centroids**2).sum(axis=1) / 2, -np.inf)
+            for chunk, block in self.chunks(rows):
+                predicted[chunk] = (block @ (whitener @ centroids.T) + offsets).argmax(axis=1)
+
+        _parallel.run(predict, tasks)
+        return predicted
+
+    def project(self, center: Array, scaling: Array) -> Array:
+        out = np.empty((len(self.values), scaling.shape[1]), np.result_type(self.values.dtype, np.float32))
+
+        def write(rows: slice) -> None:
+            out[rows] = (self.values[rows] - (center + self.shift)) @ scaling
+
+        _parallel.run(write, _parallel.spans(len(out), _CHUNK_ROWS))
+        return out
+
+
+def _discriminants(scatter: Scatter, center: Array, whitener: Array) -> tuple[Array, Array]:
+    """Return the axes, and the variance between classes on each."""
+    n_classes = len(scatter.counts)
+    between = np.sqrt(scatter.counts / (n_classes - 1))[:, None] * (scatter.means - center) @ whitener
+    _, singular_values, axes = np.linalg.svd(between, full_matrices=False)
+    return whitener @ axes[: n_classes - 1].T, singular_values[: n_classes - 1] ** 2
+
+
+def _confusion(classes: Covariate, predicted: Array) -> Array:
+    tested = classes.known & (predicted >= 0)
+    cells = classes.values[tested] * classes.n_levels + predicted[tested]
+    return np.bincount(cells, minlength=classes.n_levels**2).reshape(classes.n_levels, -1)

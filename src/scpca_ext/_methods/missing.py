@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from scpca_ext import _log, _parallel
-from scpca_ext._limits import require_choice
+from scpca_ext._arguments import require_choice
 from scpca_ext._matrix import Recipe, Source
 from scpca_ext._matrix.gaps import fill_missing, fill_with_means, gaps_and_product, missing_counts
 from scpca_ext._progress import progress
@@ -83,7 +83,9 @@ def fit_filler(source: Source, missing: str | None, rng: Seed) -> Filler | None:
     _log.info(f"    filling {int(n_missing.sum()):,} missing values")
     if missing == "mean" or not n_missing.any():
         return filler
-    random, variances, rank = np.random.default_rng(rng), np.empty(0), 0
+    random = np.random.default_rng(rng)
+    variances = np.empty(0)
+    rank = 0
     with progress("imputing", None, "rounds") as tracker:
         for done in range(MAX_ROUNDS):
             # Only components above noise predict: further ones would fit the guesses to themselves.

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._limits import require_count
+from scpca_ext._arguments import require_count
 from scpca_ext._linalg.lanczos import Symmetric, top_eigenpairs
 from scpca_ext._linalg.signs import signs
-from scpca_ext._progress import progress
+from scpca_ext._progress import Progress, progress
 from scpca_ext._types import Array
 
-from .covariates import group_sums
+from .factor_posterior import Posterior
 from .view_data import Tile
-from .view_posterior import Gamma, ViewPosterior
+from .view_posterior import ViewPosterior
 
 _PRUNE_EVERY = 10
 _PATIENCE = 200  # A trial is given up if this many steps at its present pace would not catch up.
@@ -36,35 +36,6 @@ class Factors:
     converged: bool
 
 
-@dataclass(frozen=True)
-class _State:
-    views: list[ViewPosterior]
-    means: Array
-    variances: Array
-    relevance: Array
-    bounds: tuple[float, ...] = ()
-
-    def strongest(self) -> Array:
-        """Give each factor's share of variance in the view where it is largest."""
-        return np.max([view.explained(self.means)[0] for view in self.views], axis=0)
-
-    def keeping(self, factors: Array) -> "_State":
-        views = [view.keeping(factors) for view in self.views]
-        return _State(views, self.means[:, factors], self.variances[:, factors], self.relevance[:, factors])
-
-    def step(self, patterns: list[Array], groups: Array) -> "_State":
-        """Update the factors, and then the views in place."""
-        means, variances = _update_factors(self.views, patterns, groups, self.relevance)
-        # Moving scale between factors and weights leaves the fit alone, and is otherwise very slow.
-        sizes = np.sqrt((means**2 + variances).mean(axis=0))
-        means, variances = means / sizes, variances / sizes**2
-        relevance, bound = _update_group_relevance(means, variances, groups)
-        for view in self.views:
-            view.rescale(sizes)
-        bound += sum(view.update(means, variances) for view in self.views)
-        return _State(self.views, means, variances, relevance, (*self.bounds, bound))
-
-
 def multiomic_factors(
     tiles_by_view: Sequence[Sequence[Tile]],
     groups: Array,
@@ -80,58 +51,70 @@ def multiomic_factors(
     count = min(require_count("n_factors", n_factors), len(groups) - 1, n_features)
     require_count("max_iter", max_iter)
     sizes = np.array([sum(tile.n_known.sum() for tile in tiles) for tiles in tiles_by_view])
-    units = np.sqrt(
-        [sum(tile.values.column_squares().sum() for tile in tiles) for tiles in tiles_by_view] / sizes
-    )
+    squares = [sum(tile.values.column_squares().sum() for tile in tiles) for tiles in tiles_by_view]
+    units = np.sqrt(squares / sizes)
     views = [
         ViewPosterior([tile.rescaled(1 / unit) for tile in tiles], count)
         for tiles, unit in zip(tiles_by_view, units, strict=True)
     ]
-    means, patterns = _principal_components(views, len(groups), count, random), _patterns(views, groups)
-    for view in views:
-        view.update(means, np.zeros_like(means))
-
+    start = Posterior.starting_at(_principal_components(views, len(groups), count, random), views, groups)
     with progress("multi-omic factors", None, "iterations") as tracker:
+        state, converged = _Ascent(min_variance, max_iter, tol * sizes.sum(), tracker).best_from(start)
+    return _ordered(state, np.ones_like(units) if scale_views else units, converged)
 
-        def climb(state: _State, to_beat: float = -np.inf) -> tuple[_State, bool]:
-            for iteration in range(1, max_iter + 1):
-                state = state.step(patterns, groups)
-                tracker.advance()
-                gain = state.bounds[-1] - state.bounds[-2] if len(state.bounds) > _PRUNE_EVERY else np.inf
-                is_done = abs(gain) < tol * sizes.sum()
-                if gain * _PATIENCE < to_beat - state.bounds[-1]:
-                    break
-                if is_done or iteration % _PRUNE_EVERY == 0:
-                    shares = state.strongest()
-                    if not (is_active := shares >= min(min_variance, float(shares.max()))).all():
-                        state = state.keeping(is_active).step(patterns, groups)
-                    elif is_done:
-                        return state, True
-            return state, False
 
-        state, converged = climb(
-            _State(views, means, np.zeros_like(means), np.ones((groups.max() + 1, count)))
-        )
+@dataclass(frozen=True)
+class _Ascent:
+    """Coordinate ascent on the evidence bound, with pruning."""
+
+    min_variance: float
+    max_iter: int
+    least_gain: float
+    tracker: Progress
+
+    def best_from(self, start: Posterior) -> tuple[Posterior, bool]:
+        state, converged = self.climb(start)
         # Coordinate ascent cannot merge a factor that is split in two, so try without the weakest.
         while converged and state.means.shape[1] > 1:
             shares = state.strongest()
-            fewer, has_settled = climb(
-                state.keeping(np.arange(len(shares)) != shares.argmin()), state.bounds[-1]
-            )
+            others = np.arange(len(shares)) != shares.argmin()
+            fewer, has_settled = self.climb(state.keeping(others), to_beat=state.bounds[-1])
             if not has_settled or fewer.bounds[-1] < state.bounds[-1]:
                 break
             state = fewer
+        return state, converged
 
+    def climb(self, state: Posterior, to_beat: float = -np.inf) -> tuple[Posterior, bool]:
+        for iteration in range(1, self.max_iter + 1):
+            state = state.step()
+            self.tracker.advance()
+            gain = state.bounds[-1] - state.bounds[-2] if len(state.bounds) > _PRUNE_EVERY else np.inf
+            if gain * _PATIENCE < to_beat - state.bounds[-1]:
+                break
+            is_done = abs(gain) < self.least_gain
+            if is_done or iteration % _PRUNE_EVERY == 0:
+                shares = state.strongest()
+                is_active = shares >= min(self.min_variance, float(shares.max()))
+                if not is_active.all():
+                    state = state.keeping(is_active).step()
+                elif is_done:
+                    return state, True
+        return state, False
+
+
+def _ordered(state: Posterior, units: Array, converged: bool) -> Factors:
+    """Sort the factors by variance explained, fix their signs, and give the weights their views' units."""
     alone, together = zip(*(view.explained(state.means) for view in state.views), strict=True)
     order = np.argsort(-np.sum(alone, axis=0), kind="stable")
-    weights = [
-        view.means[:, order] * (1 if scale_views else unit)
-        for view, unit in zip(state.views, units, strict=True)
-    ]
-    flips, shares = signs(np.vstack(weights)), np.array(alone).T[order]
-    factors = state.means[:, order] * flips
+    weights = [view.means[:, order] * unit for view, unit in zip(state.views, units, strict=True)]
+    flips = signs(np.vstack(weights))
     return Factors(
-        factors, [w * flips for w in weights], shares, np.array(together), np.array(state.bounds), converged
+        factors=state.means[:, order] * flips,
+        weights=[own * flips for own in weights],
+        variance_ratio=np.array(alone).T[order],
+        total_variance_ratio=np.array(together),
+        elbo=np.array(state.bounds),
+        converged=converged,
     )
 
 
@@ -148,45 +131,3 @@ def _principal_components(
         Symmetric(apply, n_samples, np.float64), count, random, tolerance=1e-2, block=max(16, count)
     )
     return vectors * np.sqrt(n_samples)
-
-
-def _patterns(views: Sequence[ViewPosterior], groups: Array) -> list[Array]:
-    """Group the samples by their group and the views they have: those share a posterior precision."""
-    labels = np.zeros((len(groups), len(views) + 1), int)
-    labels[:, -1] = groups
-    for index, view in enumerate(views):
-        for tile in view.tiles:
-            labels[tile.rows, index] = 1
-    codes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
-    return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
-
-
-def _update_factors(
-    views: Sequence[ViewPosterior], patterns: list[Array], groups: Array, relevance: Array
-) -> tuple[Array, Array]:
-    pull, terms = np.zeros((len(groups), relevance.shape[1])), []
-    for view in views:
-        for tile, precisions in zip(view.tiles, view.precisions, strict=True):
-            pull[tile.rows] += tile.values.matmul(view.means * precisions[:, None])
-            terms.append((tile, tile.feature_moments(view.means, view.variances, precisions)))
-    means, variances = np.empty_like(pull), np.empty_like(pull)
-    for rows in patterns:
-        precision = np.diag(relevance[groups[rows[0]]])[None]
-        for tile, moments in terms:
-            if (places := tile.places[rows])[0] >= 0:
-                precision = precision + (moments if len(moments) == 1 else moments[places])
-        solved = (
-            np.linalg.solve(precision[0], pull[rows].T).T
-            if len(precision) == 1
-            else np.linalg.solve(precision, pull[rows, :, None])[..., 0]
-        )
-        means[rows], variances[rows] = solved, 1 / np.diagonal(precision, axis1=1, axis2=2)
-    return means, variances
-
-
-def _update_group_relevance(means: Array, variances: Array, groups: Array) -> tuple[Array, float]:
-    squares, entropy = means**2 + variances, (1 + np.log(variances)).sum() / 2
-    if not groups.any():
-        return np.ones((1, means.shape[1])), float(entropy - squares.sum() / 2)
-    relevance = Gamma.given(np.bincount(groups)[:, None], group_sums(squares, groups))
-    return relevance.mean, relevance.evidence() + float(entropy)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from scpca_ext._limits import require_count
+from scpca_ext._arguments import require_count
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Operator, Recipe, Source, standardize
 from scpca_ext._matrix.gaps import fill_with_means, missing_counts

@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from scpca_ext._limits import require_choice, require_count, require_memory
+from scpca_ext._arguments import require_choice, require_count
 from scpca_ext._linalg import tall
 from scpca_ext._linalg.choice import choose_for, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
@@ -20,6 +20,7 @@ from scpca_ext._matrix import (
     standardize,
 )
 from scpca_ext._matrix.design import dense
+from scpca_ext._memory import require_memory
 from scpca_ext._types import Array, Precision, Seed
 
 DEFAULT_COMPONENTS = 50

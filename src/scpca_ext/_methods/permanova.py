@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext._limits import require_memory
+from scpca_ext._memory import require_memory
 from scpca_ext._types import Array
 
-from .covariates import Covariate, group_sums
+from .covariates import Covariate, group_means, group_sums
 from .distances import Distances
 from .geometry import Points
+from .gower import ALL_EQUAL
 from .inner_products import InnerProducts, inner_products
-from .pcoa import ALL_EQUAL
 from .permutation import Arrangements, arrange, exchangeable_units, explained_under, value_per_sample
 
 _EQUAL_SPREADS = 1e-8  # Distances are roots of differences, so rounding leaves this much of the typical one.
@@ -49,7 +49,8 @@ def permanova(
     arrangements = _arrange(units, blocks, n_permutations, random)
     orders = np.vstack([units.values, arrangements.values])
     sizes = np.bincount(unit_of_row)
-    n_rows, n_coefficients = len(unit_of_row), max(1, covariate.n_levels - 1)
+    n_rows = len(unit_of_row)
+    n_coefficients = max(1, covariate.n_levels - 1)
 
     def test(explained: Array, total: float) -> Test:
         r2 = float(explained[0] / total)
@@ -65,7 +66,7 @@ def permanova(
         return Permanova(location, arrangements)
 
     spread = _distances_to_centroids(products, covariate.values)
-    means = group_sums(spread, covariate.values) / np.bincount(covariate.values)
+    means = group_means(spread, covariate.values)
     if spread.std() <= _EQUAL_SPREADS * np.sqrt(total / n_rows):
         return Permanova(location, arrangements, Test(0.0, 0.0, 1.0), means)
     centred = spread - spread.mean()
@@ -94,7 +95,9 @@ def _units(
 ) -> tuple[Array, Covariate, Array]:
     """Return each row's exchangeable unit, the units' values, and the blocks within which they move."""
     n_rows = len(covariate.values)
-    unit_of_row, units, blocks = np.arange(n_rows), covariate, np.zeros(n_rows, int)
+    unit_of_row = np.arange(n_rows)
+    units = covariate
+    blocks = np.zeros(n_rows, int)
     if samples is not None:
         if covariate.levels is None and value_per_sample(covariate, samples.complete()) is None:
             raise ValueError(

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scpca_ext._arrays import nonzero
 from scpca_ext._types import Array
 
-from .covariates import Covariate, group_sums
+from .covariates import Covariate, group_means, group_sums
 from .permutation import (
     Arrangements,
     arrange,
@@ -32,16 +33,18 @@ def permute_samples(
 ) -> SampleTest:
     """Test a covariate with samples, not rows, as the independent units."""
     rows = np.flatnonzero(covariate.known)
-    covariate, samples = covariate.take(rows), samples.complete().take(rows)
+    covariate = covariate.take(rows)
+    samples = samples.complete().take(rows)
     centred = scores[rows] - scores[rows].mean(axis=0, dtype=np.float64)
     norms = np.linalg.norm(centred, axis=0)
-    centred /= np.where(norms > 0, norms, 1)
+    centred /= nonzero(norms)
     if covariate.levels is None and value_per_sample(covariate, samples) is None:
         arrangements, observed, null = _flip_slopes(centred, covariate, samples, n_permutations, random)
     else:
         unit_of_row, units, strata = exchangeable_units(covariate, samples)
         arrangements = arrange(units, strata, n_permutations, random)
-        sums, sizes = group_sums(centred, unit_of_row), np.bincount(unit_of_row)
+        sums = group_sums(centred, unit_of_row)
+        sizes = np.bincount(unit_of_row)
         observed = explained_under(units.values[None], units.n_levels, sums, sizes)[0]
         null = explained_under(arrangements.values, units.n_levels, sums, sizes)
     familywise = arrangements.pvalues(observed, null.max(axis=1, keepdims=True))
@@ -52,7 +55,7 @@ def _flip_slopes(
     centred: Array, covariate: Covariate, samples: Covariate, n_permutations: int, random: np.random.Generator
 ) -> tuple[Arrangements, Array, Array]:
     """Test a number that varies within samples: with no effect, each sample's slope has a random sign."""
-    means = group_sums(covariate.values, samples.values) / np.bincount(samples.values)
+    means = group_means(covariate.values, samples.values)
     slopes = group_sums(centred * (covariate.values - means[samples.values])[:, None], samples.values)
     flips = sign_flips(samples.n_levels, n_permutations, random)
     return flips, slopes.sum(axis=0) ** 2, (flips.values @ slopes) ** 2

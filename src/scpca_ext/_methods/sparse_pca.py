@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._limits import require_count, require_memory
+from scpca_ext._arguments import require_count
 from scpca_ext._linalg.lanczos import dense_eigenpairs
 from scpca_ext._linalg.signs import signs
 from scpca_ext._linalg.solvers import explicit_eigenpairs
 from scpca_ext._matrix import Recipe, Source, standardize
+from scpca_ext._memory import require_memory
 from scpca_ext._progress import progress
 from scpca_ext._types import Array
 
@@ -51,7 +52,8 @@ def sparse_pca(
     candidates, total = np.arange(n_features), None
     if n_candidates < n_features:
         pca = fit_pca(source, recipe, min(2 * count + 10, *source.shape), rng=random)
-        candidates, total = _screen(pca, n_candidates), pca.total_variance
+        candidates = _screen(pca, n_candidates)
+        total = pca.total_variance
         source = source.select_columns(candidates)
     matrix = require_variance(standardize(source, recipe, np.float64, with_gram=True)[0], recipe)
     gram = matrix.gram()
@@ -84,7 +86,8 @@ class _Deflated:
         rotation = rotation[:, values > _DEPENDENT] / np.sqrt(values[values > _DEPENDENT])
         self.gram, self.basis, along = gram, others @ rotation, products @ rotation
         half = along - self.basis @ (self.basis.T @ along) / 2
-        self.left, self.right = np.hstack([self.basis, half]), np.hstack([half, self.basis])
+        self.left = np.hstack([self.basis, half])
+        self.right = np.hstack([half, self.basis])
 
     def times(self, support: Array, weights: Array) -> Array:
         return weights @ self.gram[support] - self.left @ (weights @ self.right[support])
@@ -115,7 +118,8 @@ def _fit(gram: Array, count: int, n_genes: int, random: np.random.Generator) -> 
     size = len(gram)
     values, leading = explicit_eigenpairs(gram.astype(np.float32), min(count + 5, size), random, 1e-2)
     leading = leading * np.sqrt(np.maximum(values, 0))
-    loadings, products = np.zeros((size, count)), np.zeros((size, count))
+    loadings = np.zeros((size, count))
+    products = np.zeros((size, count))
     with progress("sparse PCA", None, "components") as tracker:
         for sweep in range(MAX_SWEEPS):
             has_improved = False
@@ -159,8 +163,6 @@ def _ordered(gram: Array, loadings: Array) -> tuple[Array, Array]:
         order.append(best := int(gains.argmax()))
         increments.append(max(gains[best], 0))
         overlaps = left[:, best] @ left / max(lengths[best], _DEPENDENT)
-        left, products = (
-            left - np.outer(left[:, best], overlaps),
-            products - np.outer(products[:, best], overlaps),
-        )
+        left = left - np.outer(left[:, best], overlaps)
+        products = products - np.outer(products[:, best], overlaps)
     return loadings[:, order], np.array(increments)

@@ -37,17 +37,15 @@ class Tile:
 
     def rescaled(self, factor: float) -> "Tile":
         """Multiply the values."""
-        return replace(
-            self, values=replace(self.values, scales=self.values.scales * factor, known_sums=self.values.sums)
-        )
+        return replace(self, values=self.values.with_scales(self.values.scales * factor))
 
 
 def _known_sums(
     means: Array, variances: Array, weights: Array | None, over_gaps: Callable[[Array], Array] | None
 ) -> Array:
-    weighted, spread = (
-        (means, variances) if weights is None else (means * weights[:, None], variances * weights[:, None])
-    )
+    weighted, spread = means, variances
+    if weights is not None:
+        weighted, spread = means * weights[:, None], variances * weights[:, None]
     whole = (weighted.T @ means + np.diag(spread.sum(axis=0)))[None]
     if over_gaps is None:
         return whole
@@ -61,16 +59,17 @@ def _known_sums(
 
 def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile]:
     """Cut a view, whose samples are `rows` of all samples, into one tile for each group."""
-    source.require_in_memory("multiomic_factors", "Subset the features")
+    source = source.require_in_memory("multiomic_factors", "Subset the features")
     n_gaps = row_sums(gap_indicator(source))
     tiles = []
     for group in np.unique(groups[rows]):
         if not (chosen := (groups[rows] == group) & (n_gaps < source.shape[1])).any():
             continue
-        part, gaps = source if chosen.all() else source.take_rows(chosen), None
-        n_missing = np.zeros(part.shape[1])
+        part: Source = source if chosen.all() else source.take_rows(chosen)
+        gaps, n_missing = None, np.zeros(part.shape[1])
         if n_gaps[chosen].any():
-            n_missing, indicator = missing_counts(part), gap_indicator(part)
+            n_missing = missing_counts(part)
+            indicator = gap_indicator(part)
             is_sparse = n_missing.mean() < _SPARSE_GAPS * part.shape[0] and part.n_entries > _WORTH_KERNELS
             gaps = Operator.plain(as_sparse(indicator) if is_sparse else indicator, np.float64).cached()
             part = fill_with_means(part, n_missing)[0]

@@ -49,8 +49,10 @@ class ViewPosterior:
     def __init__(self, tiles: Sequence[Tile], count: int) -> None:
         self.tiles, size = tiles, tiles[0].values.shape[1]
         self.squares = [tile.values.column_squares() for tile in tiles]
-        self.means, self.variances = np.zeros((size, count)), np.zeros((size, count))
-        self.relevance, self.log_odds = np.ones(count), np.zeros(count)
+        self.means = np.zeros((size, count))
+        self.variances = np.zeros((size, count))
+        self.relevance = np.ones(count)
+        self.log_odds = np.zeros(count)
         # A constant feature says nothing, and would have infinite precision.
         self.precisions = [
             (squares > 0) * Gamma.given(t.n_known, squares).mean
@@ -62,7 +64,8 @@ class ViewPosterior:
         stats = self._statistics(means, variances)
         noise = [(tau[:, None], *pair) for tau, pair in zip(self.precisions, stats, strict=True)]
         cross: Any = sum(tau * products for tau, products, _ in noise)
-        included, slab_precision = np.empty_like(self.means), np.empty_like(self.means)
+        included = np.empty_like(self.means)
+        slab_precision = np.empty_like(self.means)
         for k in range(self.means.shape[1]):
             self.means[:, k] = 0
             coupling: Any = sum(tau * moments[:, k] for tau, _, moments in noise)
@@ -82,7 +85,8 @@ class ViewPosterior:
 
     def _update_priors(self, included: Array, slab_precision: Array) -> float:
         # An excluded weight follows its prior, so it is integrated out and α rests on the included ones.
-        n_in, n_out = included.sum(axis=0), (1 - included).sum(axis=0)
+        n_in = included.sum(axis=0)
+        n_out = (1 - included).sum(axis=0)
         relevance = Gamma.given(n_in, (self.means**2 + self.variances).sum(axis=0))
         self.relevance = relevance.mean
         self.log_odds = (
@@ -115,10 +119,8 @@ class ViewPosterior:
 
     def explained(self, means: Array) -> tuple[Array, float]:
         """Return the share of the view's variance that each factor explains alone, and all together."""
-        stats, total = (
-            self._statistics(means, np.zeros_like(means)),
-            sum(squares.sum() for squares in self.squares),
-        )
+        stats = self._statistics(means, np.zeros_like(means))
+        total = sum(squares.sum() for squares in self.squares)
         alone = sum(
             (self.means * (2 * c - self.means * np.diagonal(m, axis1=1, axis2=2))).sum(axis=0)
             for c, m in stats
@@ -128,8 +130,10 @@ class ViewPosterior:
     def keeping(self, factors: Array) -> "ViewPosterior":
         """Copy, with only some factors."""
         other = copy(self)
-        other.means, other.variances = self.means[:, factors], self.variances[:, factors]
-        other.relevance, other.log_odds = self.relevance[factors], self.log_odds[factors]
+        other.means = self.means[:, factors]
+        other.variances = self.variances[:, factors]
+        other.relevance = self.relevance[factors]
+        other.log_odds = self.log_odds[factors]
         other.precisions = [precisions.copy() for precisions in self.precisions]
         return other
 

@@ -1,6 +1,5 @@
 """Columns of `obs` and `var`."""
 
-from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,11 +13,6 @@ from scpca_ext._types import Array
 
 _MOST_CODES = 20
 _ROWS_PER_CODE = 3
-
-
-def as_list(keys: str | Sequence[str] | None) -> list[str]:
-    """Accept one key, several or none, and drop repeats."""
-    return [] if keys is None else [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
 
 
 def column(adata: AnnData, axis: str, key: str) -> pd.Series:
@@ -85,7 +79,9 @@ def factor(adata: AnnData, key: str) -> Covariate:
 
 def two_groups(adata: AnnData, key: str, **groups: Any) -> tuple[Covariate, dict[str, list[str]]]:
     """Code two named sets of a column's labels as 0 and 1, and the other samples as missing."""
-    labels, roles, chosen = factor(adata, key), np.full(adata.n_obs, -1), {}
+    labels = factor(adata, key)
+    roles = np.full(adata.n_obs, -1)
+    chosen = {}
     for role, (name, given) in enumerate(groups.items()):
         chosen[name] = list(
             as_labels(pd.Series(given if pd.api.types.is_list_like(given) else [given], dtype=object))
@@ -115,48 +111,3 @@ def feature_labels(adata: AnnData, gene_symbols: str | None) -> Array:
         return names
     symbols = column(adata, "var", gene_symbols).astype(object)
     return np.where(symbols.isna() | (symbols == ""), names, symbols.map(str))
-
-
-def positions(names: pd.Index, chosen: object, what: str) -> Array:
-    """Locate rows given as names, positions, a mask or a slice; `None` is all of them."""
-    everything = np.arange(len(names))
-    if chosen is None or isinstance(chosen, slice):
-        return everything[chosen or slice(None)]
-    if isinstance(chosen, pd.Series) and pd.api.types.is_bool_dtype(chosen):
-        return np.flatnonzero(aligned_mask(chosen, names, what))
-    values = np.atleast_1d(np.asarray(chosen))
-    if values.dtype.kind in "biu":
-        try:
-            return everything[values]
-        except IndexError as error:
-            raise ValueError(f"`{what}` does not fit the {len(names):,} there are: {error}.") from None
-    found = names.get_indexer_for(values)
-    if (found < 0).any():
-        raise KeyError(
-            f"`{what}` has unknown names: {listing(values[~pd.Index(values).isin(names)])}. Check them."
-        )
-    return found
-
-
-def aligned_mask(mask: Any, names: pd.Index, what: str) -> Array:
-    """Check a boolean mask. A Series is aligned by name."""
-    if isinstance(mask, pd.Series):
-        if not mask.index.equals(names):
-            if not mask.index.is_unique or not names.isin(mask.index).all():
-                lacking = names[~names.isin(mask.index)]
-                fault = f"lacks {listing(lacking)}" if len(lacking) else "repeats names"
-                raise ValueError(
-                    f"The {what} Series is aligned by name, and its index {fault}. "
-                    "Index it by name, or pass `.to_numpy()` to go by position."
-                )
-            mask = mask.reindex(names)
-        if mask.isna().any():
-            raise ValueError(f"{what} has {int(mask.isna().sum()):,} missing values. Fill them with False.")
-        mask = mask.astype(object).infer_objects()
-    values = np.asarray(mask)
-    if values.dtype != bool or values.shape != (len(names),):
-        raise ValueError(
-            f"{what} must be {len(names):,} booleans, and has shape {values.shape} and type {values.dtype}. "
-            "To choose by name, pass `adata.var_names.isin(names)`."
-        )
-    return values

@@ -10,7 +10,7 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext import _parallel
-from scpca_ext._limits import require_count
+from scpca_ext._arguments import require_count
 from scpca_ext._matrix.design import dense
 from scpca_ext._types import Array
 
@@ -19,6 +19,7 @@ from .entries import read_entry
 from .keys import METHODS, Keys, find_keys, keys_to_write, rival_keys
 from .matrix import require_anndata
 
+SUPERSEDED = "superseded"  # Marks a fit whose scores a projection onto another has replaced.
 _FINGERPRINT_ROWS = 4096
 _UNCHANGED = 1e-4  # Relative change in a sum of squares that a change of type can cause.
 _UNCHANGED_FOREIGN = 1e-3  # Other tools compute their variances in float32.
@@ -51,6 +52,11 @@ class Embedding:
         """The number of stored components."""
         return int(self.scores.shape[1])
 
+    @property
+    def n_varying(self) -> int:
+        """The number of components up to the last that varies, and at least 1."""
+        return int(np.flatnonzero(self.score_variance).max(initial=0)) + 1
+
     def axis_name(self, component: int) -> str:
         """Name a component, numbered from 1."""
         if self.method:
@@ -73,6 +79,12 @@ class Embedding:
         if not np.isfinite(self.score_squares[:n_pcs]).all():
             raise ValueError(f"obsm[{self.keys.obsm!r}] has NaN or infinite values. Remove those samples.")
         return self.scores[:, :n_pcs]
+
+    def leading_variances(self, n_pcs: int) -> Array:
+        """Return the variances of the first score columns, which must not all be zero."""
+        if not self.score_variance[:n_pcs].any():
+            raise ValueError(f"obsm[{self.keys.obsm!r}] has no variance. Pass another `key`.")
+        return self.score_variance[:n_pcs]
 
     def require_loadings(self) -> Array:
         """Return the loadings, or say why there are none."""
@@ -162,6 +174,8 @@ def read_embedding(adata: AnnData, key: str) -> Embedding:
             f"obsm[{keys.obsm!r}] is not a numeric samples x components matrix. Pass another key."
         )
     loadings = np.asarray(adata.varm[keys.varm])[:, : scores.shape[1]] if keys.varm in adata.varm else None
+    if info.get(SUPERSEDED):
+        return Embedding(keys, scores, None, {})
     return Embedding(keys, scores, loadings, info)
 
 
@@ -174,7 +188,8 @@ def write_embedding(
     info: dict[str, Any],
 ) -> None:
     """Queue a result in place of the method's earlier one. `info` holds `params` and the statistics."""
-    keys, scores = keys_to_write(method, key_added), np.ascontiguousarray(scores)
+    keys = keys_to_write(method, key_added)
+    scores = np.ascontiguousarray(scores)
     fit = {"n_obs": len(scores), "score_squares": _moments(scores)[1]}
     if loadings is not None:
         fit["n_features"] = int(loadings.any(axis=1).sum())

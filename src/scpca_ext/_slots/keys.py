@@ -16,6 +16,11 @@ class Keys:
     obsm: str
     varm: str
 
+    @property
+    def path(self) -> str:
+        """The key in `.obsm` of a contrastive PCA's scores at several alphas."""
+        return f"{self.obsm}_path"
+
 
 @dataclass(frozen=True)
 class Method:

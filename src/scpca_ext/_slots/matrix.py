@@ -15,7 +15,8 @@ from scpca_ext._matrix.storage import is_in_memory
 from scpca_ext._matrix.values import to_array
 from scpca_ext._types import Array
 
-from .annotations import aligned_mask, column
+from .annotations import column
+from .selection import aligned_mask
 
 HIGHLY_VARIABLE = "highly_variable"
 
@@ -50,19 +51,23 @@ class Features:
         return expanded
 
 
+def or_default(mask_var: Mask, adata: AnnData) -> "str | Array | pd.Series | None":
+    """Give a `mask_var` that was left out its meaning: the highly variable genes, if they are marked."""
+    if mask_var is not DEFAULT:
+        return mask_var
+    return HIGHLY_VARIABLE if HIGHLY_VARIABLE in adata.var.columns else None
+
+
 def select_features(adata: AnnData, mask_var: Mask) -> Features:
     """Resolve `mask_var`."""
     require_anndata(adata)
-    if mask_var is DEFAULT:
-        mask_var = HIGHLY_VARIABLE if HIGHLY_VARIABLE in adata.var.columns else None
+    mask_var = or_default(mask_var, adata)
     given: str | Array | None
     if mask_var is None:
         given, mask = None, np.ones(adata.n_vars, bool)
     elif isinstance(mask_var, str):
-        given, mask = (
-            mask_var,
-            aligned_mask(column(adata, "var", mask_var), adata.var_names, f"var[{mask_var!r}]"),
-        )
+        given = mask_var
+        mask = aligned_mask(column(adata, "var", mask_var), adata.var_names, f"var[{mask_var!r}]")
     else:
         given = mask = aligned_mask(mask_var, adata.var_names, "mask_var").copy()
     if given is not None and not mask.any():

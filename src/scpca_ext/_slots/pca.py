@@ -1,72 +1,28 @@
-"""How a PCA is stored: Scanpy's fields, and the model that projection needs."""
+"""A PCA's arguments and result, in the fields that Scanpy expects."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._log import listing, warn
-from scpca_ext._matrix import Design, Recipe, Scaling
-from scpca_ext._methods.covariates import Term, balancing_weights, design_matrix, fit_design, unestimable
-from scpca_ext._methods.missing import Filler
+from scpca_ext._log import warn
+from scpca_ext._matrix import Recipe
+from scpca_ext._methods.covariates import Term, balancing_weights, fit_design
 from scpca_ext._methods.pca import Pca
 from scpca_ext._types import Array
 
 from .annotations import column, covariate, factor, is_coded
 from .call import Call
-from .embedding import Embedding, read_embedding, write_embedding
-from .entries import stored_params
-from .keys import PCA_LAYOUTS
+from .embedding import SUPERSEDED, Embedding, read_embedding, write_embedding, write_scores
+from .entries import read_entry, stored_params
+from .keys import PCA_LAYOUTS, Keys
 from .matrix import DEFAULT, HIGHLY_VARIABLE, Features, select_features
+from .model import Model, read_model
 
 # `sc.tl.ingest` looks this up as a column of `var`, and stops with the text in its message.
 _STOP_INGEST = "<ingest cannot reproduce this PCA: use scpca_ext.tl.project>"
-_ESTIMABLE = 1e-6
-
-
-@dataclass(frozen=True)
-class Model:
-    """All that projection needs. It names its own features, because `.uns` is never sliced."""
-
-    features: Array
-    positions: Array
-    loadings: Array
-    scaling: Scaling
-    terms: Sequence[Term]
-    unestimable: Array
-    filler: Filler | None
-
-    def locate(self, var_names: pd.Index) -> Array:
-        """Find each of the model's features among `var_names`; -1 where it is missing."""
-        if self.positions.max() < len(var_names) and (var_names[self.positions] == self.features).all():
-            return self.positions
-        present = np.flatnonzero(var_names.isin(self.features))
-        names, own = var_names[present], pd.Index(self.features)
-        if np.array_equal(names, self.features):
-            return present
-        if len(repeated := names[names.duplicated() | names.isin(own[own.duplicated()])].unique()):
-            raise ValueError(
-                f"Features are matched by name, and {listing(repeated)} occur more than once. "
-                "Call `var_names_make_unique()` on both objects, and refit if the reference changed."
-            )
-        return np.append(present, -1)[names.get_indexer(own)]
-
-    def design(self, adata: AnnData, rows: Array | None = None) -> Design:
-        """Code the regressed covariates of other samples as the fit did."""
-        rows = np.arange(adata.n_obs) if rows is None else rows
-        covariates = [
-            covariate(adata, t.name, categorical=t.levels is not None).take(rows) for t in self.terms
-        ]
-        design = design_matrix(self.terms, covariates, len(rows))
-        if self.unestimable.size and np.abs(design[:] @ self.unestimable.T).max() > _ESTIMABLE:
-            raise ValueError(
-                f"The fit could not separate the effects of {listing(term.name for term in self.terms)}, "
-                "and these samples combine them in a new way. Refit on all samples together."
-            )
-        return design
+_BEYOND_INGEST = ("scale", "regress_out", "balance_by", "layer", "missing")
 
 
 def read_recipe(adata: AnnData, params: Mapping[str, Any]) -> tuple[Recipe, list[Term]]:
@@ -116,74 +72,36 @@ def pca_input(adata: AnnData, key: str) -> tuple[dict[str, Any], Array]:
 
 
 def write_pca(
-    call: Call,
-    pca: Pca,
-    features: Features,
-    recipe: Recipe,
-    terms: Sequence[Term],
-    filler: Filler | None,
-    params: dict[str, Any],
-    key_added: str | None,
+    call: Call, pca: Pca, model: Model, features: Features, params: dict[str, Any], key_added: str | None
 ) -> None:
     """Queue the scores, loadings, variances and model."""
-    # ingest computes (X - mean) @ loadings. Up to Scanpy 1.12, it stops without `use_highly_variable`.
-    if (
-        recipe.scale
-        or terms
-        or recipe.weights is not None
-        or params["layer"] is not None
-        or params["missing"]
-    ):
-        for_scanpy: dict[str, Any] = {"mask_var": _STOP_INGEST}
-    else:
-        is_hvg = isinstance(features.given, str) and features.given == HIGHLY_VARIABLE
-        for_scanpy = {"mask_var": features.given, "use_highly_variable": is_hvg}
-    model = {
-        "features": features.names,
-        "positions": features.positions,
-        "loadings": pca.loadings,
-        "scaling": asdict(pca.scaling),
-        "terms": {str(index): _store_term(term) for index, term in enumerate(terms)},
-    }
-    if filler:
-        model["filler"] = asdict(filler)
-    if recipe.design and len(directions := unestimable(recipe.design)):
-        model["unestimable"] = directions
     info = {
-        "params": {**params, **for_scanpy, "svd_solver": pca.solver},
+        "params": {**params, **_for_ingest(params, features), "svd_solver": pca.solver},
         "variance": pca.variance,
         "variance_ratio": pca.variance / pca.total_variance,
         "singular_values": pca.singular_values,
         "total_variance": pca.total_variance,
-        "model": model,
+        "model": model.stored(),
     }
     scores = pca.scores.astype(params["dtype"], copy=False)
     write_embedding(call, "pca", key_added, scores, features.expand(pca.loadings), info)
 
 
-def read_model(embedding: Embedding) -> Model:
-    """Load the model of a fit by `pca_svd`."""
-    if embedding.method != "pca" or "model" not in embedding.info:
-        raise ValueError(
-            f"uns[{embedding.keys.uns!r}] holds no PCA model, so its centre and scale are unknown. "
-            "Fit it with `scpca_ext.tl.pca_svd`."
-        )
-    stored = embedding.info["model"]
-    return Model(
-        np.asarray(stored["features"], dtype=object),
-        stored["positions"],
-        stored["loadings"],
-        Scaling(**stored["scaling"]),
-        [_load_term(stored["terms"][str(index)]) for index in range(len(stored["terms"]))],
-        stored.get("unestimable", np.empty(0)),
-        Filler(**stored["filler"]) if "filler" in stored else None,
-    )
+def write_projection(
+    call: Call, query: AnnData, keys: Keys, model: Model, scores: Array, residuals: Array
+) -> None:
+    """Queue projected scores. Loadings and variances of another fit stay, but are no longer read with them."""
+    write_scores(call, "pca", keys, scores)
+    call.write("obs", f"{keys.uns}_residual", residuals)
+    if own := read_entry(query, keys.uns):
+        is_other = not np.array_equal(own.get("model", {}).get("loadings", ()), model.loadings)
+        if is_other or SUPERSEDED in own:
+            call.write("uns", keys.uns, {**own, SUPERSEDED: is_other})
 
 
-def _store_term(term: Term) -> dict[str, Any]:
-    return {**asdict(term), "levels": None if term.levels is None else list(term.levels)}
-
-
-def _load_term(stored: Mapping[str, Any]) -> Term:
-    levels = stored.get("levels")
-    return Term(stored["name"], None if levels is None else tuple(levels), stored["center"], stored["spread"])
+def _for_ingest(params: Mapping[str, Any], features: Features) -> dict[str, Any]:
+    """Let `sc.tl.ingest` run only if its (X − mean) @ loadings is this PCA."""
+    if any(params[name] not in (None, False, []) for name in _BEYOND_INGEST):
+        return {"mask_var": _STOP_INGEST}  # Up to Scanpy 1.12, it stops for lack of `use_highly_variable`.
+    is_highly_variable = isinstance(features.given, str) and features.given == HIGHLY_VARIABLE
+    return {"mask_var": features.given, "use_highly_variable": is_highly_variable}

@@ -10,8 +10,9 @@ from scpca_ext._log import listing
 from scpca_ext._matrix import Source
 from scpca_ext._types import Array
 
-from .annotations import aligned_mask, as_labels, column
-from .matrix import DEFAULT, HIGHLY_VARIABLE, Mask, read_matrix
+from .annotations import as_labels, column
+from .matrix import DEFAULT, Mask, or_default, read_matrix
+from .selection import aligned_mask
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def read_views(data: Any, view_key: str | None, layer: str | None, mask_var: Mas
             "Pass a MuData, or as `view_key` the var column that names each feature's modality, such as "
             f"'feature_types'. The columns are: {listing(data.var.columns)}."
         )
-    labels, mask = as_labels(column(data, "var", view_key)).remove_unused_categories(), _mask(data, mask_var)
+    labels = as_labels(column(data, "var", view_key)).remove_unused_categories()
+    mask = _mask(data, mask_var)
     if labels.isna().any():
         raise ValueError(
             f"var[{view_key!r}] is missing for {labels.isna().sum():,} features. Fill it in, or remove them."
@@ -78,8 +80,7 @@ def _places(data: Any, name: str, axis: str) -> Array:
 
 
 def _mask(data: Any, mask_var: Mask) -> Array:
-    if mask_var is DEFAULT:
-        mask_var = HIGHLY_VARIABLE if HIGHLY_VARIABLE in data.var.columns else None
+    mask_var = or_default(mask_var, data)
     if mask_var is None:
         return np.ones(data.n_vars, bool)
     if isinstance(mask_var, str):  # Selecting genes leaves the column empty for the other modalities.

@@ -3,10 +3,10 @@
 from ._extremes import extremes
 from ._flags import technical_flags
 from ._loadings import top_loadings
-from ._particular import view_variance
 from ._reconstruction import reconstruction
 from ._scores import scores
 from ._variance import variance
+from ._view_variance import view_variance
 
 __all__ = [
     "extremes",

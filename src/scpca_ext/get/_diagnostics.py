@@ -10,7 +10,8 @@ from anndata import AnnData
 from scpca_ext import _parallel
 from scpca_ext._methods.association import associate
 from scpca_ext._methods.covariates import Covariate
-from scpca_ext._slots.association import association_result, batch_result
+from scpca_ext._slots.association import association_result
+from scpca_ext._slots.batch import batch_result
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.entries import stored_params
 

@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext import _parallel
+from scpca_ext._arguments import as_list
 from scpca_ext._docs import shared_parameters
 from scpca_ext._methods.association import associate, why_unusable
 from scpca_ext._methods.covariates import Covariate
@@ -12,6 +13,7 @@ from scpca_ext._methods.flags import DEPTH_R2, FAMILIES, family_enrichment
 from scpca_ext._slots import annotations
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import detected_features
+from scpca_ext._slots.selection import aligned_mask
 from scpca_ext._types import Array
 
 _DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA", "n_genes_by_counts", "n_genes", "nFeature_RNA")
@@ -100,8 +102,8 @@ def _families(
         name: np.any([names.str.fullmatch(pattern, na=False) for names in symbols], axis=0)
         for name, pattern in FAMILIES.items()
     }
-    for name in annotations.as_list(gene_sets):
-        families[name] = annotations.aligned_mask(
+    for name in as_list(gene_sets):
+        families[name] = aligned_mask(
             annotations.column(adata, "var", name), adata.var_names, f"var[{name!r}]"
         )
     return families

@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext import _log
+from scpca_ext._arguments import require_count
 from scpca_ext._docs import shared_parameters
-from scpca_ext._limits import require_count
 from scpca_ext._slots.annotations import feature_labels
 from scpca_ext._slots.embedding import read_embedding
 
@@ -48,7 +48,8 @@ def top_loadings(
     20
     """
     embedding = read_embedding(adata, key)
-    loadings, labels = embedding.require_loadings(), feature_labels(adata, gene_symbols)
+    loadings = embedding.require_loadings()
+    labels = feature_labels(adata, gene_symbols)
     require_count("n_genes", n_genes)
     if not embedding.has_same_features:
         _log.warn(

@@ -9,7 +9,8 @@ from anndata import AnnData
 from scpca_ext import _parallel
 from scpca_ext._methods.scree_rules import NoChoiceError
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.n_pcs import RULES, choose, current_parallel, describe, stored_parallel
+from scpca_ext._slots.n_pcs import RULES, choose
+from scpca_ext._slots.parallel import current_parallel, describe, stored_parallel
 
 
 def noise_table(adata: AnnData, key: str) -> pd.DataFrame:

@@ -6,12 +6,12 @@ from anndata import AnnData
 
 from scpca_ext import _parallel
 from scpca_ext._docs import shared_parameters
-from scpca_ext._limits import require_memory
 from scpca_ext._log import listing
+from scpca_ext._memory import require_memory
 from scpca_ext._methods.pca import reconstruct
-from scpca_ext._slots.annotations import positions
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.pca import read_model
+from scpca_ext._slots.model import read_model
+from scpca_ext._slots.selection import positions
 
 
 @shared_parameters
@@ -45,8 +45,10 @@ def reconstruction(
     (4, 2)
     """
     embedding = read_embedding(adata, key)
-    model, scores = read_model(embedding), embedding.leading(n_pcs)
-    rows, fitted = positions(adata.obs_names, cells, "cells"), pd.Index(model.features)
+    model = read_model(embedding)
+    scores = embedding.leading(n_pcs)
+    rows = positions(adata.obs_names, cells, "cells")
+    fitted = pd.Index(model.features)
     if genes is not None and (isinstance(genes, slice) or np.asarray(genes).dtype.kind in "biu"):
         genes = adata.var_names[positions(adata.var_names, genes, "genes")]
     if genes is not None and len(outside := pd.Index(np.atleast_1d(genes)).difference(fitted)):

@@ -45,7 +45,8 @@ def scores(
 
 def axis_label(embedding: Embedding, column: int) -> str:
     """Name an axis, with its share of variance unless that is unknown or stale."""
-    name, ratio = embedding.axis_name(column + 1), embedding.variance_ratio
+    name = embedding.axis_name(column + 1)
+    ratio = embedding.variance_ratio
     if ratio is None or not embedding.is_current:
         return name
     return f"{name} ({ratio[column]:.{1 if ratio[column] >= 0.001 else 2}%})"
@@ -56,8 +57,7 @@ def plotted_scores(
 ) -> pd.DataFrame:
     """Tabulate a plot's components. `attrs` has their numbers, and a `note` to show with them."""
     embedding = read_embedding(adata, key)
-    rank = int(np.flatnonzero(embedding.score_squares != 0).max(initial=0)) + 1
-    chosen = range(1, min(default, rank) + 1) if components is None else components
+    chosen = range(1, min(default, embedding.n_varying) + 1) if components is None else components
     table = scores(adata, chosen, key=key)
     table.attrs |= {"components": (embedding.columns(chosen) + 1).tolist(), "note": _note(embedding)}
     return table

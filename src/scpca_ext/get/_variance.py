@@ -42,7 +42,8 @@ def variance(adata: AnnData, *, key: str = "pca") -> pd.DataFrame:
 
 def variance_table(embedding: Embedding) -> pd.DataFrame:
     """Build the table of :func:`variance`."""
-    variances, ratio = embedding.statistic("variance"), embedding.variance_ratio
+    variances = embedding.statistic("variance")
+    ratio = embedding.variance_ratio
     if variances is None or ratio is None:
         variances = embedding.score_variance
     table = pd.DataFrame(

@@ -39,7 +39,8 @@ def find_header(rows: list[Row], name: str) -> int | None:
         if len(cells) >= width - 1 and 2 * sum(map(bool, cells[1:])) >= max(1, width - 2)
     ]
     for index, following in pairwise(full):
-        (line, cells), (next_line, next_cells) = rows[index], rows[following]
+        line, cells = rows[index]
+        next_line, next_cells = rows[following]
         is_commented, is_partial = (
             cells[0].startswith("#"),
             sum(map(bool, cells[1:])) < sum(map(bool, next_cells[1:])),

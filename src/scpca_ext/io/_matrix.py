@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from scpca_ext._log import listing, warn
+from scpca_ext._types import Array
 
 from ._cells import NumberFormat, looks_numeric
 from ._grid import Grid
+from ._regular import read_regular
 
 # Columns that describe a feature even though they hold numbers.
 _ANNOTATION = re.compile(
@@ -20,6 +22,7 @@ _ANNOTATION = re.compile(
     re.IGNORECASE,
 )
 _NAMES = {"id", "gene", "feature", "gene_id", "geneid"}
+_FAULTY_SAMPLE = 0.1  # Among the samples, a column with this share of numbers is one with faults.
 _TOTALS = {"total", "sum", "totals", "grand total"}
 
 
@@ -27,7 +30,7 @@ _TOTALS = {"total", "sum", "totals", "grand total"}
 class Table:
     """Numbers with the names of their rows and columns, and the rows' annotations."""
 
-    values: np.ndarray
+    values: Array
     columns: pd.Index
     rows: pd.DataFrame
 
@@ -46,83 +49,111 @@ def read_numbers(
             f"{grid.path.name} has no column {listing(unknown)}. Its columns are {listing(grid.header)}."
         )
 
-    def is_known_annotation(name: str) -> bool:
-        return name in annotations or (
-            of_features and name not in values and _ANNOTATION.fullmatch(name) is not None
-        )
-
-    def numeric_columns(text: pd.DataFrame) -> list[int]:
-        columns = zip(text.columns, text.to_numpy().T, strict=True)
-        shares = {
-            i: numbers.numeric_share(cells)
-            for i, cells in columns
-            if i and not is_known_annotation(grid.header[i])
-        }
-        return [
-            i
-            for i, share in shares.items()
-            if grid.header[i] in values or (share >= 0.5 if share is not None else grid.header[i])
-        ]
-
-    # The first rows nearly always tell how to read the rest. If they do not, all are read as text.
-    numeric, body = numeric_columns(grid.head), None
-    try:
-        guessed = numbers.settled(set(grid.head[numeric].to_numpy().ravel()), grid.separator)
-        body = grid.typed(numeric, guessed) if numeric else None
-    except ValueError:
-        pass
-    others = [i for i in range(1, len(grid.header)) if i not in numeric]
-    if body is not None and not numeric_columns(body[others]):
-        matrix, numbers = body[numeric].to_numpy(np.float64), guessed
-    else:
-        body = grid.text()
-        numeric = numeric_columns(body)
-        numbers = numbers.settled(pd.unique(body[numeric].to_numpy().ravel()), grid.separator)
-        matrix = _parse(grid, body, numeric, numbers)
-    if not numeric:
+    kinds = _Kinds(grid, numbers, annotations, values, of_features)
+    body = _read_quickly(kinds) or _read_as_text(kinds)
+    if not body.numeric:
         raise ValueError(
             f"{grid.path.name} has no column of numbers. Check `sep`, and that it is not the sample sheet."
         )
+    rows = _row_annotations(body, kinds)
+    _require_names(grid, body)
+    return _without_totals(Table(body.values, pd.Index([grid.header[i] for i in body.numeric]), rows))
 
-    rows = {}
-    for i in (i for i in range(1, len(grid.header)) if i not in numeric):
-        name = grid.header[i]
-        if (
-            i > numeric[0]
-            and not is_known_annotation(name)
-            and (numbers.numeric_share(body[i].to_numpy()) or 0) > 0.1
-        ):
-            _parse(grid, body, [i], numbers)
-        if name or any(body[i].tolist()):
-            rows[name or f"column {i + 1}"] = numbers.annotation(body[i])
-    if unnamed := [i + 1 for i in numeric if not grid.header[i]]:
+
+@dataclass(frozen=True)
+class _Kinds:
+    """Tells a table's measurements from its annotations."""
+
+    grid: Grid
+    numbers: NumberFormat
+    annotations: Collection[str]
+    values: Collection[str]
+    of_features: bool
+
+    def is_known_annotation(self, column: int) -> bool:
+        name = self.grid.header[column]
+        if name in self.annotations:
+            return True
+        return self.of_features and name not in self.values and _ANNOTATION.fullmatch(name) is not None
+
+    def numeric(self, text: pd.DataFrame) -> list[int]:
+        columns = zip(text.columns, text.to_numpy().T, strict=True)
+        return [column for column, cells in columns if self._is_numeric(column, cells)]
+
+    def _is_numeric(self, column: int, cells: Array) -> bool:
+        if column == 0 or self.is_known_annotation(column):
+            return False
+        name = self.grid.header[column]
+        share = self.numbers.numeric_share(cells)
+        return name in self.values or (bool(name) if share is None else share >= 0.5)
+
+
+@dataclass(frozen=True)
+class _Body:
+    """A table's rows, which of its columns are numeric, their values, and how those were written."""
+
+    cells: pd.DataFrame
+    numeric: list[int]
+    values: Array
+    numbers: NumberFormat
+
+
+def _read_quickly(kinds: _Kinds) -> _Body | None:
+    """Read the rest as the first rows suggest, which is nearly always right."""
+    grid = kinds.grid
+    numeric = kinds.numeric(grid.head)
+    try:
+        numbers = kinds.numbers.settled(set(grid.head[numeric].to_numpy().ravel()), grid.separator)
+    except ValueError:  # Later rows may settle the decimal mark.
+        return None
+    cells = read_regular(grid, numeric, numbers) if numeric else None
+    if cells is None or kinds.numeric(cells[_others(grid, numeric)]):
+        return None
+    return _Body(cells, numeric, cells[numeric].to_numpy(np.float64), numbers)
+
+
+def _read_as_text(kinds: _Kinds) -> _Body:
+    cells = kinds.grid.text()
+    numeric = kinds.numeric(cells)
+    numbers = kinds.numbers.settled(pd.unique(cells[numeric].to_numpy().ravel()), kinds.grid.separator)
+    return _Body(cells, numeric, _parse(kinds.grid, cells, numeric, numbers), numbers)
+
+
+def _others(grid: Grid, numeric: list[int]) -> list[int]:
+    return sorted(set(range(1, len(grid.header))) - set(numeric))
+
+
+def _row_annotations(body: _Body, kinds: _Kinds) -> pd.DataFrame:
+    grid, columns = kinds.grid, {}
+    for column in _others(grid, body.numeric):
+        name, cells = grid.header[column], body.cells[column]
+        may_be_sample = column > body.numeric[0] and not kinds.is_known_annotation(column)
+        if may_be_sample and (body.numbers.numeric_share(cells.to_numpy()) or 0) > _FAULTY_SAMPLE:
+            _parse(grid, body.cells, [column], body.numbers)  # Raises, naming its first word.
+        if name or any(cells.tolist()):
+            columns[name or f"column {column + 1}"] = body.numbers.annotation(cells)
+    return pd.DataFrame(columns, index=body.cells.index).set_axis(pd.Index(body.cells[0].tolist()))
+
+
+def _require_names(grid: Grid, body: _Body) -> None:
+    names, file = body.cells[0], grid.path.name
+    if unnamed := [column + 1 for column in body.numeric if not grid.header[column]]:
         raise ValueError(
-            f"Column {unnamed[0]} of {grid.path.name} has numbers and no name. Name it, or check `header_line`."
+            f"Column {unnamed[0]} of {file} has numbers and no name. Name it, or check `header_line`."
         )
-    if (body[0] == "").any():
+    if len(lines := names.index[names == ""]):
+        raise ValueError(f"Line {lines[0]} of {file} has values and no name. Name or remove it.")
+    ends_with_names = grid.header[-1].lower() in _NAMES and body.numeric[0] == 1
+    if ends_with_names and body.numbers.numeric_share(names.to_numpy()) == 1:
         raise ValueError(
-            f"Line {body.index[body[0] == ''][0]} of {grid.path.name} has values and no name. Name or remove it."
+            f"{file} starts with numbers, and its names seem to be in {grid.header[-1]!r}. Put them first."
         )
-    table = Table(
-        matrix,
-        pd.Index([grid.header[i] for i in numeric]),
-        pd.DataFrame(rows, index=body.index).set_axis(pd.Index(body[0].tolist())),
-    )
-    if (
-        grid.header[-1].lower() in _NAMES
-        and numeric[0] == 1
-        and numbers.numeric_share(body[0].to_numpy()) == 1
-    ):
-        raise ValueError(
-            f"{grid.path.name} starts with numbers, and its names seem to be in {grid.header[-1]!r}. Put them first."
-        )
-    return _without_totals(table)
 
 
 def _without_totals(table: Table) -> Table:
     """Drop a last row or column that is named, and adds up, as a spreadsheet's total."""
 
-    def is_total(name: str, values: np.ndarray) -> bool:
+    def is_total(name: str, values: Array) -> bool:
         if len(values) < 3 or name.lower().rstrip(":") not in _TOTALS:
             return False
         if found := np.allclose(np.nansum(values[:-1], axis=0), np.nan_to_num(values[-1]), rtol=1e-3):
@@ -136,7 +167,7 @@ def _without_totals(table: Table) -> Table:
     return table
 
 
-def _parse(grid: Grid, body: pd.DataFrame, columns: list[int], numbers: NumberFormat) -> np.ndarray:
+def _parse(grid: Grid, body: pd.DataFrame, columns: list[int], numbers: NumberFormat) -> Array:
     cells = body[columns].to_numpy()
     codes, distinct = pd.factorize(cells.ravel())
     values, is_stray = numbers.parse(pd.Series(distinct, dtype=object))

@@ -14,8 +14,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext import _log
-from scpca_ext._limits import require_choice
-from scpca_ext._slots.annotations import as_list
+from scpca_ext._arguments import as_list, require_choice
 
 from ._cells import MISSING, NumberFormat
 from ._grid import read_grid
@@ -92,10 +91,8 @@ def read_table(
         raise ValueError(
             f"sep={sep!r} and thousands={thousands!r} must be single characters, and differ from `decimal`."
         )
-    numbers, by_rows = (
-        NumberFormat(decimal, thousands, (*MISSING, *as_list(na_values))),
-        features_in == "rows",
-    )
+    numbers = NumberFormat(decimal, thousands, (*MISSING, *as_list(na_values)))
+    by_rows = features_in == "rows"
     sheet = None
     if isinstance(samples, pd.DataFrame):
         sheet = Sheet(samples, numbers, sample_column)

@@ -1,12 +1,14 @@
 """Plots. They change nothing in an AnnData, and their numbers are available from `get`."""
 
 from ._association import pc_association
-from ._batch import batch_first_pca, before_after
+from ._batch import batch_first_pca
+from ._before_after import before_after
 from ._biplot import biplot
 from ._contrast_path import contrast_path
-from ._loadings import loadings, pc_heatmap
+from ._loadings import loadings
 from ._overview import overview
 from ._parallel_analysis import parallel_analysis
+from ._pc_heatmap import pc_heatmap
 from ._scores import scores
 from ._scree import scree
 from ._view_variance import view_variance

@@ -13,16 +13,17 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
+from scpca_ext._arguments import as_list
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._diagnostics import batch_verdict, explained_shares
 from scpca_ext.get._scores import plotted_scores
 
+from ._colors import panel_width
 from ._figure import (
     BLUE,
     INK,
     PANEL,
     RED,
-    as_names,
     bands,
     label,
     labels,
@@ -30,7 +31,7 @@ from ._figure import (
     literal,
     tidy,
 )
-from ._points import draw_scores, panel_width
+from ._points import draw_scores
 
 _STRIP_COMPONENTS = 10
 _STRIP_HEIGHT = 1.5
@@ -72,10 +73,8 @@ class BatchView:
         sample_key: str | None,
     ) -> "BatchView":
         """Compute the view."""
-        scores, leading = (
-            plotted_scores(adata, components, key),
-            plotted_scores(adata, None, key, _STRIP_COMPONENTS),
-        )
+        scores = plotted_scores(adata, components, key)
+        leading = plotted_scores(adata, None, key, _STRIP_COMPONENTS)
         if scores.shape[1] > 2:
             raise ValueError(f"components={components!r} must name two axes. `pl.scores` shows more.")
         check = batch_verdict(adata, colors[0].name, [values.name for values in colors[1:]], key, sample_key)
@@ -106,7 +105,8 @@ class BatchView:
     def draw_strip(self, ax: Axes) -> None:
         """Draw each colour's R² on the leading components side by side: they overlap, and must not be stacked."""
         tidy(ax)
-        at, width = np.arange(len(self.strip_names)), 0.8 / len(self.colors)
+        at = np.arange(len(self.strip_names))
+        width = 0.8 / len(self.colors)
         bars = [
             ax.bar(at - 0.4 + (index + 0.5) * width, r2, width, color=_BAR_COLORS[index % len(_BAR_COLORS)])
             for index, r2 in enumerate(self.strip_r2)
@@ -163,10 +163,8 @@ class BatchView:
             width, body = self.widths[0] + STRIP_WIDTH, [PANEL_HEIGHT]
         else:
             columns, rows = self._grid()
-            width, body = (
-                sum(max(self.widths[c::columns]) for c in range(columns)),
-                [rows * PANEL_HEIGHT, _STRIP_HEIGHT],
-            )
+            width = sum(max(self.widths[c::columns]) for c in range(columns))
+            body = [rows * PANEL_HEIGHT, _STRIP_HEIGHT]
         return width, [0.4 + _LINE_HEIGHT * len(self.message_lines(width)), *body]
 
     def draw(self, figure: FigureBase, size: float | None, prefix: str = "") -> list[Axes]:
@@ -190,5 +188,5 @@ def batch_colors(
     adata: AnnData, batch_key: str, color: str | Sequence[str] | None, **options: Any
 ) -> list[pd.Series]:
     """Read the batch, and then the other colours."""
-    others = [sample_values(adata, name, **options) for name in as_names(color) if name != batch_key]
+    others = [sample_values(adata, name, **options) for name in as_list(color) if name != batch_key]
     return [sample_values(adata, batch_key, categorical=True), *others]

@@ -11,8 +11,9 @@ from scpca_ext.get._colors import sample_values
 from scpca_ext.get._loadings import longest_loadings
 from scpca_ext.get._scores import plotted_scores
 
+from ._colors import panel_width
 from ._figure import GREY, INK, PANEL, Drawn, finish, labels, panels
-from ._points import draw_scores, panel_width
+from ._points import draw_scores
 
 _EXTRA_INCHES = 1.6
 _LABEL_SPACING = 0.042  # Of the panel's height.
@@ -26,6 +27,7 @@ def biplot(
     components: Sequence[int] = (1, 2),
     n_genes: int = 10,
     key: str = "pca",
+    layer: str | None = None,
     gene_symbols: str | None = None,
     size: float | None = None,
     ax: Axes | None = None,
@@ -45,7 +47,7 @@ def biplot(
         The two axes, numbered from 1.
     n_genes
         How many arrows to draw, longest first.
-    {key, gene_symbols, size, ax, show, return_fig}
+    {key, layer, gene_symbols, size, ax, show, return_fig}
 
     Examples
     --------
@@ -59,7 +61,7 @@ def biplot(
         raise ValueError(f"components={components!r} must name two axes. For one, use `pl.loadings`.")
     if not table.to_numpy().any(axis=0).all():
         raise ValueError(f"One of components={components!r} has no variance. Choose earlier ones.")
-    values = None if color is None else sample_values(adata, color, gene_symbols=gene_symbols)
+    values = None if color is None else sample_values(adata, color, layer=layer, gene_symbols=gene_symbols)
     arrows = longest_loadings(adata, components, n_genes, key, gene_symbols)
     [panel] = panels(ax, [panel_width(values) + _EXTRA_INCHES], PANEL + _EXTRA_INCHES)
     draw_scores(panel, table, values, size=size)

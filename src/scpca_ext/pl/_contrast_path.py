@@ -5,10 +5,11 @@ from matplotlib.axes import Axes
 
 from scpca_ext._docs import shared_parameters
 from scpca_ext.get._colors import sample_values
-from scpca_ext.get._particular import distinct_contrasts
+from scpca_ext.get._contrast_path import distinct_contrasts
 
+from ._colors import panel_width
 from ._figure import PANEL, Drawn, finish, panels
-from ._points import draw_scores, panel_width
+from ._points import draw_scores
 
 _NARROWER = 0.9
 
@@ -20,6 +21,8 @@ def contrast_path(
     *,
     n_panels: int = 4,
     key: str = "cpca",
+    layer: str | None = None,
+    gene_symbols: str | None = None,
     size: float | None = None,
     axes: Sequence[Axes] | None = None,
     show: bool | None = None,
@@ -34,7 +37,7 @@ def contrast_path(
         An `obs` column or a feature.
     n_panels
         The most alphas to show.
-    {key, size}
+    {key, layer, gene_symbols, size}
     axes
         Draw here, in place of a new figure: one for each panel.
     {show, return_fig}
@@ -48,7 +51,9 @@ def contrast_path(
     3
     """
     tables, rows = distinct_contrasts(adata, key, n_panels)
-    values = None if color is None else sample_values(adata, color).iloc[rows]
+    values = None
+    if color is not None:
+        values = sample_values(adata, color, layer=layer, gene_symbols=gene_symbols).iloc[rows]
     widths = [panel_width(None) - _NARROWER] * (len(tables) - 1) + [panel_width(values) - _NARROWER]
     drawn = panels(axes, widths, PANEL - 0.2, n_columns=4)
     for panel, table in zip(drawn, tables, strict=True):

@@ -97,13 +97,11 @@ def finish(axes: Sequence[Axes], *, given: object, show: bool | None, return_fig
     return axes[0] if len(axes) == 1 else list(axes)
 
 
-def as_names(names: str | Sequence[str] | None) -> list[str]:
-    """Accept one name, several or none."""
-    return [names] if isinstance(names, str) else list(() if names is None else names)
-
-
 def color_bar(ax: Axes, drawn: Any, title: str = "") -> None:
     """Add a slim colour bar beside a panel."""
     bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)))
     bar.ax.tick_params(labelsize="small")
     bar.set_label(title, fontsize="small")
+
+
+ROW_HEIGHT = 0.17

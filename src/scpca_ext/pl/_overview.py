@@ -21,6 +21,7 @@ def overview(
     *,
     key: str = "pca",
     sample_key: str | None = None,
+    layer: str | None = None,
     gene_symbols: str | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -32,7 +33,7 @@ def overview(
     {adata, batch_key}
     color
         The biology: an `obs` column or a feature.
-    {key, sample_key, gene_symbols, show, return_fig}
+    {key, sample_key, layer, gene_symbols, show, return_fig}
 
     Examples
     --------
@@ -41,9 +42,8 @@ def overview(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> figure = sx.pl.overview(adata, "batch", "cell_type", return_fig=True)
     """
-    view = BatchView.of(
-        adata, batch_colors(adata, batch_key, color, gene_symbols=gene_symbols), key, None, sample_key
-    )
+    colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
+    view = BatchView.of(adata, colors, key, None, sample_key)
     width, top_heights = view.size()
     heights = [sum(top_heights), PANEL, *[PANEL] * has_loadings(adata, key)]
     top, middle, *bottom = bands(new_figure(max(width, _WIDTH), sum(heights)), heights)

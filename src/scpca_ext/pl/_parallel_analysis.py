@@ -38,7 +38,8 @@ def parallel_analysis(
     >>> ax = sx.pl.parallel_analysis(adata, show=False)
     """
     table = noise_table(adata, key)
-    facts, [panel] = table.attrs, panels(ax, [1.6 * PANEL], PANEL)
+    facts = table.attrs
+    [panel] = panels(ax, [1.6 * PANEL], PANEL)
     component_axes(panel, len(table))
     shown = table.where((table > 0) & np.isfinite(table))
     for part, color, name in [

@@ -7,53 +7,16 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba, to_rgba_array
-from matplotlib.lines import Line2D
+from matplotlib.colors import to_rgba
 
 from scpca_ext._types import Array
 
-from ._figure import BLUE, PANEL, color_bar, label, labels, legend, text_width, tidy
+from ._colors import LEGEND_MOST, MISSING, categories_in_use, category_key, is_categorical, palette
+from ._figure import BLUE, color_bar, label, labels, tidy
 
-_MISSING = "#d9d9d9"
 _RASTERIZE_FROM = 5000
 _THIN_FROM = 50_000
 _THIN_GRID = 500  # Cells per side; each is smaller than a marker, so dropping hidden points does not show.
-_LEGEND_ROWS = 20
-_LEGEND_MOST = 60
-
-
-def palette(values: pd.Series, preferred: Sequence[Any] = ()) -> Array:
-    """Give each category its stored colour, else a preferred one, else the one Scanpy would."""
-    count = len(values.cat.categories)
-    for colors in (
-        values.attrs.get("colors", ()),
-        preferred,
-        mpl.rcParams["axes.prop_cycle"].by_key().get("color", ()),
-    ):
-        if len(colors) >= max(count, 1):
-            return to_rgba_array(list(colors))[:count]
-    from scanpy.plotting import palettes
-
-    colors = next(
-        (c for c in (palettes.default_20, palettes.default_28) if len(c) >= count), palettes.default_102
-    )
-    return to_rgba_array(colors)[np.arange(count) % len(colors)]
-
-
-def panel_width(values: pd.Series | None) -> float:
-    """Estimate the inches that a panel needs with its legend or colour bar."""
-    if values is None:
-        return PANEL + 0.3
-    names = labels(values.cat.categories[_used(values)]) if is_categorical(values) else []
-    if not names or len(names) > _LEGEND_MOST:
-        return PANEL + 1.0
-    n_columns = -(-len(names) // _LEGEND_ROWS)
-    return PANEL + 0.4 + n_columns * (0.35 + text_width(names))
-
-
-def is_categorical(values: pd.Series) -> bool:
-    """Tell labels from numbers."""
-    return isinstance(values.dtype, pd.CategoricalDtype)
 
 
 def draw_points(
@@ -77,14 +40,14 @@ def draw_points(
     if values is None:
         ax.scatter(x[order], y[order], color=BLUE, **style)
     elif is_categorical(values):
-        colors = np.vstack([palette(values, preferred), to_rgba(_MISSING)])
+        colors = np.vstack([palette(values, preferred), to_rgba(MISSING)])
         ax.scatter(x[order], y[order], c=colors[values.cat.codes.to_numpy()[order]], **style)
         if with_key:
-            _category_key(ax, values, colors)
+            category_key(ax, values, colors)
     else:
         numbers = values.to_numpy()
         limits = {"vmin": values.min(), "vmax": values.max()} if values.notna().any() else {}
-        colormap = mpl.colormaps["viridis"].with_extremes(bad=_MISSING)
+        colormap = mpl.colormaps["viridis"].with_extremes(bad=MISSING)
         points = ax.scatter(
             x[order], y[order], c=numbers[order], cmap=colormap, plotnonfinite=True, **limits, **style
         )
@@ -99,11 +62,11 @@ def draw_strip(ax: Axes, x: Array, values: pd.Series | None, **options: Any) -> 
         draw_points(ax, x, jitter, None, **options)
         ax.set(yticks=[], ylim=(-1, 1))
     elif is_categorical(values):
-        used = _used(values)
+        used = categories_in_use(values)
         names = labels(values.cat.categories[used]) + ["missing"] * values.hasnans
         rows = np.append(np.cumsum(used) - 1, used.sum())[values.cat.codes.to_numpy()]
         draw_points(ax, x, rows + jitter, values, with_key=False, **options)
-        if len(names) <= _LEGEND_MOST:
+        if len(names) <= LEGEND_MOST:
             ax.set_yticks(range(len(names)), names)
         ax.set_ylim(len(names) - 0.4, -0.6)
     else:
@@ -125,37 +88,6 @@ def draw_scores(
         )
         ax.set_ylabel(axis_labels[pair[1]])
     ax.set_xlabel(axis_labels[pair[0]])
-
-
-def _used(values: pd.Series) -> Array:
-    return (
-        np.bincount(values.cat.codes.to_numpy(np.intp) + 1, minlength=len(values.cat.categories) + 1)[1:] > 0
-    )
-
-
-def _category_key(ax: Axes, values: pd.Series, colors: Array) -> None:
-    used = _used(values)
-    if used.sum() > _LEGEND_MOST:
-        ax.text(1.02, 0.5, f"{used.sum():,}\ngroups", transform=ax.transAxes, va="center", fontsize="small")
-        return
-    names = labels(values.cat.categories[used]) + ["missing"] * values.hasnans
-    shown = colors[np.append(used, values.hasnans)]
-    handles = [
-        Line2D([], [], marker="o", linestyle="", markersize=6, markeredgewidth=0, color=c) for c in shown
-    ]
-    legend(
-        ax,
-        handles,
-        names,
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        ncols=-(-int(used.sum()) // _LEGEND_ROWS) or 1,
-        fontsize="small" if len(names) <= 14 else "x-small",
-        labelspacing=0.4 if len(names) <= 14 else 0.2,
-        handletextpad=0.1,
-        columnspacing=0.6,
-        borderaxespad=0.1,
-    )
 
 
 def _visible(x: Array, y: Array, order: Array) -> Array:

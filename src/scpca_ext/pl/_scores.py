@@ -5,12 +5,14 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from scpca_ext._arguments import as_list
 from scpca_ext._docs import shared_parameters
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import plotted_scores
 
-from ._figure import PANEL, Drawn, as_names, finish, label, new_figure, panels
-from ._points import draw_scores, panel_width
+from ._colors import panel_width
+from ._figure import PANEL, Drawn, finish, label, new_figure, panels
+from ._points import draw_scores
 
 _PAIRS_PANEL = 2.1
 
@@ -53,7 +55,7 @@ def scores(
     >>> pairs = sx.pl.scores(adata, "cell_type", components=[1, 2, 3], show=False)
     """
     table = plotted_scores(adata, components, key)
-    names = as_names(color)
+    names = as_list(color)
     colors = [sample_values(adata, name, layer=layer, gene_symbols=gene_symbols) for name in names] or [None]
     if table.shape[1] > 2:
         if len(colors) > 1:
@@ -70,7 +72,8 @@ def scores(
 def _draw_pairs(
     given: Axes | Sequence[Axes] | None, table: pd.DataFrame, values: pd.Series | None, size: float | None
 ) -> list[Axes]:
-    side, pairs = table.shape[1] - 1, list(combinations(range(table.shape[1]), 2))
+    side = table.shape[1] - 1
+    pairs = list(combinations(range(table.shape[1]), 2))
     if given is None:
         figure = new_figure(
             side * _PAIRS_PANEL + panel_width(values) - PANEL + 0.3, side * _PAIRS_PANEL + 0.6

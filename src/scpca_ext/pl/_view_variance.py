@@ -35,7 +35,8 @@ def view_variance(
     >>> ax = sx.pl.view_variance(adata, show=False)
     """
     table = get.view_variance(adata, key=key)
-    values, numbers = table.to_numpy(), [str(i + 1) for i in range(table.shape[1])]
+    values = table.to_numpy()
+    numbers = [str(i + 1) for i in range(table.shape[1])]
     texts = np.char.mod("%.1f%%" if len(numbers) <= MOST_ANNOTATED else "%.0f", 100 * values)
     panel = draw_shares(
         ax, values, texts, list(table.index), numbers, table.attrs["total"], values.max() or 1

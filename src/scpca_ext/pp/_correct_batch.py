@@ -4,11 +4,12 @@ from typing import Literal
 from anndata import AnnData
 
 from scpca_ext import _log
+from scpca_ext._arguments import as_list, require_choice
 from scpca_ext._docs import shared_parameters
-from scpca_ext._limits import require_choice, require_memory
+from scpca_ext._memory import require_memory
 from scpca_ext._methods import correction
 from scpca_ext._methods.pca import looks_like_counts
-from scpca_ext._slots.annotations import as_list, covariate, factor
+from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.keys import correction_key, uns_key
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features

@@ -4,7 +4,8 @@ from anndata import AnnData
 
 from scpca_ext import _log
 from scpca_ext._docs import shared_parameters
-from scpca_ext._slots.association import PERMUTATIONS, association_result, batch_result
+from scpca_ext._slots.association import PERMUTATIONS, association_result
+from scpca_ext._slots.batch import batch_result
 from scpca_ext._slots.call import computing
 from scpca_ext._types import Seed
 

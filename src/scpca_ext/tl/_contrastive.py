@@ -84,7 +84,8 @@ def contrastive_pca(
     True
     """
     with computing("contrastive PCA", adata, n_jobs=n_jobs, copy=copy) as call:
-        alphas, features = _checked_alphas(alpha), select_features(adata, mask_var)
+        alphas = _checked_alphas(alpha)
+        features = select_features(adata, mask_var)
         roles, labels = two_groups(adata, groupby, target=target, background=background)
         samples = None if sample_key is None else factor(adata, sample_key)
         source = read_matrix(adata, layer, features.positions)
@@ -93,50 +94,51 @@ def contrastive_pca(
             source, roles, samples, n_comps, alphas, scale, np.random.default_rng(rng)
         )
 
-        info: dict[str, Any] = {
-            "params": {
-                "groupby": groupby,
-                **labels,
-                "scale": bool(scale),
-                "sample_key": sample_key,
-                "layer": layer,
-            },
-            "alpha": result.alpha,
-            "eigenvalues": result.eigenvalues,
-            "variance": result.target_variance,
-            "variance_ratio": result.target_variance / (result.total_variance or 1),
-            "background_variance": result.background_variance,
-            "converged": True,
-            **({"alphas": result.path[0]} if result.path else {}),
+        _report(result)
+        params = {
+            "groupby": groupby,
+            **labels,
+            "scale": bool(scale),
+            "sample_key": sample_key,
+            "layer": layer,
         }
-        if search := result.search:
-            info |= {
-                "contrast_found": bool(search.is_real.any()),
-                "held_out_ratio": search.ratios,
-                "pvalues": search.pvalues,
-            }
-            _log.info(
-                f"    with alpha={result.alpha:g}; held-out variance ratio {search.ratios[search.best]:.3g}"
-            )
-            if not info["contrast_found"]:
-                _log.warn(
-                    f"There is no contrast: for no alpha up to {ALPHAS[-1]:g} does the target vary clearly more than "
-                    "the background on held-out data. The axes stored, for alpha=1, may be noise."
-                )
-        write_embedding(
-            call,
-            "cpca",
-            key_added,
-            result.scores.astype(source.precision),
-            features.expand(result.loadings),
-            info,
-        )
-        call.write(
-            "obsm",
-            f"{keys_to_write('cpca', key_added).obsm}_path",
-            result.path and result.path[1].astype(np.float32),
-        )
+        info = {"params": params, **_statistics(result)}
+        scores = result.scores.astype(source.precision)
+        write_embedding(call, "cpca", key_added, scores, features.expand(result.loadings), info)
+        path = None if result.path is None else result.path[1].astype(np.float32)
+        call.write("obsm", keys_to_write("cpca", key_added).path, path)
     return call.result
+
+
+def _statistics(result: contrastive.Contrast) -> dict[str, Any]:
+    info: dict[str, Any] = {
+        "alpha": result.alpha,
+        "eigenvalues": result.eigenvalues,
+        "variance": result.target_variance,
+        "variance_ratio": result.target_variance / (result.total_variance or 1),
+        "background_variance": result.background_variance,
+        "converged": True,  # Where Lanczos does not converge, LAPACK takes over.
+    }
+    if result.path:
+        info["alphas"] = result.path[0]
+    if search := result.search:
+        info |= {
+            "contrast_found": search.is_found,
+            "held_out_ratio": search.ratios,
+            "pvalues": search.pvalues,
+        }
+    return info
+
+
+def _report(result: contrastive.Contrast) -> None:
+    if not (search := result.search):
+        return
+    _log.info(f"    with alpha={result.alpha:g}; held-out variance ratio {search.ratios[search.best]:.3g}")
+    if not search.is_found:
+        _log.warn(
+            f"There is no contrast: for no alpha up to {ALPHAS[-1]:g} does the target vary clearly more than "
+            "the background on held-out data. The axes stored, for alpha=1, may be noise."
+        )
 
 
 def _checked_alphas(alpha: float | Sequence[float] | str) -> list[float] | None:

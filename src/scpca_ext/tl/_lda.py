@@ -5,16 +5,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext import _log
+from scpca_ext._arguments import require_choice
 from scpca_ext._docs import shared_parameters
-from scpca_ext._limits import require_choice
-from scpca_ext._methods.association import require_usable
-from scpca_ext._methods.lda import fit_lda, safe_component_count
+from scpca_ext._methods.lda import Lda, fit_lda, require_classes, safe_component_count
 from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import read_embedding, write_embedding
-from scpca_ext._types import Seed
-
-_MOST_CLASSES = 2000
+from scpca_ext._types import Array, Seed
 
 
 @shared_parameters
@@ -81,54 +78,55 @@ def lda_scores(
     True
     """
     with computing("LDA", adata, n_jobs=n_jobs, copy=copy) as call:
-        require_choice("priors", priors, ["equal", "proportional"])
-        if shrinkage not in ("auto", None) and (isinstance(shrinkage, str) or not 0 <= (shrinkage or 0) <= 1):
-            raise ValueError(f"shrinkage={shrinkage!r} must be 'auto', None, or a number from 0 to 1.")
-        if use_rep == "X":
-            raise ValueError(
-                "LDA on raw features separates any labels. Run `tl.pca_svd`, and use its scores."
-            )
-        classes, embedding = require_usable(factor(adata, groupby)), read_embedding(adata, use_rep)
-        if classes.n_levels > _MOST_CLASSES:
-            raise ValueError(
-                f"obs[{groupby!r}] has {classes.n_levels:,} classes; the limit is {_MOST_CLASSES:,}. Pass labels."
-            )
-        varying = int(np.flatnonzero(embedding.score_variance != 0).max(initial=0)) + 1
-        values = embedding.leading(n_pcs, min(varying, safe_component_count(classes)))
+        _check_options(use_rep, shrinkage, priors)
+        classes = require_classes(factor(adata, groupby))
         samples = None if sample_key is None else factor(adata, sample_key)
+        embedding = read_embedding(adata, use_rep)
+        values = embedding.leading(n_pcs, min(embedding.n_varying, safe_component_count(classes)))
         basis = embedding.loadings if embedding.method == "pca" else None
 
-        lda = fit_lda(
-            values, classes, samples, basis, shrinkage or 0.0, priors == "equal", np.random.default_rng(rng)
-        )
+        random = np.random.default_rng(rng)
+        lda = fit_lda(values, classes, samples, basis, shrinkage or 0.0, priors == "equal", random)
+        names = np.array(classes.levels, dtype=object)
+        _report(lda, names, sample_key)
 
-        names, accuracies = np.array(classes.levels, dtype=object), lda.class_accuracy
-        tested = accuracies[~np.isnan(accuracies)]
-        if len(tested) < len(names):
-            _log.warn(
-                f"There is no accuracy for {_log.listing(names[np.isnan(accuracies)])}: holding out needs two "
-                f"classes that each have more than a single {sample_key or 'sample'}."
-            )
-        params = {
-            "groupby": groupby,
-            "use_rep": embedding.keys.obsm,
-            "n_pcs": values.shape[1],
-            "priors": priors,
-        }
         info = {
-            "params": params | {"shrinkage": lda.shrinkage, "sample_key": sample_key},
+            "params": {
+                "groupby": groupby,
+                "use_rep": embedding.keys.obsm,
+                "n_pcs": values.shape[1],
+                "priors": priors,
+                "shrinkage": lda.shrinkage,
+                "sample_key": sample_key,
+            },
             "variance": lda.variance,
             "variance_ratio": lda.variance / (lda.variance.sum() or 1),
-            "cv_accuracy": float(tested.mean()) if len(tested) else np.nan,
-            "chance": 1 / (len(tested) or len(names)),
+            "cv_accuracy": lda.accuracy,
+            "chance": lda.chance,
             "classes": names,
-            "class_accuracy": accuracies,
+            "class_accuracy": lda.class_accuracy,
             "confusion": lda.confusion,
             "scaling": lda.scaling,
             "fingerprint": embedding.fingerprint,
         }
-        _log.info(f"    with n_pcs={values.shape[1]}")
-        _log.info(f"    held-out accuracy {info['cv_accuracy']:.1%}, chance {info['chance']:.1%}")
         write_embedding(call, "lda", key_added, lda.scores, lda.weights, info)
         call.write("obs", f"{key_added or 'lda'}_predicted", pd.Categorical.from_codes(lda.predicted, names))
     return call.result
+
+
+def _check_options(use_rep: str, shrinkage: float | str | None, priors: str) -> None:
+    require_choice("priors", priors, ["equal", "proportional"])
+    if shrinkage not in ("auto", None) and (isinstance(shrinkage, str) or not 0 <= (shrinkage or 0) <= 1):
+        raise ValueError(f"shrinkage={shrinkage!r} must be 'auto', None, or a number from 0 to 1.")
+    if use_rep == "X":
+        raise ValueError("LDA on raw features separates any labels. Run `tl.pca_svd`, and use its scores.")
+
+
+def _report(lda: Lda, names: Array, sample_key: str | None) -> None:
+    if len(untested := names[np.isnan(lda.class_accuracy)]):
+        _log.warn(
+            f"There is no accuracy for {_log.listing(untested)}: holding out needs two "
+            f"classes that each have more than a single {sample_key or 'sample'}."
+        )
+    _log.info(f"    with n_pcs={len(lda.scaling)}")
+    _log.info(f"    held-out accuracy {lda.accuracy:.1%}, chance {lda.chance:.1%}")

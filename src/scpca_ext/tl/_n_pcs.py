@@ -7,7 +7,8 @@ from scpca_ext import _log, _parallel
 from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.matrix import DEFAULT, Default, Mask
-from scpca_ext._slots.n_pcs import choose, describe, parallel_result
+from scpca_ext._slots.n_pcs import choose
+from scpca_ext._slots.parallel import describe, parallel_result
 from scpca_ext._types import Seed
 
 

@@ -84,12 +84,6 @@ def nmf(
             "converged": result.converged,
             **({} if result.stability is None else {"stability": result.stability}),
         }
-        write_embedding(
-            call,
-            "nmf",
-            key_added,
-            result.usages.astype(source.precision),
-            features.expand(result.programs),
-            info,
-        )
+        scores = result.usages.astype(source.precision)
+        write_embedding(call, "nmf", key_added, scores, features.expand(result.programs), info)
     return call.result

@@ -1,18 +1,18 @@
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
 from scpca_ext import _log
+from scpca_ext._arguments import as_list, require_choice
 from scpca_ext._docs import shared_parameters
-from scpca_ext._limits import require_choice
 from scpca_ext._methods.missing import fit_filler
 from scpca_ext._methods.pca import Pca, fit_pca, looks_like_counts
-from scpca_ext._slots.annotations import as_list
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.matrix import DEFAULT, Features, Mask, read_matrix, select_features
+from scpca_ext._slots.model import Model
 from scpca_ext._slots.pca import read_recipe, write_pca
 from scpca_ext._types import Seed
 
@@ -97,7 +97,7 @@ def pca_svd(
     """
     with computing("PCA", adata, n_jobs=n_jobs, copy=copy) as call:
         require_choice("dtype", np.dtype(dtype).name, ["float32", "float64"])
-        params = {
+        params: dict[str, Any] = {
             "zero_center": bool(zero_center),
             "scale": bool(scale),
             "max_value": max_value,
@@ -115,15 +115,9 @@ def pca_svd(
         if looks_like_counts(source):
             _log.hint("the values look like raw counts: run sc.pp.normalize_total and sc.pp.log1p before PCA")
         _hint_dominant_feature(pca, features)
+        params |= {"layer": layer, "missing": missing, "dtype": np.dtype(dtype).name}
         write_pca(
-            call,
-            pca,
-            features,
-            recipe,
-            terms,
-            filler,
-            {**params, "layer": layer, "missing": missing, "dtype": np.dtype(dtype).name},
-            key_added,
+            call, pca, Model.of(pca, features, recipe.design, terms, filler), features, params, key_added
         )
     return call.result
 

@@ -1,12 +1,12 @@
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
 
 from scpca_ext import _log
+from scpca_ext._arguments import require_choice
 from scpca_ext._docs import shared_parameters
-from scpca_ext._limits import require_choice
-from scpca_ext._methods.distances import Metric
+from scpca_ext._methods.metrics import Metric
 from scpca_ext._methods.ordination import feature_correlations, ordinate
 from scpca_ext._methods.pcoa import CORRECTIONS, Pcoa
 from scpca_ext._slots.call import computing
@@ -86,9 +86,10 @@ def pcoa(
         loadings = None
         if has_matrix(adata, layer):
             features = select_features(adata, mask_var)
-            described = (
-                (points if source else None) or source or read_matrix(adata, layer, features.positions)
-            )
+            if source is None:
+                described: Any = read_matrix(adata, layer, features.positions)
+            else:  # The points are the features as the metric has transformed them.
+                described = points or source
             loadings = features.expand(feature_correlations(described, result.scores))
         _report(result)
         info = {

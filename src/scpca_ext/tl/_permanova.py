@@ -5,11 +5,11 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext import _log
+from scpca_ext._arguments import require_count
 from scpca_ext._docs import shared_parameters
-from scpca_ext._limits import require_count
 from scpca_ext._methods import permanova as method
 from scpca_ext._methods.association import require_usable
-from scpca_ext._methods.distances import Metric
+from scpca_ext._methods.metrics import Metric
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.geometry import DistanceInput

@@ -5,10 +5,11 @@ from scpca_ext import _log
 from scpca_ext._docs import shared_parameters
 from scpca_ext._methods import pca
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.embedding import read_embedding, write_scores
+from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.keys import keys_to_write
 from scpca_ext._slots.matrix import DEFAULT, Default, read_matrix
-from scpca_ext._slots.pca import Model, read_model
+from scpca_ext._slots.model import Model, read_model
+from scpca_ext._slots.pca import write_projection
 from scpca_ext._types import Array
 
 
@@ -26,8 +27,8 @@ def project(
 ) -> AnnData | None:
     """Place new samples in a PCA that :func:`pca_svd` fitted.
 
-    The stored filling of gaps, regression, centre, scale and clipping are applied, so a sample's place does not depend
-    on the others. Features are matched by name. Normalise the query as the reference was.
+    The stored filling of gaps, regression, centre, scale and clipping are applied, so a sample's place does
+    not depend on the others. Features are matched by name. Normalise the query as the reference was.
 
     Parameters
     ----------
@@ -54,6 +55,9 @@ def project(
         Each sample's distance from the components' span, in standardised units. Samples unlike any in
         the reference have large ones.
 
+    If the query had a PCA of its own under that key, its `uns` entry is marked `superseded`, and its loadings
+    and variances are no longer shown with the scores.
+
     Examples
     --------
     >>> import scpca_ext as sx
@@ -78,8 +82,9 @@ def project(
             source, model.scaling.select(found), model.design(query), model.loadings[found]
         )
 
-        write_scores(call, "pca", keys, np.ascontiguousarray(scores, fit.params["dtype"]))
-        call.write("obs", f"{keys.uns}_residual", residuals)
+        write_projection(
+            call, query, keys, model, np.ascontiguousarray(scores, fit.params["dtype"]), residuals
+        )
     return call.result
 
 

@@ -75,12 +75,6 @@ def sparse_pca(
             "variance_ratio": result.variance / result.total_variance,
             "converged": result.converged,
         }
-        write_embedding(
-            call,
-            "spca",
-            key_added,
-            result.scores.astype(source.precision),
-            features.expand(result.loadings),
-            info,
-        )
+        scores = result.scores.astype(source.precision)
+        write_embedding(call, "spca", key_added, scores, features.expand(result.loadings), info)
     return call.result

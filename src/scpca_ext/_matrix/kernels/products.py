@@ -18,7 +18,8 @@ _1, _2, _3, _4 = np.arange(1, 5, dtype=np.uint64)
 
 @njit(inline="always")
 def _row_times_panel(indptr: Array, indices: Array, data: Array, row: int, panel: Array, zero: Any) -> Any:
-    at, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+    at = np.uint64(indptr[row])
+    stop = np.uint64(indptr[row + 1])
     total = zero
     # Four entries are summed apart from the total, so that the CPU can overlap successive groups.
     while at + _4 <= stop:

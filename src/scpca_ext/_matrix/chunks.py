@@ -1,0 +1,89 @@
+"""A dask array's chunks as rows: sampled, joined and cut into parts of even size."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import dask
+import numpy as np
+from scipy import sparse
+
+from scpca_ext import _parallel
+from scpca_ext._types import Array
+
+from .canonical import Block, checked, to_blocks
+from .design import dense
+from .disk import Reader
+from .spill import spill_columns
+
+# A part carries its own Gram matrix, so it should be much larger than one; small ones balance better.
+PART_ENTRIES = 8_000_000
+_MIN_PARTS = 8
+_MIN_PART_ROWS = 4096
+_TALLEST = 4  # A chunk is split only if it would make this many parts.
+LARGE = 2**40  # As a total number of entries, it asks for blocks of the full size.
+_SAMPLE_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows, as a grid of delayed chunks."""
+
+    rows: slice
+    grid: list[list[Any]]
+
+
+def join(grid: list[list[Any]], *, is_sparse: bool) -> Any:
+    """Assemble a grid of chunks as one dense or CSR matrix."""
+    if is_sparse:
+        chunks = [[sparse.csr_array(checked(chunk)) for chunk in row] for row in grid]
+        bands = [row[0] if len(row) == 1 else sparse.hstack(row, format="csr") for row in chunks]
+        return bands[0] if len(bands) == 1 else sparse.vstack(bands, format="csr")
+    arrays = [[np.asarray(dense(chunk)) for chunk in row] for row in grid]
+    return arrays[0][0] if len(arrays) == len(arrays[0]) == 1 else np.block(arrays)
+
+
+def sample(array: Any, columns: Array | None, *, is_sparse: bool) -> tuple[Block, float]:
+    """Fetch the first rows as a block, with the share of entries that their chunks store."""
+
+    def first_rows(chunks: list[Any]) -> tuple[Block, float]:
+        matrix = join([[_rows_of(chunk, slice(_SAMPLE_ROWS)) for chunk in chunks]], is_sparse=is_sparse)
+        return to_blocks(matrix, columns, 0, LARGE)[0], matrix.size / (matrix.shape[0] * matrix.shape[1])
+
+    first_filled = int(np.argmax(np.array(array.chunks[0]) > 0))
+    return dask.delayed(first_rows)(array.to_delayed()[first_filled].tolist()).compute()
+
+
+def column_reader(array: Any, columns: Array | None) -> Reader:
+    """Read an array that is cut by columns alone, as anndata's lazy CSC is, without holding all of it."""
+    cuts = np.cumsum([0, *array.chunks[1]]).tolist()
+    chunks = array.to_delayed()[0]
+    chunk_at = dict(zip(cuts, chunks, strict=False))
+    first = checked(chunks[0].compute())
+    n_entries = first.size * (array.shape[1] if columns is None else len(columns)) // max(1, first.shape[1])
+    return spill_columns(
+        array.shape, cuts, lambda span: checked(chunk_at[span.start].compute()), columns, n_entries
+    )
+
+
+def cut(array: Any, density: float) -> list[Part]:
+    """Join short chunks and split tall ones, so that parts have similar sizes whatever the chunking."""
+    n_rows, n_columns = array.shape
+    by_entries = PART_ENTRIES / max(density * n_columns, 1)
+    target = max(1, int(min(by_entries, max(n_rows / _MIN_PARTS, _MIN_PART_ROWS))))
+    bounds = pairwise(np.cumsum([0, *array.chunks[0]]).tolist())
+    parts, start, held = [], 0, []
+    for (top, bottom), chunks in zip(bounds, array.to_delayed().tolist(), strict=True):
+        pieces = _parallel.spans(bottom - top, _TALLEST * target) if top < bottom else []
+        for rows in pieces:
+            trim = dask.delayed(partial(_rows_of, rows=rows))
+            held.append(chunks if len(pieces) == 1 else [trim(chunk) for chunk in chunks])
+            if (stop := top + rows.stop) - start >= target or stop == n_rows:
+                parts.append(Part(slice(start, stop), held))
+                start, held = stop, []
+    return parts
+
+
+def _rows_of(chunk: Any, rows: slice) -> Any:
+    return checked(chunk)[rows]

@@ -1,0 +1,105 @@
+"""The variational posterior of the factors, with those of all views; `multiomic` states the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scpca_ext._types import Array
+
+from .covariates import group_sums
+from .view_posterior import Gamma, ViewPosterior
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The factors' means, variances and relevance in each group, and the bound after each step so far."""
+
+    views: list[ViewPosterior]
+    groups: Array
+    patterns: list[Array]
+    means: Array
+    variances: Array
+    relevance: Array
+    bounds: tuple[float, ...] = ()
+
+    @classmethod
+    def starting_at(cls, means: Array, views: list[ViewPosterior], groups: Array) -> "Posterior":
+        """Fit the views to factors that are taken as known."""
+        variances = np.zeros_like(means)
+        for view in views:
+            view.update(means, variances)
+        relevance = np.ones((groups.max() + 1, means.shape[1]))
+        return cls(views, groups, _patterns(views, groups), means, variances, relevance)
+
+    def strongest(self) -> Array:
+        """Give each factor's share of variance in the view where it is largest."""
+        return np.max([view.explained(self.means)[0] for view in self.views], axis=0)
+
+    def keeping(self, factors: Array) -> "Posterior":
+        """Copy, with only some factors."""
+        return replace(
+            self,
+            views=[view.keeping(factors) for view in self.views],
+            means=self.means[:, factors],
+            variances=self.variances[:, factors],
+            relevance=self.relevance[:, factors],
+            bounds=(),
+        )
+
+    def step(self) -> "Posterior":
+        """Update the factors, and then the views in place."""
+        means, variances = _update_factors(self.views, self.patterns, self.groups, self.relevance)
+        # Moving scale between factors and weights leaves the fit alone, and is otherwise very slow.
+        sizes = np.sqrt((means**2 + variances).mean(axis=0))
+        means, variances = means / sizes, variances / sizes**2
+        relevance, bound = _update_group_relevance(means, variances, self.groups)
+        for view in self.views:
+            view.rescale(sizes)
+        bound += sum(view.update(means, variances) for view in self.views)
+        return replace(
+            self, means=means, variances=variances, relevance=relevance, bounds=(*self.bounds, bound)
+        )
+
+
+def _patterns(views: Sequence[ViewPosterior], groups: Array) -> list[Array]:
+    """Group the samples by their group and the views they have: those share a posterior precision."""
+    labels = np.zeros((len(groups), len(views) + 1), int)
+    labels[:, -1] = groups
+    for index, view in enumerate(views):
+        for tile in view.tiles:
+            labels[tile.rows, index] = 1
+    codes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+    return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
+
+
+def _update_factors(
+    views: Sequence[ViewPosterior], patterns: list[Array], groups: Array, relevance: Array
+) -> tuple[Array, Array]:
+    pull = np.zeros((len(groups), relevance.shape[1]))
+    terms = []
+    for view in views:
+        for tile, precisions in zip(view.tiles, view.precisions, strict=True):
+            pull[tile.rows] += tile.values.matmul(view.means * precisions[:, None])
+            terms.append((tile, tile.feature_moments(view.means, view.variances, precisions)))
+    means, variances = np.empty_like(pull), np.empty_like(pull)
+    for rows in patterns:
+        precision = np.diag(relevance[groups[rows[0]]])[None]
+        for tile, moments in terms:
+            if (places := tile.places[rows])[0] >= 0:
+                precision = precision + (moments if len(moments) == 1 else moments[places])
+        if len(precision) == 1:
+            means[rows] = np.linalg.solve(precision[0], pull[rows].T).T
+        else:
+            means[rows] = np.linalg.solve(precision, pull[rows, :, None])[..., 0]
+        variances[rows] = 1 / np.diagonal(precision, axis1=1, axis2=2)
+    return means, variances
+
+
+def _update_group_relevance(means: Array, variances: Array, groups: Array) -> tuple[Array, float]:
+    squares = means**2 + variances
+    entropy = (1 + np.log(variances)).sum() / 2
+    if not groups.any():
+        return np.ones((1, means.shape[1])), float(entropy - squares.sum() / 2)
+    relevance = Gamma.given(np.bincount(groups)[:, None], group_sums(squares, groups))
+    return relevance.mean, relevance.evidence() + float(entropy)

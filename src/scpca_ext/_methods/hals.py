@@ -1,0 +1,125 @@
+"""Accelerated HALS (Gillis and Glineur 2012) with extrapolation (Ang and Gillis 2019).
+
+The factors of X ≈ W Hᵀ, usages and programs, are held with one program a row.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scpca_ext import _parallel
+from scpca_ext._linalg import tall
+from scpca_ext._matrix import Operator
+from scpca_ext._progress import progress
+from scpca_ext._types import Array
+
+_SWEEPS = 2  # Per product with X; further ones gain less than they cost.
+_CHUNK = 5000  # Samples whose usages stay in the cache over the sweeps.
+_WINDOW = 10  # Iterations over which progress is measured, since the loss can rise in one.
+
+
+@dataclass
+class _Momentum:
+    """Grows while the loss falls, and is cut when it rises."""
+
+    size: float = 0.5
+    ceiling: float = 1.0
+
+    def ahead(self, new: Array, old: Array) -> Array:
+        return np.maximum(new + self.size * (new - old), 0)
+
+    def grow(self) -> None:
+        self.size = min(self.ceiling, 1.05 * self.size)
+        self.ceiling = min(1.0, 1.01 * self.ceiling)
+
+    def cut(self) -> None:
+        self.ceiling = self.size
+        self.size /= 1.5
+
+
+@dataclass(frozen=True)
+class Run:
+    """The best factors of one descent, with their squared error."""
+
+    usages: Array
+    programs: Array
+    loss: float
+    n_iter: int
+    converged: bool
+
+
+def descend(
+    matrix: Operator,
+    usages: Array,
+    programs: Array,
+    sparsity: float,
+    support: Array | None,
+    max_iter: int,
+    tol: float,
+) -> Run:
+    """Minimise ‖X − W Hᵀ‖² + sparsity Σ ‖w‖² ‖h‖₁², a penalty that no rescaling of a program evades."""
+    usages = usages.astype(matrix.dtype, order="C")
+    programs = programs.astype(np.float64, order="C")
+    total = matrix.column_squares().sum()
+    usages_ahead, programs_ahead = usages, programs
+    momentum = _Momentum()
+    best = Run(usages, programs, np.inf, 0, False)
+    losses = [np.inf]
+    with progress("NMF", None, "iterations") as tracker:
+        for iteration in range(1, max_iter + 1):
+            cross = matrix.rmatmul(usages_ahead.T).T
+            overlap = tall.inner(usages_ahead.T, usages_ahead.T)
+            new_programs = _update_programs(programs_ahead.copy(), cross, overlap, sparsity, support)
+            programs_ahead = momentum.ahead(new_programs, programs)
+
+            overlap = programs_ahead @ programs_ahead.T + np.diag(sparsity * programs_ahead.sum(axis=1) ** 2)
+            new_usages, fit = _update_usages(usages_ahead, matrix.matmul(programs_ahead.T), overlap)
+            if (loss := total - fit) < best.loss:
+                best = Run(new_usages, programs_ahead, loss, iteration, False)
+            if loss > losses[-1]:
+                usages_ahead, programs_ahead = new_usages, new_programs
+                momentum.cut()
+            else:
+                usages_ahead = momentum.ahead(new_usages, usages)
+                momentum.grow()
+            usages, programs = new_usages, new_programs
+
+            losses.append(loss)
+            tracker.advance()
+            gain = min(losses[:-_WINDOW], default=np.inf) - best.loss
+            if gain <= tol * best.loss + np.finfo(matrix.dtype).eps * total:
+                return replace(best, n_iter=iteration, converged=True)
+    return replace(best, n_iter=max_iter)
+
+
+def _update_usages(usages: Array, cross: Array, overlap: Array) -> tuple[Array, float]:
+    """Minimise over one program's usages at a time; also return how much of ‖X‖² that explains."""
+    alive = np.diag(overlap) > 0
+    inverse = (alive / np.where(alive, np.diag(overlap), 1))[:, None]
+    coupling = (overlap * inverse - np.diag(alive)).astype(usages.dtype)
+    out = np.empty_like(usages)
+
+    def update(columns: slice) -> float:
+        part = usages[:, columns].copy()
+        target = np.multiply(cross[columns].T, inverse.astype(usages.dtype), order="C")
+        for row in [*np.flatnonzero(alive)] * _SWEEPS:
+            np.maximum(target[row] - coupling[row] @ part, 0, out=part[row])
+        out[:, columns] = part
+        precise = part.astype(np.float64)
+        return float(
+            2 * np.einsum("ij,ji->", precise, cross[columns]) - (precise @ precise.T * overlap).sum()
+        )
+
+    return out, sum(_parallel.run(update, _parallel.spans(usages.shape[1], _CHUNK)))
+
+
+def _update_programs(
+    programs: Array, cross: Array, overlap: Array, sparsity: float, support: Array | None
+) -> Array:
+    for row in [*np.flatnonzero(np.diag(overlap) > 0)] * (_SWEEPS + 1):
+        best = np.maximum(programs[row] + (cross[row] - overlap[row] @ programs) / overlap[row, row], 0)
+        if sparsity:  # Solves h = max(best − sparsity · Σh, 0).
+            sums = np.cumsum(np.sort(best)[::-1]) / (1 + sparsity * np.arange(1, len(best) + 1))
+            best = np.maximum(best - sparsity * sums.max(), 0)
+        programs[row] = best if support is None else best * support[row]
+    return programs

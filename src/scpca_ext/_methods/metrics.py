@@ -1,0 +1,139 @@
+"""The metrics on a matrix's rows: our own, which skip zeros, and SciPy's."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from scpca_ext import _log
+from scpca_ext._matrix import Source
+from scpca_ext._matrix.canonical import EXACT_IN_FLOAT32
+from scpca_ext._matrix.pairs import Overlaps
+from scpca_ext._matrix.values import Survey, map_values, survey, to_array
+from scpca_ext._memory import require_memory
+from scpca_ext._types import Array
+
+from .distances import Distances
+
+Metric: TypeAlias = str | Callable[[Array, Array], float]
+ABUNDANCE_METRICS = ("braycurtis", "jaccard", "jaccard_quantitative")
+_DEPTH_RATIO = 2.0
+
+
+def from_features(source: Source, metric: Metric) -> Distances:
+    """Prepare the distances between the rows of a matrix in memory."""
+    if metric == "ibs":
+        return _identity_by_state(source)
+    facts = survey(source)
+    if metric in ABUNDANCE_METRICS:
+        require_abundances(source, facts, f"metric={metric!r}")
+        return _by_overlap(source, facts, str(metric))
+    return from_dense(dense_copy(source, metric), metric)
+
+
+def dense_copy(source: Source, metric: Metric) -> Array:
+    """Form the matrix for a metric that cannot use sparsity."""
+    n_rows, n_columns = source.shape
+    require_memory(
+        8 * n_rows * n_columns, f"A dense copy for metric={metric!r}", "Use fewer features, or `use_rep`."
+    )
+    return to_array(source)
+
+
+def from_dense(values: Array, metric: Metric) -> Distances:
+    """Use SciPy for one of its metrics, or for a function of two rows."""
+    from scipy.spatial.distance import cdist
+
+    # These would otherwise be estimated from each strip on its own.
+    options: dict[str, Any] = {}
+    if metric in ("seuclidean", "se", "s"):
+        options = {"V": np.where(np.ptp(values, axis=0) > 0, values.var(axis=0, ddof=1), 1)}
+    elif metric in ("mahalanobis", "mahal", "mah"):
+        options = {"VI": np.linalg.pinv(np.atleast_2d(np.cov(values, rowvar=False)), hermitian=True)}
+    if isinstance(metric, str):
+        try:
+            cdist(values[:1], values[:1], metric, **options)
+        except ValueError as error:
+            own = _log.listing([*ABUNDANCE_METRICS, "ibs", "hellinger", "aitchison"])
+            raise ValueError(
+                f"metric={metric!r} is unknown. Use {own}, one of SciPy's, or a function."
+            ) from error
+
+    def between(rows: slice, others: Array) -> Array:
+        block = cdist(values[rows], values[others], metric, **options)
+        if not (np.isfinite(block).all() and block.min() > -1e-12):
+            row, other = np.argwhere(~(np.isfinite(block) & (block > -1e-12)))[0]
+            raise ValueError(
+                f"The metric gives {block[row, other]} between samples {rows.start + row + 1} and {others[other] + 1} "
+                "(counted from 1). Remove empty or constant samples, or choose another metric."
+            )
+        return np.maximum(block, 0)
+
+    return Distances(len(values), between)
+
+
+def require_abundances(source: Source, facts: Survey, what: str) -> None:
+    """Refuse negative values and empty samples."""
+    if facts.least < 0:
+        raise ValueError(
+            f"{what} needs abundances, and there are negative values, as in PC scores or scaled data. "
+            "Use metric='euclidean', 'cityblock', 'cosine' or 'correlation', or pass the counts."
+        )
+    if len(empty := np.flatnonzero(facts.totals == 0).tolist()):
+        raise ValueError(
+            f"{what} is undefined for empty samples, and there {'is' if len(empty) == 1 else 'are'} {len(empty):,}: "
+            f"{_log.listing(map(source.row_name, empty))}. Remove them first."
+        )
+
+
+def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
+    totals, is_integer = facts.totals, facts.is_integer
+    if metric == "jaccard":
+        source = map_values(source, lambda values: (values > 0).astype(np.float32))
+        totals, is_integer = facts.n_nonzero, True
+    elif (ratio := np.divide(*np.quantile(totals, [0.9, 0.1]))) > _DEPTH_RATIO:
+        _log.hint(
+            f"sample totals differ {ratio:.3g}-fold, so depth may drive the result: consider proportions=True"
+        )
+    overlaps = Overlaps(source, np.float32 if is_integer and totals.max() < EXACT_IN_FLOAT32 else np.float64)
+
+    def between(rows: slice, others: Array) -> Array:
+        shared = overlaps.between(rows, others)
+        both = totals[rows, None] + totals[others]
+        return np.maximum(both - 2 * shared, 0) / (both if metric == "braycurtis" else both - shared)
+
+    return Distances(source.shape[0], between, overlaps.width)
+
+
+def _identity_by_state(source: Source) -> Distances:
+    """Half the mean of |g − h| over the markers called in both samples, as PLINK's 1 − IBS."""
+
+    def called(values: Array) -> Array:
+        genotypes = np.where(np.isnan(values), 0, values)
+        if (wrong := (genotypes != 0) & (genotypes != 1) & (genotypes != 2)).any():
+            raise ValueError(
+                f"metric='ibs' needs genotypes 0, 1 or 2, and found {genotypes[wrong][0]:g}. Code missing calls as NaN."
+            )
+        return genotypes.astype(np.float32, copy=False)
+
+    # A missing call is stored as 2, so that its minimum with a genotype is that genotype.
+    sources = map_values(source, called), map_values(source, lambda values: np.isnan(values) * np.float32(2))
+    dtype = np.float32 if 2 * source.shape[1] < EXACT_IN_FLOAT32 else np.float64
+    calls, gaps = (Overlaps(part, dtype) for part in sources)
+    totals, gap_totals = calls.totals, gaps.totals
+
+    def between(rows: slice, others: Array) -> Array:
+        differences = totals[rows, None] + totals[others] - 2 * calls.between(rows, others)
+        alleles = 2.0 * source.shape[1] - gap_totals[rows, None] - gap_totals[others]
+        if gap_totals.any():
+            differences -= calls.between(rows, others, gaps) + gaps.between(rows, others, calls)
+            alleles += gaps.between(rows, others)
+        if not alleles.all():
+            row, other = np.argwhere(alleles == 0)[0]
+            pair = _log.listing(dict.fromkeys(map(source.row_name, (others[other], rows.start + row))))
+            raise ValueError(
+                f"No marker is called in all of the samples {pair}. Remove samples with few calls."
+            )
+        return differences / alleles
+
+    return Distances(source.shape[0], between, calls.width)

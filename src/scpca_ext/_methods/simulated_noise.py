@@ -1,0 +1,81 @@
+"""The spectra of simulated noise, for parallel analysis."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from scpca_ext import _parallel
+from scpca_ext._linalg.svd import noise_eigenvalues
+from scpca_ext._matrix import Operator, Recipe, Source, as_source, shuffled_columns, standardize
+from scpca_ext._memory import require_memory
+from scpca_ext._progress import progress
+from scpca_ext._types import Array
+
+from .pca import Pca
+
+_SMALL_DRAW = 15_000_000  # Entries of a matrix and its Gram matrix.
+
+
+def null_spectra(draws: Iterator[Operator], pca: Pca, n_draws: int, random: np.random.Generator) -> Array:
+    """Give the leading eigenvalues of each draw, one draw a row."""
+    count = len(pca.variance)
+
+    def spectrum(task: tuple[Operator, np.random.Generator]) -> Array:
+        values = noise_eigenvalues(task[0], count, task[1])
+        return np.pad(values, (0, count - len(values)))
+
+    # A small solve has serial stretches, so a thread each is quicker; large ones would not fit together.
+    n_rows, n_columns = pca.matrix.shape
+    size = pca.matrix.source.n_entries + min(n_rows, n_columns) ** 2
+    together = _parallel.n_threads() if size <= _SMALL_DRAW else 1
+    tasks = zip(islice(draws, n_draws), random.spawn(n_draws), strict=True)
+    spectra = []
+    with progress("simulating noise", n_draws, "draws") as tracker:
+        while batch := list(islice(tasks, together)):
+            spectra += _parallel.run(spectrum, batch)
+            tracker.advance(len(batch))
+    return np.array(spectra)
+
+
+def _permuted(source: Source, recipe: Recipe, pca: Pca, random: np.random.Generator) -> Iterator[Operator]:
+    for copy in shuffled_columns(source, random):
+        yield standardize(copy, recipe, pca.matrix.dtype)[0]
+
+
+def _gaussian(source: Source, recipe: Recipe, pca: Pca, random: np.random.Generator) -> Iterator[Operator]:
+    """Yield Bartlett's triangular factor of a Gaussian matrix, which has its spectrum at far fewer rows."""
+    n_rows = source.shape[0]
+    n_columns = int(np.count_nonzero(pca.feature_variances))
+    freedom = n_rows - pca.matrix.design.rank()
+    if recipe.weights is not None:  # Kish's effective sample size.
+        freedom = max(1, round(freedom / np.mean(recipe.weights**2)))
+    size = min(freedom, n_columns)
+    require_memory(12 * size * n_columns, "Each Gaussian draw", "Use method='edge'.")
+    while True:
+        factor = np.triu(random.standard_normal((size, n_columns), np.float32))
+        np.fill_diagonal(factor, np.sqrt(random.chisquare(freedom - np.arange(size))))
+        factor *= np.sqrt(n_rows - 1) / np.linalg.norm(factor, axis=0)
+        yield Operator.plain(as_source(factor))
+
+
+def _sign_flipped(
+    source: Source, recipe: Recipe, pca: Pca, random: np.random.Generator
+) -> Iterator[Operator]:
+    require_memory(
+        14 * source.shape[0] * source.shape[1], "Flipping signs", "Use method='edge' or 'permute'."
+    )
+    values = pca.matrix.to_array(np.float32)
+    while True:
+        bits = np.unpackbits(
+            random.integers(256, size=-(-values.size // 8), dtype=np.uint8), count=values.size
+        )
+        yield Operator.plain(as_source(values * (1 - 2 * bits.view(np.int8)).reshape(values.shape)))
+
+
+NULLS: dict[str, Callable[[Source, Recipe, Pca, Any], Iterator[Operator]]] = {
+    "permute": _permuted,
+    "gaussian": _gaussian,
+    "signflip": _sign_flipped,
+}

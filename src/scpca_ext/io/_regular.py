@@ -1,0 +1,76 @@
+"""The quick way to read a table's body, by pandas' parser, for files with nothing unusual in them."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from ._cells import NumberFormat
+from ._grid import Grid
+from ._rows import open_text
+
+_CHUNK_CHARACTERS = 2**18
+
+
+def read_regular(grid: Grid, numeric: Sequence[int], numbers: NumberFormat) -> pd.DataFrame | None:
+    """Read the rows, with some columns as numbers. Any irregularity gives `None`."""
+    if grid.separator is None or grid.margin:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            body = pd.read_csv(
+                grid.path,  # Given a path, pandas can read in parallel.
+                sep=grid.separator,
+                header=None,
+                skiprows=grid.header_line,
+                encoding=grid.encoding,
+                converters=dict.fromkeys(set(range(grid.raw_width)) - set(numeric), str.strip),
+                keep_default_na=False,
+                na_values=numbers.missing,
+                decimal=numbers.decimal,
+                thousands=numbers.thousands,
+                skipinitialspace=True,
+            )
+    except (ValueError, IndexError):
+        return None
+    is_regular = (
+        _fits_header(grid, body)
+        and all(dtype.kind in "iuf" for dtype in body.dtypes[list(numeric)])
+        and _has_plain_names(grid, body)
+        and not _was_padded(grid, body, grid.separator)
+    )
+    return body if is_regular else None
+
+
+def _fits_header(grid: Grid, body: pd.DataFrame) -> bool:
+    beyond = body.columns[len(grid.header) :]
+    return body.shape[1] == grid.raw_width and not any(any(body[i].tolist()) for i in beyond)
+
+
+def _has_plain_names(grid: Grid, body: pd.DataFrame) -> bool:
+    names = body[0].tolist()
+    return names[: len(grid.head)] == grid.head[0].tolist() and all(name and name[0] != "#" for name in names)
+
+
+def _was_padded(grid: Grid, body: pd.DataFrame, separator: str) -> bool:
+    """Tell whether a row was short, which pandas makes up without a word. The cheaper tests come first."""
+    last = body[len(grid.header) - 1]
+    if not (last.isna().any() or (last == "").any()):
+        return False
+    if _count_separators(grid, separator) == len(body) * (body.shape[1] - 1):
+        return False
+    with open_text(grid.path, grid.encoding) as file:
+        lines = (line for line in islice(file, grid.header_line, None) if line.strip())
+        return any(line.count(separator) < len(grid.header) - 1 for line in lines)
+
+
+def _count_separators(grid: Grid, separator: str) -> int:
+    with open_text(grid.path, grid.encoding) as file:
+        for _ in range(grid.header_line):
+            file.readline()
+        chunks = iter(lambda: file.read(_CHUNK_CHARACTERS).encode(), b"")
+        return sum(
+            int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(separator))) for chunk in chunks
+        )

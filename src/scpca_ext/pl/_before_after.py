@@ -1,0 +1,67 @@
+from collections.abc import Sequence
+
+from anndata import AnnData
+
+from scpca_ext._docs import shared_parameters
+from scpca_ext.get._correction import before_and_after
+
+from ._batch_view import BatchView, batch_colors
+from ._figure import (
+    Drawn,
+    bands,
+    finish,
+    new_figure,
+)
+
+
+@shared_parameters
+def before_after(
+    adata: AnnData,
+    batch_key: str,
+    color: str | Sequence[str] | None = None,
+    *,
+    corrected: str = "corrected",
+    key: str = "pca",
+    components: Sequence[int] | None = None,
+    sample_key: str | None = None,
+    size: float | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Draw :func:`batch_first_pca` before and after a correction.
+
+    Parameters
+    ----------
+    {adata, batch_key}
+    color
+        The biology: `obs` columns, one panel each.
+    corrected
+        A layer from :func:`~scpca_ext.pp.correct_batch`: it and its input each get a PCA, with the
+        features and scaling of the stored one, and neither is stored. Or an embedding, such as Harmony's
+        or a fit with `regress_out`, to compare with `key`.
+    {key}
+    components
+        The two axes, numbered from 1. By default, the first two.
+    {sample_key, size, show, return_fig}
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(500, 200, batch_effect=1)
+    >>> adata.X = adata.X.log1p()
+    >>> sx.pp.correct_batch(adata, "batch", keep="cell_type")
+    >>> figure = sx.pl.before_after(adata, "batch", "cell_type", return_fig=True)
+    """
+    colors = batch_colors(adata, batch_key, color)
+    views = [
+        BatchView.of(side, colors, name, components, sample_key)
+        for side, name in before_and_after(adata, corrected, key)
+    ]
+    heights = [sum(view.size()[1]) for view in views]
+    halves = bands(new_figure(views[0].size()[0], sum(heights)), heights)
+    drawn = [
+        ax
+        for view, half, when in zip(views, halves, ("Before: ", "After: "), strict=True)
+        for ax in view.draw(half, size, when)
+    ]
+    return finish(drawn, given=None, show=show, return_fig=return_fig)

@@ -1,0 +1,40 @@
+"""Results that a release stored stay usable. Each file holds every method's result on 60 simulated cells."""
+
+import gzip
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pytest
+
+import scpca_ext as sx
+from scpca_ext._slots.entries import FORMAT_VERSION
+from support import assert_columns_close, numpy_pca, quietly, reloaded
+
+
+@pytest.fixture(
+    params=[(version, kind) for version in range(1, FORMAT_VERSION + 1) for kind in ("h5ad", "zarr")]
+)
+def stored(request, tmp_path):
+    version, kind = request.param
+    packed = Path(__file__).parent / "data" / f"format_{version}.h5ad.gz"
+    (tmp_path / "stored.h5ad").write_bytes(gzip.decompress(packed.read_bytes()))
+    with quietly():
+        return reloaded(ad.read_h5ad(tmp_path / "stored.h5ad"), tmp_path, kind)
+
+
+def test_stored_results_are_read_whole(stored):
+    for key in ("pca", "adjusted"):
+        query = ad.AnnData(stored.X, obs=stored.obs, var=stored.var, layers={"gaps": stored.layers["gaps"]})
+        sx.tl.project(query, stored, key=key)
+        name = "X_pca" if key == "pca" else key
+        assert_columns_close(query.obsm[name], stored.obsm[name], 1e-5)
+    for key in ("pca", "pcoa", "lda", "cpca", "spca", "nmf", "mofa"):
+        assert sx.get.variance(stored, key=key)["current"].all()
+        assert len(sx.get.top_loadings(stored, 1, n_genes=3, key=key)) == 3
+    expected = numpy_pca(stored.X, 5, scale=True, max_value=3).variance
+    np.testing.assert_allclose(sx.get.variance(stored)["variance"], expected, rtol=1e-5)
+    assert sx.get.view_variance(stored).index.tolist() == ["a", "b"]
+    assert len(sx.pl.contrast_path(stored, show=False)) == 4
+    stored.X = None  # The count must now come from the stored analysis.
+    assert sx.tl.choose_n_pcs(stored) == 2
