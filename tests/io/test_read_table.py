@@ -244,3 +244,86 @@ def test_bundled_data():
     assert cells.X.nnz / 600_000 == pytest.approx(0.2, rel=0.1)
     assert np.corrcoef(np.ravel(cells.X.sum(axis=1)), cells.obs["depth"])[0, 1] > 0.7
     assert (cells.obs.groupby("donor", observed=True)["batch"].nunique() == 1).all()
+
+
+@pytest.mark.parametrize("sep", ",\t")
+@pytest.mark.parametrize("at", [0, 40])
+@pytest.mark.parametrize(("name", "symbol"), [("NA", "x"), ("null", "x"), ("last", "NA"), ("last", "")])
+def test_gap_words_in_text_columns(saved, sep, at, name, symbol):
+    rows = [[f"g{i}", f"s{i}", 1, 2] for i in range(40)]
+    rows.insert(at, [name, symbol, 3, 4])
+    for ending in ([], [[""] * 4]):
+        adata = sx.io.read_table(saved(text([["id", "symbol", "a", "b"], *rows, *ending], sep)))
+        assert adata.var_names.tolist() == [row[0] for row in rows]
+        assert adata.var["symbol"].isna().sum() == (symbol != "x")
+        assert adata.X[:, at].tolist() == [3, 4]
+
+
+def test_a_total_of_only_some_samples_is_left_out(saved):
+    with pytest.warns(UserWarning, match="'Total' is the sum"):
+        assert sx.io.read_table(saved("id,a,b\nx,1,2\ny,3,4\nTotal,4,\n")).n_vars == 2
+
+
+def test_a_word_among_a_sheets_numbers_is_reported(saved):
+    table = saved("id,a,b,c,d\nx,1,2,3,4\ny,3,4,5,6\n")
+    sheet = saved("name,age\na,31\nb,#DIV/0!\nc,40\nd,52\n", "sheet.csv")
+    with pytest.warns(UserWarning, match="'age' is read as labels, because of '#DIV/0!'"):
+        sx.io.read_table(table, sheet)
+    assert sx.io.read_table(table, sheet, na_values="#DIV/0!").obs["age"].sum() == 123
+
+
+ODD_CELLS = [
+    *[
+        "",
+        " ",
+        "NA",
+        " NA ",
+        "nan",
+        "NaN",
+        "None",
+        "null",
+        "inf",
+        "-inf",
+        "Infinity",
+        "True",
+        "x",
+        "#x",
+        '"',
+        "'",
+    ],
+    *["007", "+1", "-0", "1e3", "1E-400", ".5", "5.", " 2 ", "1,5", "1,234", "1.234", "1 000", "0x10", "1_0"],
+    *["−3", "a\nb", "9007199254740993", "99999999999999999999", "0.1234567890123456789"],
+]
+
+
+@given(
+    changes=st.lists(
+        st.tuples(st.integers(20, 39), st.integers(0, 4), st.sampled_from(ODD_CELLS)), max_size=3
+    ),
+    length=st.sampled_from([5, 5, 5, 0, 1, 4, 6]),
+    sep=st.sampled_from(",;\t"),
+    decimal=st.sampled_from(".,"),
+)
+def test_the_quick_parser_reads_long_tables_as_the_careful_one_does(tmp_path, changes, length, sep, decimal):
+    rows = [[f"g{i}", f"s{i}", i, i + 0.5, 2] for i in range(40)]
+    for row, column, cell in changes:
+        rows[row][column] = cell
+    rows[35] = [*rows[35], ""][:length]
+    (path := tmp_path / "table.csv").write_text(text([HEADER, *rows], sep, decimal), encoding="utf-8")
+
+    def read():
+        try:
+            with quietly():
+                return sx.io.read_table(path)
+        except ValueError as error:
+            return str(error)
+
+    quick = read()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("scpca_ext.io._matrix.read_regular", lambda *_: None)
+        careful = read()
+    if isinstance(careful, str):
+        assert str(quick) == careful
+    else:
+        np.testing.assert_allclose(quick.X, careful.X, rtol=1e-15)
+        pd.testing.assert_frame_equal(quick.var, careful.var)

@@ -156,7 +156,9 @@ def _without_totals(table: Table) -> Table:
     def is_total(name: str, values: Array) -> bool:
         if len(values) < 3 or name.lower().rstrip(":") not in _TOTALS:
             return False
-        if found := np.allclose(np.nansum(values[:-1], axis=0), np.nan_to_num(values[-1]), rtol=1e-3):
+        given = ~np.isnan(values[-1])
+        sums = np.nansum(values[:-1], axis=0)
+        if found := bool(given.any()) and np.allclose(sums[given], values[-1, given], rtol=1e-3):
             warn(f"{name!r} is the sum of the others, and was left out.")
         return found
 

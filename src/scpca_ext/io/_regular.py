@@ -11,13 +11,12 @@ from ._cells import NumberFormat
 from ._grid import Grid
 from ._rows import open_text
 
-_CHUNK_CHARACTERS = 2**18
-
 
 def read_regular(grid: Grid, numeric: Sequence[int], numbers: NumberFormat) -> pd.DataFrame | None:
     """Read the rows, with some columns as numbers. Any irregularity gives `None`."""
     if grid.separator is None or grid.margin:
         return None
+    texts = set(range(grid.raw_width)) - set(numeric)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             body = pd.read_csv(
@@ -26,7 +25,7 @@ def read_regular(grid: Grid, numeric: Sequence[int], numbers: NumberFormat) -> p
                 header=None,
                 skiprows=grid.header_line,
                 encoding=grid.encoding,
-                converters=dict.fromkeys(set(range(grid.raw_width)) - set(numeric), str.strip),
+                converters=dict.fromkeys(texts, str.strip),
                 keep_default_na=False,
                 na_values=numbers.missing,
                 decimal=numbers.decimal,
@@ -35,6 +34,11 @@ def read_regular(grid: Grid, numeric: Sequence[int], numbers: NumberFormat) -> p
             )
     except (ValueError, IndexError):
         return None
+    if body.shape[1] != grid.raw_width:
+        return None
+    # pandas 3 finds gaps in converted columns too. A name such as NA then looks empty, and irregular.
+    for column in texts:
+        body[column] = body[column].astype(object).where(body[column].notna(), "")
     is_regular = (
         _fits_header(grid, body)
         and all(dtype.kind in "iuf" for dtype in body.dtypes[list(numeric)])
@@ -46,7 +50,7 @@ def read_regular(grid: Grid, numeric: Sequence[int], numbers: NumberFormat) -> p
 
 def _fits_header(grid: Grid, body: pd.DataFrame) -> bool:
     beyond = body.columns[len(grid.header) :]
-    return body.shape[1] == grid.raw_width and not any(any(body[i].tolist()) for i in beyond)
+    return not any(any(body[i].tolist()) for i in beyond)
 
 
 def _has_plain_names(grid: Grid, body: pd.DataFrame) -> bool:
@@ -55,22 +59,19 @@ def _has_plain_names(grid: Grid, body: pd.DataFrame) -> bool:
 
 
 def _was_padded(grid: Grid, body: pd.DataFrame, separator: str) -> bool:
-    """Tell whether a row was short, which pandas makes up without a word. The cheaper tests come first."""
+    """Tell whether a row may have been short, which pandas makes up without a word."""
     last = body[len(grid.header) - 1]
-    if not (last.isna().any() or (last == "").any()):
-        return False
-    if _count_separators(grid, separator) == len(body) * (body.shape[1] - 1):
+    suspects = set(np.flatnonzero(last.isna() | (last == "")).tolist())
+    if not suspects:
         return False
     with open_text(grid.path, grid.encoding) as file:
-        lines = (line for line in islice(file, grid.header_line, None) if line.strip())
-        return any(line.count(separator) < len(grid.header) - 1 for line in lines)
+        lines = (line for line in islice(file, grid.header_line, None) if not line.isspace())
+        row = -1
+        for row, line in enumerate(lines):
+            if row in suspects and _unquoted(line).count(separator) < len(grid.header) - 1:
+                return True
+    return row + 1 != len(body)  # With a line break inside a cell, the wrong lines were tested.
 
 
-def _count_separators(grid: Grid, separator: str) -> int:
-    with open_text(grid.path, grid.encoding) as file:
-        for _ in range(grid.header_line):
-            file.readline()
-        chunks = iter(lambda: file.read(_CHUNK_CHARACTERS).encode(), b"")
-        return sum(
-            int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(separator))) for chunk in chunks
-        )
+def _unquoted(line: str) -> str:
+    return "".join(line.split('"')[::2])

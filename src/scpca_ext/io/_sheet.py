@@ -6,20 +6,25 @@ import pandas as pd
 
 from scpca_ext._log import listing, warn
 
-from ._cells import NumberFormat
+from ._cells import NumberFormat, looks_numeric
 from ._grid import Grid
+
+_STRAY_SHARE = 0.25
 
 
 class Sheet:
     """A sheet's columns as typed values, and as the text by which samples are matched."""
 
     def __init__(self, given: pd.DataFrame | Grid, numbers: NumberFormat, id_column: str | None) -> None:
+        self.numbers = numbers
+        self.read_as_labels = pd.Index([])
         if isinstance(given, Grid):
             body = given.text()
             body = body.loc[:, [bool(name) or body[i].any() for i, name in enumerate(given.header)]]
             self.text = body.set_axis([given.header[i] or f"column {i + 1}" for i in body.columns], axis=1)
             require_unique(self.text.columns, "The sheet's columns")
             self.values = pd.DataFrame({name: numbers.annotation(cells) for name, cells in self.text.items()})
+            self.read_as_labels = self.values.select_dtypes("category").columns
         else:
             self.values = (
                 given if isinstance(given.index, pd.RangeIndex) else given.reset_index(allow_duplicates=True)
@@ -77,10 +82,22 @@ class Sheet:
             warn(
                 f"The table lacks {len(unmeasured):,} samples of the sheet, left out: {listing(unmeasured)}."
             )
+        self._report_stray_words(column)
         rows = self.values.drop(columns=column).set_axis(names).reindex(samples).set_axis(as_typed)
         return rows.apply(
             lambda c: c.cat.remove_unused_categories() if isinstance(c.dtype, pd.CategoricalDtype) else c
         )
+
+    def _report_stray_words(self, id_column: str) -> None:
+        """Warn of a column of numbers that a word or two have turned into labels."""
+        for name in self.read_as_labels.difference([id_column], sort=False):
+            cells = [cell for cell in self.text[name] if cell not in self.numbers.missing]
+            words = [cell for cell in cells if not looks_numeric(cell)]
+            if 0 < len(words) <= _STRAY_SHARE * len(cells):
+                warn(
+                    f"The sheet's {name!r} is read as labels, because of {listing(dict.fromkeys(words), 3)}. "
+                    "If it holds numbers, correct those cells, or pass them in `na_values`."
+                )
 
 
 def composed(name: str) -> str:
