@@ -217,3 +217,13 @@ def test_a_request_that_cannot_fit_is_refused_with_its_size():
     adata = ad.AnnData(sparse.eye(900_000, format="csr", dtype=np.float32))
     with refused(adata, MemoryError, "GB.*lanczos"):
         sx.tl.pca_svd(adata, svd_solver="covariance_eigh")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lanczos_on_sparse_storage_with_a_moderate_offset(seed):
+    random = np.random.default_rng(seed)
+    values = (random.normal(size=(500, 400)) * random.lognormal(size=400) + 25).astype(np.float32)
+    adata = fitted(sparse.csr_array(values), 3, scale=True, svd_solver="lanczos")
+    np.testing.assert_allclose(
+        adata.uns["pca"]["variance"], numpy_pca(values, 3, scale=True).variance, rtol=1e-5
+    )

@@ -17,6 +17,7 @@ from . import tall
 MAX_RESTARTS = 40
 _BASIS_PER_VALUE = 12  # A larger basis restarts less often, and costs more to keep orthogonal.
 _MIN_BASIS_BLOCKS = 20
+_MIN_BASIS = 240
 _REPEATED = 3  # Eigenvalues closer than this many tolerances may hide further copies.
 _APART = 0.05  # Copies differ by less than this share of the drop over two blocks.
 
@@ -50,7 +51,7 @@ def top_eigenpairs(
     Testing that costs a small eigendecomposition: where products are cheap, `patience` is the share
     by which the basis grows between tests.
     """
-    capacity = min(max(_BASIS_PER_VALUE * count, _MIN_BASIS_BLOCKS * block), matrix.size - block)
+    capacity = min(max(_BASIS_PER_VALUE * count, _MIN_BASIS_BLOCKS * block, _MIN_BASIS), matrix.size - block)
     if capacity < 2 * (count + block):
         return dense_eigenpairs(matrix.apply(np.eye(matrix.size, dtype=matrix.dtype)), count)
     krylov = _Krylov(matrix, capacity, block, random)

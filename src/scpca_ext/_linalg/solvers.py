@@ -105,7 +105,15 @@ def lanczos(
             return matrix.normal(vectors)
 
         symmetric = Symmetric(apply, matrix.shape[1], matrix.dtype)
-        return top_eigenpairs(symmetric, count, random, tolerance=tolerance, block=block, patience=patience)
+        return top_eigenpairs(
+            symmetric,
+            count,
+            random,
+            tolerance=tolerance,
+            block=block,
+            floor=matrix.centring_error(),
+            patience=patience,
+        )
 
 
 def randomized(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:

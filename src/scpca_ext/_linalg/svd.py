@@ -17,7 +17,7 @@ from scpca_ext._types import Array, Precision
 
 from . import tall
 from .choice import choose_for
-from .lanczos import Symmetric, top_eigenpairs
+from .lanczos import ConvergenceError, Symmetric, top_eigenpairs
 from .signs import signs
 from .solvers import SOLVERS, TOLERANCE, Solver, covariance_eigh, lanczos
 
@@ -70,13 +70,12 @@ class _Guess:
             side = side.with_gram()
         values, vectors = SOLVERS[solver](side, min(count + 1, side.shape[1]), random)
         basis = side.matmul(vectors[:, :count]) if by_rows else vectors[:, :count]
-        # Centring comes after the products, so their errors have the size of the uncentred matrix.
-        uncentred = side.uncentred_squares()
-        offset = abs(uncentred.sum() - side.column_squares().sum())
-        rounding = float(np.finfo(matrix.dtype).eps) * max(
-            values[0], np.sqrt(uncentred.max()) * np.sqrt(offset)
-        )
-        next_value = values[count] if len(values) > count else 0.0 if count == side.shape[1] else None
+        rounding = max(float(np.finfo(matrix.dtype).eps) * values[0], side.centring_error())
+        next_value = None
+        if len(values) > count:
+            next_value = values[count]
+        elif count == side.shape[1]:
+            next_value = 0.0
         return cls(basis, values[:count], next_value, rounding, solver != "randomized")
 
     def errors(self, refined: Array) -> Array:
@@ -99,24 +98,32 @@ def truncated_svd(
     by_rows = source.in_memory and source.shape[0] < source.shape[1]
     with_gram = solver == "covariance_eigh" and not by_rows
     tolerance = TOLERANCE[source.precision]
-    if source.precision is np.float32 and solver not in {"full", "arpack"}:
+
+    def in_float32() -> Svd[T] | None:
         matrix, model = build(np.float32, with_gram)
-        if _fits_float32(matrix):
+        if not _fits_float32(matrix):
+            return None
+        try:
             guess = _Guess.of(matrix, count, solver, by_rows, random)
-            # The first test spares a pass over the data when the second is bound to fail.
-            if guess.errors(guess.values).max() <= tolerance:
-                ritz = _rayleigh_ritz(matrix, guess.basis)
-                if guess.errors(ritz.singular_values**2).max() <= tolerance:
-                    return _finish(ritz, matrix, model)
-                del ritz
-        del matrix
-    matrix, model = build(np.float64, with_gram)
-    guess = _Guess.of(matrix, count, solver, by_rows, random)
-    ritz = _rayleigh_ritz(matrix, guess.basis)
-    is_unresolved = guess.errors(ritz.singular_values**2) > tolerance
-    if solver not in {"full", "randomized"} and is_unresolved.any():
-        ritz = _deflate(matrix.cached(), ritz, int(is_unresolved.argmax()), random)
-    return _finish(ritz, matrix, model)
+        except ConvergenceError:  # Rounding in the products can hold a residual above the tolerance.
+            return None
+        if not guess.errors(guess.values).max() <= tolerance:  # Spares a pass for the next test.
+            return None
+        ritz = _rayleigh_ritz(matrix, guess.basis)
+        is_accurate = guess.errors(ritz.singular_values**2).max() <= tolerance
+        return _finish(ritz, matrix, model) if is_accurate else None
+
+    def in_float64() -> Svd[T]:
+        matrix, model = build(np.float64, with_gram)
+        guess = _Guess.of(matrix, count, solver, by_rows, random)
+        ritz = _rayleigh_ritz(matrix, guess.basis)
+        is_unresolved = guess.errors(ritz.singular_values**2) > tolerance
+        if solver not in {"full", "randomized"} and is_unresolved.any():
+            ritz = _deflate(matrix.cached(), ritz, int(is_unresolved.argmax()), random)
+        return _finish(ritz, matrix, model)
+
+    may_suffice = source.precision is np.float32 and solver not in {"full", "arpack"}
+    return (in_float32() if may_suffice else None) or in_float64()
 
 
 def noise_eigenvalues(matrix: Operator, count: int, random: np.random.Generator) -> Array:

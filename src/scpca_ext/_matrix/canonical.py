@@ -19,7 +19,7 @@ Block: TypeAlias = DenseBlock | SparseBlock
 # Large blocks spread the cost of Python and of adding up their results. Small matrices still get
 # several, so that threads can share them.
 _MIN_BLOCKS = 32
-_SPARSE_ENTRIES = (150_000, 1_000_000)
+_SPARSE_ENTRIES = (500_000, 1_000_000)
 _SPARSE_ROWS = 16_384
 _DENSE_ENTRIES = (500_000, 2_000_000)
 EXACT_IN_FLOAT32 = 2**24

@@ -79,6 +79,12 @@ class Operator:
         """Return the column sums of squares of X diag(c), which set the size of rounding errors."""
         return self.sums.squares * self.scales**2
 
+    def centring_error(self) -> float:
+        """Estimate the rounding in AᵀA that comes of centring after the products, not before."""
+        uncentred = self.uncentred_squares()
+        offset = abs(uncentred.sum() - self.column_squares().sum())
+        return float(np.finfo(self.dtype).eps) * float(np.sqrt(uncentred.max()) * np.sqrt(offset))
+
     def matmul(self, right: Array) -> Array:
         """Return `A @ right`, in the working precision."""
         return self.source.stack(self._block_product(right), right.shape[1:], self.dtype)
