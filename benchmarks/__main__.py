@@ -6,7 +6,7 @@ from importlib import import_module
 
 from .harness import COLUMNS, measure, silence, table_line, write_table
 
-GROUPS = ["pca", "shapes", "batch", "n_pcs", "distances", "factors", "disk", "tables"]
+GROUPS = ["pca", "shapes", "small", "batch", "n_pcs", "distances", "factors", "disk", "tables"]
 
 
 def main() -> None:

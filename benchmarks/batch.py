@@ -61,6 +61,14 @@ def correction() -> Trial:
     )
 
 
+def combat() -> Trial:
+    adata = cells(20_000, 2000)
+    adata = adata[:, adata.X.getnnz(axis=0) > 0].copy()  # Empty genes would shift Scanpy's priors.
+    ours = partial(sx.pp.correct_batch, adata, "batch", method="combat")
+    peers = {"`sc.pp.combat`": partial(sc.pp.combat, adata, "batch", inplace=False)}
+    return Trial(ours, peers, lambda _, theirs: np.abs(adata.layers["corrected"] - theirs).max())
+
+
 def projection() -> Trial:
     reference, query = cells(20_000, 2000), cells(100_000, 2000)
     sx.tl.pca_svd(reference, scale=True, max_value=10)
@@ -90,5 +98,6 @@ CASES = [
     Case("`regress_out` 2 numbers, scaled, 60k x 2k", 8, partial(regression, ["depth", "mito"], 60_000)),
     Case("`regress_out` batch, scaled, 20k x 2k", 8, partial(regression, ["batch"], 20_000)),
     Case("`correct_batch`, limma, 20k x 2k", 2, correction),
+    Case("`correct_batch`, ComBat, 20k x 2k", 2, combat),
     Case("`project`, 100k x 2k, scaled", 2, projection),
 ]

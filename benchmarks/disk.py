@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import anndata as ad
 import dask.array as da
@@ -11,6 +13,8 @@ import h5py
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from scpca_ext._matrix.stream import StreamSource
 
 from . import pca
 from .data import cells
@@ -69,11 +73,25 @@ def resident_bytes(path: Path) -> float:
     return 1024 * int(subprocess.check_output([sys.executable, "-c", _FRESH_PROCESS, path], text=True))
 
 
+def passes(call: Callable[[], object]) -> int:
+    with patch.object(
+        StreamSource, "raw_batches", autospec=True, side_effect=StreamSource.raw_batches
+    ) as read:
+        call()
+    return read.call_count
+
+
 def backed(*shape: float, with_peer: bool = False) -> Trial:
     path = atlas(*shape)
     peers = {"Scanpy on sparse dask": partial(scanpy, lazily(path))} if with_peer else {}
     ours = partial(pca.ours, ad.read_h5ad(path, backed="r"))
-    return Trial(ours, peers, input_bytes=path.stat().st_size, peak=partial(resident_bytes, path))
+    return Trial(
+        ours,
+        peers,
+        input_bytes=path.stat().st_size,
+        peak=partial(resident_bytes, path),
+        remark=f", {passes(ours)} passes",
+    )
 
 
 def in_dask(layout: str) -> Trial:

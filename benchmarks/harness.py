@@ -62,6 +62,8 @@ class Trial:
     input_bytes: int | None = None
     peak: Callable[[], float] | None = None
     """Measures peak bytes, in place of tracing the allocations of `ours`."""
+    remark: str = ""
+    """Something measured, to follow the case's name."""
 
 
 @dataclass
@@ -115,7 +117,13 @@ def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
     memory = f"{(trial.peak() if trial.peak else peak_bytes(trial.ours)) / 1e6:,.0f}"
     memory += f" / {trial.input_bytes / 1e6:,.0f} MB" if trial.input_bytes else " MB"
     rows = [
-        [case.name, f"{seconds:.3g} s", *[""] * 5, memory, f"{time_when_busy(trial.ours) / seconds:.1f}x"]
+        [
+            case.name + trial.remark,
+            f"{seconds:.3g} s",
+            *[""] * 5,
+            memory,
+            f"{time_when_busy(trial.ours) / seconds:.1f}x",
+        ]
     ]
     for index, (name, peer) in enumerate(list(trial.peers.items())[: 1 if first_peer_only else None]):
         peer_seconds, peer_answer = best_time(peer)

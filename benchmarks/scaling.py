@@ -73,6 +73,7 @@ CALLS: dict[str, Call] = {
         f"`get.{name}`": getattr(get, name)
         for name in ("variance", "scores", "top_loadings", "extremes", "technical_flags", "reconstruction")
     },
+    "`get.view_variance`": get.view_variance,
     **{
         f"`pl.{name}`": drawn(getattr(pl, name))
         for name in (
@@ -94,6 +95,7 @@ CALLS: dict[str, Call] = {
     },
 }
 NEEDS: dict[str, Call] = {
+    "`get.view_variance`": factors,
     "`pl.view_variance`": factors,
     "`pl.contrast_path`": partial(contrast, alpha=[0, 1, 10, 100]),
     "`pl.before_after`": CALLS["`pp.correct_batch`, limma"],

@@ -198,7 +198,9 @@ def test_refusals():
     for options, match in [
         ({"use_rep": "X_pca"}, "negative values.*'euclidean'"),
         ({"layer": "empty"}, "empty samples.*'cell7'"),
-        ({"layer": "empty", "metric": "cosine"}, "gives nan"),
+        ({"layer": "empty", "metric": "cosine"}, "empty samples.*'cell7'"),
+        ({"layer": "empty", "metric": "correlation"}, "constant samples.*'cell7'"),
+        ({"layer": "empty", "metric": "jensenshannon"}, "gives (nan|inf)"),
         ({"obsp_key": "graph"}, "neighbour graph"),
         ({"obsp_key": "skew"}, "not symmetric"),
         ({"obsp_key": "minus"}, "negative"),
@@ -212,3 +214,11 @@ def test_refusals():
     ]:
         with refused(adata, ValueError, match):
             sx.tl.pcoa(adata, **options)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation", "cityblock"])
+@pytest.mark.parametrize("offset", [0, -1, 1e6])
+def test_own_forms_of_scipys_metrics(store, metric, offset):
+    values = to_dense(counts().X) * np.pi + offset
+    square = metrics.from_features(as_source(store(values)), metric).square("")
+    np.testing.assert_allclose(square, squareform(pdist(values, metric)), rtol=1e-12, atol=1e-14)

@@ -22,7 +22,7 @@ from .permutation import explained_under
 _FEW_COLUMNS = 128  # A dense copy then takes no more room than a batch of vectors.
 _VECTORS = 128
 _LANES = 32
-_KERNEL_WORK = 2e9  # Multiply-adds. Below this, BLAS is done before the kernel is loaded.
+_KERNEL_WORK = 3e8  # Multiply-adds. Fewer are not worth loading the kernel for.
 _MOST_EXPLICIT = 8000  # Samples. G takes 0.5 GB, and is only an alternative to the points.
 # What one permutation costs, in entries of an explicit G.
 _PER_ENTRY, _PER_ROW = 4, 200

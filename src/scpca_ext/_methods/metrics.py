@@ -28,7 +28,12 @@ def from_features(source: Source, metric: Metric) -> Distances:
     if metric in ABUNDANCE_METRICS:
         require_abundances(source, facts, f"metric={metric!r}")
         return _by_overlap(source, facts, str(metric))
-    return from_dense(dense_copy(source, metric), metric)
+    if metric == "cityblock" and facts.least >= 0 and _is_mostly_zero(source, facts):
+        return _by_overlap(source, facts, "cityblock")
+    values = dense_copy(source, metric)
+    if metric in ("cosine", "correlation"):
+        return _by_angle(source, values, str(metric))
+    return from_dense(values, metric)
 
 
 def dense_copy(source: Source, metric: Metric) -> Array:
@@ -79,11 +84,30 @@ def require_abundances(source: Source, facts: Survey, what: str) -> None:
             f"{what} needs abundances, and there are negative values, as in PC scores or scaled data. "
             "Use metric='euclidean', 'cityblock', 'cosine' or 'correlation', or pass the counts."
         )
-    if len(empty := np.flatnonzero(facts.totals == 0).tolist()):
+    _refuse_samples(source, facts.totals == 0, what, "empty")
+
+
+def _refuse_samples(source: Source, is_faulty: Array, what: str, fault: str) -> None:
+    if rows := np.flatnonzero(is_faulty).tolist():
         raise ValueError(
-            f"{what} is undefined for empty samples, and there {'is' if len(empty) == 1 else 'are'} {len(empty):,}: "
-            f"{_log.listing(map(source.row_name, empty))}. Remove them first."
+            f"{what} is undefined for {fault} samples, and there {'is' if len(rows) == 1 else 'are'} "
+            f"{len(rows):,}: {_log.listing(map(source.row_name, rows))}. Remove them first."
         )
+
+
+def _is_mostly_zero(source: Source, facts: Survey) -> bool:
+    """Tell data whose totals are small enough, beside the differences between samples, to be subtracted."""
+    return bool(facts.n_nonzero.mean() < source.shape[1] / 2)
+
+
+def _by_angle(source: Source, values: Array, metric: str) -> Distances:
+    """One minus the cosine, of centred rows for `'correlation'`. `values` is overwritten."""
+    is_blank = ~values.any(axis=1) if metric == "cosine" else np.ptp(values, axis=1) == 0
+    _refuse_samples(source, is_blank, f"metric={metric!r}", "empty" if metric == "cosine" else "constant")
+    if metric == "correlation":
+        values -= values.mean(axis=1, keepdims=True)
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    return Distances(len(values), lambda rows, others: np.maximum(1 - values[rows] @ values[others].T, 0))
 
 
 def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
@@ -91,7 +115,7 @@ def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
     if metric == "jaccard":
         source = map_values(source, lambda values: (values > 0).astype(np.float32))
         totals, is_integer = facts.n_nonzero, True
-    elif (ratio := np.divide(*np.quantile(totals, [0.9, 0.1]))) > _DEPTH_RATIO:
+    elif metric != "cityblock" and (ratio := np.divide(*np.quantile(totals, [0.9, 0.1]))) > _DEPTH_RATIO:
         _log.hint(
             f"sample totals differ {ratio:.3g}-fold, so depth may drive the result: consider proportions=True"
         )
@@ -100,7 +124,10 @@ def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
     def between(rows: slice, others: Array) -> Array:
         shared = overlaps.between(rows, others)
         both = totals[rows, None] + totals[others]
-        return np.maximum(both - 2 * shared, 0) / (both if metric == "braycurtis" else both - shared)
+        differences = np.maximum(both - 2 * shared, 0)
+        if metric == "cityblock":
+            return differences
+        return differences / (both if metric == "braycurtis" else both - shared)
 
     return Distances(source.shape[0], between, overlaps.width)
 
