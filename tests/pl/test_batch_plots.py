@@ -105,3 +105,10 @@ def test_depth_is_flagged_without_a_qc_column():
     first, second, _ = sx.pl.loadings(adata, show=False)
     assert "flag: depth" in first.get_title()
     assert "flag" not in second.get_title()
+
+
+def test_a_design_too_small_to_test_does_not_read_as_clean():
+    adata = sx.datasets.simulate_cells(600, 300, n_donors=4, batch_effect=0.4)
+    sx.tl.pca_svd(adata, 10, scale=True, max_value=10)
+    shown = texts(sx.pl.batch_first_pca(adata, "batch", sample_key="donor", return_fig=True))
+    assert "Too few samples: no batch effect can be shown or ruled out" in shown

@@ -110,8 +110,19 @@ def test_gaps_outside_the_mask_are_copied(store, method):
     assert np.isfinite(adata.layers["corrected"][:, 1:]).all()
 
 
-def test_combat_refuses_features_that_give_no_prior():
+def test_combat_fully_evens_out_features_that_are_all_alike():
+    adata = cells(density=0.7, dtype=np.float64)
+    adata.X = np.tile(np.random.default_rng(0).normal(size=(400, 1)), 150)
+    adata.X *= np.where(adata.obs["batch"] == "batch 1", 3, 1)[:, None]
+    sx.pp.correct_batch(adata, "batch", method="combat")
+    by_batch = pd.Series(adata.layers["corrected"][:, 0]).groupby(adata.obs["batch"].tolist())
+    assert np.ptp(by_batch.mean()) < 1e-12
+    assert np.ptp(by_batch.std()) < 1e-12
+
+
+def test_combat_refuses_a_batch_of_identical_samples():
     adata = cells(density=0.7)
-    adata.X = np.tile(adata.X[:, [0]].toarray(), 150)
-    with refused(adata, ValueError, "too alike"):
+    adata.X = adata.X.toarray()
+    adata.X[(adata.obs["batch"] == "batch 1").to_numpy()] = adata.X[0]
+    with refused(adata, ValueError, "variance within every batch"):
         sx.pp.correct_batch(adata, "batch", method="combat")

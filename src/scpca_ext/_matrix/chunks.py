@@ -22,7 +22,7 @@ PART_ENTRIES = 8_000_000
 _MIN_PARTS = 8
 _MIN_PART_ROWS = 4096
 _TALLEST = 4  # A chunk is split only if it would make this many parts.
-LARGE = 2**40  # As a total number of entries, it asks for blocks of the full size.
+FULL_BLOCKS = 2**40  # As a total number of entries, it asks for blocks of the full size.
 _SAMPLE_ROWS = 1024
 
 
@@ -49,7 +49,9 @@ def sample(array: Any, columns: Array | None, *, is_sparse: bool) -> tuple[Block
 
     def first_rows(chunks: list[Any]) -> tuple[Block, float]:
         matrix = join([[_rows_of(chunk, slice(_SAMPLE_ROWS)) for chunk in chunks]], is_sparse=is_sparse)
-        return to_blocks(matrix, columns, 0, LARGE)[0], matrix.size / (matrix.shape[0] * matrix.shape[1])
+        return to_blocks(matrix, columns, 0, FULL_BLOCKS)[0], matrix.size / (
+            matrix.shape[0] * matrix.shape[1]
+        )
 
     first_filled = int(np.argmax(np.array(array.chunks[0]) > 0))
     return dask.delayed(first_rows)(array.to_delayed()[first_filled].tolist()).compute()

@@ -13,7 +13,7 @@ from scpca_ext._progress import Progress, progress
 from scpca_ext._types import Array
 
 from .canonical import Block, to_blocks
-from .chunks import LARGE, Part, join
+from .chunks import FULL_BLOCKS, Part, join
 from .source import Source, Totals
 
 _FAN_IN = 4
@@ -76,7 +76,9 @@ class _Job:
         self.work, self.columns, self.is_sparse = work, columns, is_sparse
 
     def run(self, first_row: int, grid: list[list[Any]]) -> Any:
-        return self.work(to_blocks(join(grid, is_sparse=self.is_sparse), self.columns, first_row, LARGE))
+        return self.work(
+            to_blocks(join(grid, is_sparse=self.is_sparse), self.columns, first_row, FULL_BLOCKS)
+        )
 
 
 def _add_up(*terms: Totals) -> Totals:

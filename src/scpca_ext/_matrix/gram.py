@@ -23,7 +23,7 @@ _ignoring_overflow = np.errstate(over="ignore", invalid="ignore")  # The float64
 class Gram:
     """Accumulates one triangle of XᵀX as strips of columns.
 
-    Each task owns part of the output and meets the rows in order, so no thread needs a copy of it.
+    Unless the output is small, each task owns part of it and meets the rows in order, so no thread needs a copy.
     """
 
     def __init__(self, source: Source, dtype: Precision) -> None:
@@ -51,7 +51,7 @@ class Gram:
 
     @_ignoring_overflow
     def tiles(self, block: Any) -> list[Any]:
-        """Lay out a prepared block for :meth:`add`."""
+        """Lay out a prepared block for :meth:`add`. With a single dense strip, that is its whole product."""
         if not self.is_sparse:
             return [block.values.T @ block.values if len(self.strips) == 1 else block.values]
         parts = (block.take(rows) for rows in _parallel.spans(block.shape[0], _TILE_ROWS))
@@ -70,9 +70,10 @@ class Gram:
 
     def _add_sparse(self, tiles: Sequence[SparseBlock], totals: Totals) -> None:
         multiply = kernels.products.gram_strip(self.width)
+        height = max((tile.n_columns for tile in tiles), default=0)
 
         def add_strip(index: int) -> None:
-            panel = aligned_zeros((_TILE_ROWS, self.width), self.dtype)
+            panel = aligned_zeros((height, self.width), self.dtype)
             for tile in tiles:
                 multiply(*tile.arrays, self.strips[index].start, panel[: tile.n_columns], totals[index])
 

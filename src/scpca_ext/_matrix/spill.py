@@ -70,12 +70,10 @@ def spill_columns(
             tracker.advance(stop - start)
 
     def read(rows: slice) -> list[Block]:
-        data, indices, counts = (
-            np.concatenate([scratch.read(p) for p in kind]) for kind in zip(*places[rows.start], strict=True)
-        )
-        piece = sparse.csc_array(
-            (data, indices, np.r_[0, np.cumsum(counts)]), (rows.stop - rows.start, len(wanted))
-        )
+        by_kind = zip(*places[rows.start], strict=True)
+        data, indices, counts = (np.concatenate([scratch.read(place) for place in kind]) for kind in by_kind)
+        indptr = np.r_[0, np.cumsum(counts)]
+        piece = sparse.csc_array((data, indices, indptr), (rows.stop - rows.start, len(wanted)))
         return to_blocks(piece.tocsr(), order, rows.start, n_entries)
 
     return pieces, read

@@ -33,9 +33,8 @@ def as_source(
         return _in_memory(matrix, columns, common)
     if kind == "dask":
         return _lazy(matrix, columns, common)
-    return _streamed(
-        (disk.sparse_reader if kind == "sparse file" else disk.dense_reader)(matrix, columns), common
-    )
+    open_reader = disk.sparse_reader if kind == "sparse file" else disk.dense_reader
+    return _streamed(open_reader(matrix, columns), common)
 
 
 def is_in_memory(matrix: Any) -> bool:
@@ -44,10 +43,8 @@ def is_in_memory(matrix: Any) -> bool:
 
 
 def _storage_kind(matrix: Any) -> str:
-    package, chunk_package = (
-        type(m).__module__.partition(".")[0] for m in (matrix, getattr(matrix, "_meta", None))
-    )
-    if {package, chunk_package} & {"cupy", "cupyx"}:
+    package = _package_of(matrix)
+    if {package, _package_of(getattr(matrix, "_meta", None))} & {"cupy", "cupyx"}:
         raise TypeError(
             "GPU arrays are not supported. Move the matrix to the CPU, with `.get()` or `rsc.get.anndata_to_CPU`."
         )
@@ -62,6 +59,10 @@ def _storage_kind(matrix: Any) -> str:
     raise TypeError(
         f"A matrix of type {package}.{type(matrix).__name__} is not supported. Convert it to a NumPy or SciPy array."
     )
+
+
+def _package_of(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
 def _precision(dtype: np.dtype[Any]) -> Precision:

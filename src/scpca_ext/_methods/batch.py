@@ -65,14 +65,12 @@ def check_batch(
         columns |= split_variance(scores, batch, biology)
         layout = classify(batch, biology)
     verdict, finding = _judge(columns, names, batch.name, min_pvalue)
-    if (
-        verdict != "no batch effect"
-        and biology is not None
-        and (alone := columns["batch_only"][columns["matters"]].max()) < _ALL_SHARED
-    ):
-        finding += (
-            f" It is nearly all shared with {biology.name!r}: batch alone explains at most {alone:.0%}."
-        )
+    if verdict != "no batch effect" and biology is not None:
+        alone = columns["batch_only"][columns["matters"]].max()
+        if alone < _ALL_SHARED:
+            finding += (
+                f" It is nearly all shared with {biology.name!r}: batch alone explains at most {alone:.0%}."
+            )
     if layout.is_confounded:
         verdict = "confounded"
         finding = f"{layout.remark}, so no correction can separate them: removing batch would remove that biology too."
@@ -101,9 +99,8 @@ def _test(
         return *by_rows, f"Each batch holds one {samples.name!r}, so rows were tested, not whole samples."
     test = permute_samples(scores, batch, samples, n_permutations, random)
     reach = f"the smallest p this design can reach is {test.min_pvalue:.2g}"
-    is_paired = (
-        known_samples.indicators().T @ known_batch.indicators()
-    ).nnz == known_samples.n_levels * known_batch.n_levels
+    pairs = known_samples.indicators().T @ known_batch.indicators()
+    is_paired = pairs.nnz == known_samples.n_levels * known_batch.n_levels
     if is_paired and test.min_pvalue > SIGNIFICANT:
         # With every sample in every batch, differences between samples cannot pass for batch.
         return *by_rows[:2], test.min_pvalue, f"Tested by rows: by permuting {samples.name!r}, {reach}."

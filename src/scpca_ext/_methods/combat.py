@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from scpca_ext._arrays import nonzero
 from scpca_ext._log import listing
+from scpca_ext._matrix.standardize import CONSTANT
 from scpca_ext._types import Array
 
 from .covariates import Covariate
 
 _MIN_FEATURES = 3
 _SETTLED = 1e-4
+_MOST_STEPS = 1000  # A handful settle it, unless an estimate is zero but for rounding.
 
 
 def require_replicates(batch: Covariate) -> None:
@@ -26,6 +29,8 @@ def shrunk_effects(effects: Array, squares: Array, sizes: Array) -> tuple[Array,
     if effects.shape[1] < _MIN_FEATURES:
         raise ValueError(f"ComBat pools over features, and {effects.shape[1]} vary. Use method='limma'.")
     pooled = squares.sum(axis=0) / sizes.sum()
+    if ((squares / pooled).mean(axis=1) <= CONSTANT * sizes).any():
+        raise ValueError("ComBat needs variance within every batch, and one has none. Use method='limma'.")
     posteriors = map(_posterior, effects / np.sqrt(pooled), squares / pooled, sizes)
     means, variances = np.swapaxes(list(posteriors), 0, 1)
     return means * np.sqrt(pooled), np.sqrt(variances)
@@ -37,16 +42,16 @@ def _posterior(means: Array, squares: Array, size: int) -> tuple[Array, Array]:
     center, spread = means.mean(), means.var()  # Scanpy's divisor; R's sva has one less.
     typical = variances.mean()
     dispersion = variances.var(ddof=1)
-    if not dispersion > np.finfo(float).eps * typical**2:
-        raise ValueError("ComBat's priors are undefined: the features are too alike. Use method='limma'.")
-    shape = 2 + typical**2 / dispersion
-    rate = typical * (shape - 1)
+    # This is 1 / (the prior's shape − 1), which stays finite when all features vary alike.
+    vagueness = dispersion / (typical**2 + dispersion)
 
     current = np.array([means, variances])
-    while True:
-        mean = (size * spread * means + current[1] * center) / (size * spread + current[1])
-        variance = (rate + (squares + size * (means - mean) ** 2) / 2) / (size / 2 + shape - 1)
+    for _ in range(_MOST_STEPS):
+        mean = (size * spread * means + current[1] * center) / nonzero(size * spread + current[1])
+        deviations = squares + size * (means - mean) ** 2
+        variance = (typical + vagueness * deviations / 2) / (1 + vagueness * size / 2)
         previous, current = current, np.array([mean, variance])
         # Scanpy and sva also test only the positive estimates, so all three stop at the same step.
         if not (np.abs(current - previous) > _SETTLED * previous)[previous > 0].any():
-            return mean, variance
+            break
+    return mean, variance

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from scpca_ext._progress import progress
 from scpca_ext._types import Array
 
 _STRIP = 64
-_SQUARE = 256
+_SQUARE = 256  # A square of this side and its mirror image stay in the cache.
+_TASK_ROWS = 16_384
 _ASYMMETRY = 1e-6  # Of the largest distance: what computing them in float32 can leave.
 
 
@@ -54,9 +56,7 @@ class Distances:
             out[task] = self.between(task[0], others[task[1]])
 
         strips = _parallel.spans(len(others), self.width)
-        _parallel.run(
-            write, [(rows, strip) for rows in _parallel.spans(len(out), 16_384) for strip in strips]
-        )
+        _parallel.run(write, product(_parallel.spans(len(out), _TASK_ROWS), strips))
         out[others, np.arange(len(others))] = 0
         return out
 

@@ -9,8 +9,8 @@ from scpca_ext._matrix import skinny
 from scpca_ext._types import Array
 
 ZERO = 1e-10  # Of the largest eigenvalue.
-_LAPACK_SIZE = 600
-_COPY_SIZE = 12_000
+_LAPACK_SIZE = 600  # Up to here, an exact answer takes only milliseconds.
+_COPY_SIZE = 12_000  # Beyond this, a float32 copy costs more memory than its speed is worth.
 # A nearly Euclidean matrix has a dense cluster of eigenvalues near zero, which Lanczos resolves slowly.
 _SMALLEST_RESOLUTION = 2e-4
 ALL_EQUAL = "All samples are the same under this metric. Check `layer` and `mask_var`."

@@ -1,4 +1,4 @@
-"""The metrics on a matrix's rows: our own, which skip zeros, and SciPy's."""
+"""The metrics on a matrix's rows: those with a quicker form of their own, and SciPy's."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias

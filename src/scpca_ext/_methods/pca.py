@@ -10,15 +10,7 @@ from scpca_ext._linalg import tall
 from scpca_ext._linalg.choice import choose_for, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
 from scpca_ext._linalg.svd import truncated_svd
-from scpca_ext._matrix import (
-    Design,
-    Operator,
-    Recipe,
-    Scaling,
-    Source,
-    project_rows,
-    standardize,
-)
+from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, project_rows, standardize
 from scpca_ext._matrix.design import dense
 from scpca_ext._memory import require_memory
 from scpca_ext._types import Array, Precision, Seed

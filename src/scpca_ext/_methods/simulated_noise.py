@@ -68,10 +68,9 @@ def _sign_flipped(
     )
     values = pca.matrix.to_array(np.float32)
     while True:
-        bits = np.unpackbits(
-            random.integers(256, size=-(-values.size // 8), dtype=np.uint8), count=values.size
-        )
-        yield Operator.plain(as_source(values * (1 - 2 * bits.view(np.int8)).reshape(values.shape)))
+        packed = random.integers(256, size=-(-values.size // 8), dtype=np.uint8)
+        bits = np.unpackbits(packed, count=values.size).view(np.int8).reshape(values.shape)
+        yield Operator.plain(as_source(values * (1 - 2 * bits)))
 
 
 NULLS: dict[str, Callable[[Source, Recipe, Pca, Any], Iterator[Operator]]] = {

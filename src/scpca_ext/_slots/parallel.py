@@ -54,11 +54,8 @@ def parallel_result(
         n_pcs = min(result.rank, fit.n_comps) if fit else result.rank
     else:
         n_pcs = result.components_with_signal(fit.leading(None))
-        if n_pcs < min(_WELL_SHORT * min(result.rank, fit.n_comps), result.rank - 1) and not params["scale"]:
-            _log.warn(
-                f"{result.rank} components of the standardised data stand above noise, but only {n_pcs} of the "
-                "stored ones carry that signal: the unscaled PCA is missing some. Refit with scale=True."
-            )
+        if not params["scale"]:
+            _report_lost_signal(result.rank, n_pcs, fit.n_comps)
     return {
         "params": {"method": method, "quantile": quantile, "n_draws": n_draws, "key": key},
         "n_pcs": n_pcs,
@@ -69,6 +66,14 @@ def parallel_result(
         **({} if result.pvalues is None else {"pvalues": result.pvalues}),
         "fingerprint": _fingerprint(adata, fit),
     }
+
+
+def _report_lost_signal(rank: int, n_pcs: int, n_stored: int) -> None:
+    if n_pcs < min(_WELL_SHORT * min(rank, n_stored), rank - 1):
+        _log.warn(
+            f"{rank} components of the standardised data stand above noise, but only {n_pcs} of the "
+            "stored ones carry that signal: the unscaled PCA is missing some. Refit with scale=True."
+        )
 
 
 def stored_parallel(adata: AnnData, key: str) -> Mapping[str, Any] | None:

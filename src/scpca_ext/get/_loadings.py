@@ -75,7 +75,6 @@ def longest_loadings(
     embedding = read_embedding(adata, key)
     vectors = embedding.require_loadings()[:, embedding.columns(components)]
     lengths = np.linalg.norm(vectors, axis=1)
-    top = np.argsort(-lengths, kind="stable")[
-        : min(require_count("n_genes", n_genes), np.count_nonzero(lengths))
-    ]
+    count = min(require_count("n_genes", n_genes), np.count_nonzero(lengths))
+    top = np.argsort(-lengths, kind="stable")[:count]
     return pd.DataFrame(vectors[top], index=feature_labels(adata, gene_symbols)[top])

@@ -41,10 +41,8 @@ def find_header(rows: list[Row], name: str) -> int | None:
     for index, following in pairwise(full):
         line, cells = rows[index]
         next_line, next_cells = rows[following]
-        is_commented, is_partial = (
-            cells[0].startswith("#"),
-            sum(map(bool, cells[1:])) < sum(map(bool, next_cells[1:])),
-        )
+        is_commented = cells[0].startswith("#")
+        is_partial = sum(map(bool, cells[1:])) < sum(map(bool, next_cells[1:]))
         has_holes = not all(trimmed(cells)[1:]) and not any(map(looks_numeric, next_cells))
         if (is_commented and next_cells[0].startswith("#")) or (is_partial and has_holes):
             continue

@@ -8,7 +8,7 @@ from scpca_ext._arguments import require_count
 from scpca_ext._docs import shared_parameters
 from scpca_ext.get._diagnostics import association
 
-from ._figure import Drawn, finish, labels
+from ._figure import Drawn, finish, label
 from ._heat import MOST_ANNOTATED, draw_shares
 
 _SIGNIFICANT = 0.05
@@ -51,25 +51,19 @@ def pc_association(
     """
     result = association(adata, keys, key, batch_key=batch_key, sample_key=sample_key)
     ranking = result["ranking"].head(require_count("n_covariates", n_covariates))
-    r2, padj = (
-        result["table"][name]
-        .to_numpy()
-        .reshape(len(result["ranking"]), -1)[: len(ranking), : require_count("n_pcs", n_pcs)]
-        for name in ("adj_r2", "padj")
-    )
+    shown = np.s_[: len(ranking), : require_count("n_pcs", n_pcs)]
+    shape = len(result["ranking"]), -1
+    r2, padj = (result["table"][name].to_numpy().reshape(shape)[shown] for name in ("adj_r2", "padj"))
     numbers = np.char.mod("%.2f", np.maximum(r2, 0)) if r2.shape[1] <= MOST_ANNOTATED else ""
     texts = np.char.add(numbers, np.where(padj <= _SIGNIFICANT, "*", ""))
     panel = draw_shares(
         ax, r2, texts, ranking["covariate"], result["names"][: r2.shape[1]], ranking["weighted_r2"], 1
     )
-    unit = (
-        f"permuting {labels([unit])[0]}"
-        if (unit := result["params"]["sample_key"])
-        else "rows taken as independent"
-    )
+    sample = result["params"]["sample_key"]
+    unit = f"permuting {label(sample)}" if sample else "rows taken as independent"
     panel.set_title("Adjusted R²", fontsize="medium", loc="left")
     panel.set_xlabel(
-        f"* adjusted p ≤ {_SIGNIFICANT}, {unit}\nRight: share of the {labels([result['denominator']], 80)[0]}",
+        f"* adjusted p ≤ {_SIGNIFICANT}, {unit}\nRight: share of the {label(result['denominator'], 80)}",
         fontsize="small",
     )
     return finish([panel], given=ax, show=show, return_fig=return_fig)

@@ -6,12 +6,7 @@ from matplotlib.axes import Axes
 from scpca_ext._docs import shared_parameters
 
 from ._batch_view import PANEL_HEIGHT, STRIP_WIDTH, BatchView, batch_colors
-from ._figure import (
-    Drawn,
-    finish,
-    new_figure,
-    panels,
-)
+from ._figure import Drawn, finish, new_figure, panels
 
 
 @shared_parameters

@@ -19,18 +19,7 @@ from scpca_ext.get._diagnostics import batch_verdict, explained_shares
 from scpca_ext.get._scores import plotted_scores
 
 from ._colors import panel_width
-from ._figure import (
-    BLUE,
-    INK,
-    PANEL,
-    RED,
-    bands,
-    label,
-    labels,
-    legend,
-    literal,
-    tidy,
-)
+from ._figure import BLUE, INK, PANEL, RED, bands, label, labels, legend, literal, tidy
 from ._points import draw_scores
 
 _STRIP_COMPONENTS = 10
@@ -139,8 +128,10 @@ class BatchView:
 
     def headline(self, prefix: str = "") -> str:
         """Word the verdict. A design too small to test must not read as a clean result."""
-        doubt = "" if self.check["conclusive"] else " shown, but the samples are few"
-        return f"{prefix}{self.check['verdict']}{doubt}".capitalize()
+        verdict = self.check["verdict"]
+        if not self.check["conclusive"]:
+            verdict = f"too few samples: {verdict} can be shown or ruled out"
+        return f"{prefix}{verdict}".capitalize()
 
     @property
     def color(self) -> str:

@@ -6,12 +6,7 @@ from scpca_ext._docs import shared_parameters
 from scpca_ext.get._correction import before_and_after
 
 from ._batch_view import BatchView, batch_colors
-from ._figure import (
-    Drawn,
-    bands,
-    finish,
-    new_figure,
-)
+from ._figure import Drawn, bands, finish, new_figure
 
 
 @shared_parameters

@@ -14,7 +14,7 @@ from scpca_ext._types import Array
 
 from ._figure import PANEL, labels, legend, text_width
 
-MISSING = "#d9d9d9"
+MISSING_COLOR = "#d9d9d9"
 _LEGEND_ROWS = 20
 LEGEND_MOST = 60
 

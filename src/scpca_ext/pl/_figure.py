@@ -14,6 +14,7 @@ from scpca_ext import _scanpy
 Drawn: TypeAlias = Figure | Axes | list[Axes] | None
 
 PANEL = 3.4  # Inches.
+ROW_HEIGHT = 0.17  # Inches for one small label.
 BLUE, RED, GREY, INK = "#3b75af", "#c8482f", "#b8b8b8", "#333333"
 _LONGEST_LABEL = 32
 
@@ -102,6 +103,3 @@ def color_bar(ax: Axes, drawn: Any, title: str = "") -> None:
     bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)))
     bar.ax.tick_params(labelsize="small")
     bar.set_label(title, fontsize="small")
-
-
-ROW_HEIGHT = 0.17

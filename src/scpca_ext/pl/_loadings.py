@@ -9,19 +9,7 @@ from scpca_ext import get
 from scpca_ext._docs import shared_parameters
 from scpca_ext.get._scores import loading_name, plotted_scores
 
-from ._figure import (
-    BLUE,
-    INK,
-    RED,
-    ROW_HEIGHT,
-    Drawn,
-    finish,
-    label,
-    labels,
-    panels,
-    text_width,
-    tidy,
-)
+from ._figure import BLUE, INK, RED, ROW_HEIGHT, Drawn, finish, label, labels, panels, text_width, tidy
 
 
 @shared_parameters

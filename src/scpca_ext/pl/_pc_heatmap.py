@@ -7,17 +7,7 @@ from scpca_ext import get
 from scpca_ext._docs import shared_parameters
 from scpca_ext.get._scores import plotted_scores
 
-from ._figure import (
-    INK,
-    ROW_HEIGHT,
-    Drawn,
-    color_bar,
-    finish,
-    label,
-    labels,
-    panels,
-    text_width,
-)
+from ._figure import INK, ROW_HEIGHT, Drawn, color_bar, finish, label, labels, panels, text_width
 
 _Z_LIMIT = 2.5
 

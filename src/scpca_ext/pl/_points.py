@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgba
 
 from scpca_ext._types import Array
 
-from ._colors import LEGEND_MOST, MISSING, categories_in_use, category_key, is_categorical, palette
+from ._colors import LEGEND_MOST, MISSING_COLOR, categories_in_use, category_key, is_categorical, palette
 from ._figure import BLUE, color_bar, label, labels, tidy
 
 _RASTERIZE_FROM = 5000
@@ -40,14 +40,14 @@ def draw_points(
     if values is None:
         ax.scatter(x[order], y[order], color=BLUE, **style)
     elif is_categorical(values):
-        colors = np.vstack([palette(values, preferred), to_rgba(MISSING)])
+        colors = np.vstack([palette(values, preferred), to_rgba(MISSING_COLOR)])
         ax.scatter(x[order], y[order], c=colors[values.cat.codes.to_numpy()[order]], **style)
         if with_key:
             category_key(ax, values, colors)
     else:
         numbers = values.to_numpy()
         limits = {"vmin": values.min(), "vmax": values.max()} if values.notna().any() else {}
-        colormap = mpl.colormaps["viridis"].with_extremes(bad=MISSING)
+        colormap = mpl.colormaps["viridis"].with_extremes(bad=MISSING_COLOR)
         points = ax.scatter(
             x[order], y[order], c=numbers[order], cmap=colormap, plotnonfinite=True, **limits, **style
         )

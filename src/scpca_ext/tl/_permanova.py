@@ -79,9 +79,8 @@ def permanova(
         require_count("n_permutations", n_permutations)
         variable = require_usable(covariate(adata, groupby))
         known = variable.known
-        blocks, samples = (
-            None if key is None else factor(adata, key).take(known) for key in (strata, sample_key)
-        )
+        blocks = None if strata is None else factor(adata, strata).take(known)
+        samples = None if sample_key is None else factor(adata, sample_key).take(known)
         given = DistanceInput(metric, obsp_key, use_rep, n_pcs, layer, mask_var, proportions, pseudocount)
         geometry, _ = given.read(adata if known.all() else adata[known])
 
