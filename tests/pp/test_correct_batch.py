@@ -94,8 +94,12 @@ def test_combat_is_scanpys(store, keep):
     theirs.X = adata.X.toarray()
     adata.X = store(theirs.X)
     sx.pp.correct_batch(adata, "batch", keep=keep, method="combat")
+    # Scanpy 1.11 codes a factor with one column too many, and inverts the singular design.
+    coded = pd.get_dummies(adata.obs[["cell_type", "depth"]], drop_first=True, dtype=float)
+    names = [f"kept{i}" for i in range(coded.shape[1])]
+    theirs.obs[names] = coded.to_numpy()
     with quietly():
-        sc.pp.combat(theirs, "batch", covariates=["cell_type", "depth"] if keep else None)
+        sc.pp.combat(theirs, "batch", covariates=names if keep else None)
     np.testing.assert_allclose(adata.layers["corrected"], theirs.X, atol=1e-10)
 
 
