@@ -353,3 +353,17 @@ def test_on_a_cluster_with_a_worker_killed(tmp_path):
         broken[9000, 3] = np.nan
         with pytest.raises(ValueError, match=r"NaN.*'9000'"):
             sx.tl.pca_svd(ad.AnnData(da.from_array(broken, chunks=(1000, -1))))
+
+
+@pytest.mark.parametrize("kind", ["h5ad csr", "zarr csc", "dask dense", "grid csr"])
+def test_masked_combat_and_permanova_on_many_features(stored, small_pieces, kind):
+    memory = cells(200, 150, np.float64, density=0.5)
+    elsewhere = stored(memory, kind)
+    for adata in (memory, elsewhere):
+        sx.pp.correct_batch(
+            adata, "batch", keep="cell_type", method="combat", mask_var=np.arange(150) % 3 > 0
+        )
+        sx.tl.permanova(adata, "donor", metric="aitchison", n_permutations=49)
+    np.testing.assert_allclose(elsewhere.layers["corrected"], memory.layers["corrected"], atol=1e-10)
+    for name in ("statistic", "pvalue"):
+        assert elsewhere.uns["permanova"][name] == pytest.approx(memory.uns["permanova"][name], rel=1e-9)

@@ -58,3 +58,9 @@ def test_genes_pairs_and_single_axes(adata):
     assert [tick.get_text() for tick in strip.get_yticklabels()] == ["batch 1", "batch 2"]
     with pytest.raises(KeyError, match="Did you mean 'batch'"):
         sx.pl.scores(adata, "bacth")
+
+
+def test_a_single_cell_is_still_drawn_on_two_axes():
+    adata = sx.datasets.simulate_cells(100, 50)
+    sx.tl.pca_svd(adata, 3)
+    assert sx.pl.scores(adata[:1], show=False).get_ylabel() == "PC2"

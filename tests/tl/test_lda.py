@@ -112,3 +112,12 @@ def test_singular_scatter():
     sx.tl.lda_scores(adata, "group")
     assert np.isfinite(adata.obsm["X_lda"]).all()
     assert adata.uns["lda"]["cv_accuracy"] == 1
+
+
+def test_a_constant_last_component_changes_nothing():
+    random, labels = np.random.default_rng(0), np.arange(200) % 2
+    scores = random.normal(size=(200, 3)) + labels[:, None]
+    plain, padded = embedded(scores, group=labels), embedded(np.c_[scores, np.full(200, 5.0)], group=labels)
+    for adata in (plain, padded):
+        sx.tl.lda_scores(adata, "group", shrinkage=0.1)
+    np.testing.assert_allclose(padded.obsm["X_lda"], plain.obsm["X_lda"], atol=1e-9)
