@@ -26,6 +26,17 @@ def few_components(shape: tuple[int, int], density: float, n_comps: int, *, dens
     return Trial(partial(pca.ours, adata, n_comps=n_comps), {"Scanpy default": scanpy})
 
 
+def most_components() -> Trial:
+    adata = cells(20_000, 220, 0.3, dense=True, seed=5)
+
+    def scanpy(solver: str | None) -> object:
+        sc.pp.pca(adata, 150, svd_solver=solver)
+        return adata.uns["pca"]["variance"]
+
+    peers = {f"Scanpy {solver or 'default'}": partial(scanpy, solver) for solver in ("covariance_eigh", None)}
+    return Trial(partial(pca.ours, adata, n_comps=150), peers)
+
+
 def pcoa(n_samples: int) -> Trial:
     adata = cells(n_samples, 900, 0.3, seed=5)
     peers = {"`pdist`, scikit-bio": lambda: distances.scikit_bio(pdist(adata.X.toarray(), "braycurtis"))}
@@ -56,6 +67,7 @@ CASES = [
     Case("sparse 7,000 x 8,000, 1% filled, 6 PCs", 2, partial(few_components, (7000, 8000), 0.01, 6)),
     Case("sparse 4,500 x 1,200, 2% filled, 2 PCs", 2, partial(few_components, (4500, 1200), 0.02, 2)),
     Case("dense 400 x 2,800, 2 PCs", 2, partial(few_components, (400, 2800), 0.07, 2, dense=True)),
+    Case("dense 20,000 x 220, 150 PCs", 2, most_components),
     *(Case(f"Bray-Curtis PCoA, {n} x 900", 2, partial(pcoa, n)) for n in (60, 600)),
     *(Case(f"NMF, {n} x 900, 10 programs", 2, partial(nmf, n)) for n in (60, 600)),
     Case(

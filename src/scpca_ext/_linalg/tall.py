@@ -11,7 +11,7 @@ _STRIP_ROWS = 4096
 _STRIP_ENTRIES = 400_000  # A smaller product is done before another thread has woken.
 _SMALL_QR = 500_000  # Multiply-adds.
 _LAPACK_BLOCK = 64
-_WELL_CONDITIONED = 1e-4  # Smallest eigenvalue of unit columns' Gram matrix that costs few digits.
+_WELL_CONDITIONED = 1e-4  # A Gram matrix's least relative eigenvalue that costs few digits.
 
 
 def _strips(matrix: Array) -> list[slice]:
@@ -51,7 +51,9 @@ def orthonormalize(matrix: Array) -> tuple[Array, Array]:
     if matrix.size * matrix.shape[1] <= _SMALL_QR:
         return _by_reflections(matrix)
     cosines, norms = equilibrated(gram(matrix))
-    if np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
+    # Gershgorin's bound spares the eigenvalues for columns that are nearly orthogonal already.
+    is_safe = np.abs(cosines - np.eye(len(cosines))).sum(axis=0).max() < 0.5
+    if not is_safe and np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
         return _by_reflections(matrix)
     triangle = np.linalg.cholesky(cosines).T
     return times(matrix, np.linalg.inv(triangle) / norms[:, None]), triangle * norms
@@ -69,9 +71,14 @@ def _by_reflections(matrix: Array) -> tuple[Array, Array]:
 def right_singular(matrix: Array) -> tuple[Array, Array]:
     """Return singular values and right vectors of nearly orthogonal columns of any lengths.
 
-    With the lengths factored out, the Gram matrix does not square the condition number.
+    Where they differ widely, the lengths are factored out, so that the Gram matrix does not square the
+    condition number.
     """
-    cosines, norms = equilibrated(gram(matrix))
+    products = gram(matrix)
+    squares, vectors = np.linalg.eigh(products)
+    if squares[0] > _WELL_CONDITIONED * squares[-1]:
+        return np.sqrt(squares[::-1]), vectors[:, ::-1]
+    cosines, norms = equilibrated(products)
     values, vectors = np.linalg.eigh(cosines)
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * norms
     _, singular_values, right = linalg.svd(root, lapack_driver="gesvd")
