@@ -272,7 +272,15 @@ def test_a_damaged_zarr_store_is_an_error(stored, tmp_path, damage):
         sx.tl.pca_svd(adata, 2)
 
 
-def test_ctrl_c_stops_the_reading_and_changes_nothing(stored, small_pieces, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A test run that was started in the background ignores Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_ctrl_c_stops_the_reading_and_changes_nothing(stored, small_pieces, monkeypatch, interruptible):
     adata, calls, original = stored(cells(6000, 100), "h5ad csr"), [], disk.csr_block
 
     def slow(*args):
