@@ -114,10 +114,11 @@ def test_singular_scatter():
     assert adata.uns["lda"]["cv_accuracy"] == 1
 
 
-def test_a_constant_last_component_changes_nothing():
+@pytest.mark.parametrize("shrinkage", [0.1, None])
+def test_a_constant_last_component_changes_nothing(shrinkage):
     random, labels = np.random.default_rng(0), np.arange(200) % 2
     scores = random.normal(size=(200, 3)) + labels[:, None]
     plain, padded = embedded(scores, group=labels), embedded(np.c_[scores, np.full(200, 5.0)], group=labels)
     for adata in (plain, padded):
-        sx.tl.lda_scores(adata, "group", shrinkage=0.1)
+        sx.tl.lda_scores(adata, "group", shrinkage=shrinkage)
     np.testing.assert_allclose(padded.obsm["X_lda"], plain.obsm["X_lda"], atol=1e-9)

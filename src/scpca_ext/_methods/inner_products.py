@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -96,7 +97,7 @@ class Implicit:
 
     points: Operator
 
-    @property
+    @cached_property
     def diagonal(self) -> Array:
         """Each sample's squared distance from the centre."""
         return self.points.matmul_and_squares(np.zeros((self.points.shape[1], 1)))[1]

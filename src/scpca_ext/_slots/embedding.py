@@ -52,11 +52,6 @@ class Embedding:
         """The number of stored components."""
         return int(self.scores.shape[1])
 
-    @property
-    def n_nonzero(self) -> int:
-        """The number of components up to the last that is not all zeros, and at least 1."""
-        return int(np.flatnonzero(self.score_squares).max(initial=0)) + 1
-
     def axis_name(self, component: int) -> str:
         """Name a component, numbered from 1."""
         if self.method:

@@ -57,7 +57,8 @@ def plotted_scores(
 ) -> pd.DataFrame:
     """Tabulate a plot's components. `attrs` has their numbers, and a `note` to show with them."""
     embedding = read_embedding(adata, key)
-    chosen = range(1, min(default, embedding.n_nonzero) + 1) if components is None else components
+    rank = int(np.flatnonzero(embedding.score_squares).max(initial=0)) + 1
+    chosen = range(1, min(default, rank) + 1) if components is None else components
     table = scores(adata, chosen, key=key)
     table.attrs |= {"components": (embedding.columns(chosen) + 1).tolist(), "note": _note(embedding)}
     return table

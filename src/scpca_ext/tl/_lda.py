@@ -82,7 +82,8 @@ def lda_scores(
         classes = require_classes(factor(adata, groupby))
         samples = None if sample_key is None else factor(adata, sample_key)
         embedding = read_embedding(adata, use_rep)
-        values = embedding.leading(n_pcs, min(embedding.n_nonzero, safe_component_count(classes)))
+        varying = int(np.flatnonzero(embedding.score_variance).max(initial=0)) + 1
+        values = embedding.leading(n_pcs, min(varying, safe_component_count(classes)))
         basis = embedding.loadings if embedding.method == "pca" else None
 
         random = np.random.default_rng(rng)
