@@ -27,6 +27,11 @@ def cells(n_cells: int, n_genes: int, density: float = 0.1, *, dense: bool = Fal
     return AnnData(adata.X.toarray() if dense else adata.X.copy(), obs=adata.obs.copy(), var=adata.var.copy())
 
 
+def contrast_roles(adata: AnnData) -> np.ndarray:
+    """Split most cell types evenly between target and background, and give the rest to the target."""
+    return np.where(adata.obs["cell_type"].cat.codes < 12, np.resize(["t", "b"], adata.n_obs), "t")
+
+
 def n_bytes(matrix: object) -> int:
     return matrix.data.nbytes + matrix.indices.nbytes if sparse.issparse(matrix) else matrix.nbytes
 

@@ -10,7 +10,7 @@ from sklearn.decomposition import NMF, SparsePCA
 
 import scpca_ext as sx
 
-from .data import cells, n_bytes
+from .data import cells, contrast_roles, n_bytes
 from .harness import Case, Trial
 
 
@@ -83,7 +83,7 @@ def multiomic() -> Trial:
 
 def contrastive(alpha: float | str) -> Trial:
     adata = cells(20_000, 2000)
-    adata.obs["role"] = np.where(adata.obs["cell_type"].cat.codes < 12, np.resize(["t", "b"], 20_000), "t")
+    adata.obs["role"] = contrast_roles(adata)
 
     def ours() -> np.ndarray:
         sx.tl.contrastive_pca(adata, "role", target="t", background="b", alpha=alpha)

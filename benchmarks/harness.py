@@ -41,7 +41,8 @@ def silence() -> None:
 
 def rendered(plot: Callable[..., Any]) -> None:
     """Draw a plot and turn it into pixels, which is where Matplotlib spends its time."""
-    plot(return_fig=True).savefig(io.BytesIO(), dpi=150)
+    plot(show=False)
+    plt.gcf().savefig(io.BytesIO(), dpi=150)
     plt.close("all")
 
 

@@ -19,11 +19,13 @@ def ours(adata: AnnData, **options: object) -> np.ndarray:
     return adata.uns["pca"]["variance"]
 
 
-def scanpy(adata: AnnData, solver: str | None = None, *, scale: bool = False) -> np.ndarray:
+def scanpy(
+    adata: AnnData, solver: str | None = None, *, scale: bool = False, n_comps: int | None = None
+) -> np.ndarray:
     if scale:
         adata = AnnData(adata.X)  # Scaling replaces a sparse X with a dense one.
         sc.pp.scale(adata, max_value=10)
-    sc.pp.pca(adata, svd_solver=solver)
+    sc.pp.pca(adata, n_comps, svd_solver=solver)
     return adata.uns["pca"]["variance"]
 
 

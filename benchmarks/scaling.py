@@ -9,7 +9,7 @@ from anndata import AnnData
 
 import scpca_ext as sx
 
-from .data import cells
+from .data import cells, contrast_roles
 from .harness import best_time, peak_bytes, rendered, silence, table_line, write_table
 
 SIZES = (1100, 11_000, 110_000)
@@ -106,8 +106,7 @@ def fitted(n_cells: int) -> AnnData:
     """Return cells with a PCA and with what the other methods need."""
     adata = cells(n_cells, N_GENES, DENSITY, seed=11)
     random = np.random.default_rng(0)
-    is_shared = adata.obs["cell_type"].cat.codes < 12
-    adata.obs["role"] = np.where(is_shared, np.resize(["t", "b"], n_cells), "t")
+    adata.obs["role"] = contrast_roles(adata)
     adata.var["view"] = np.where(np.arange(N_GENES) < 1500, "rna", "protein")
     adata.layers["gaps"] = gaps = adata.X.copy()
     gaps.data[random.random(gaps.nnz) < 0.02] = np.nan

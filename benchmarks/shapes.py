@@ -1,4 +1,4 @@
-"""PCA on shapes and storage that nothing was tuned on, and in a fresh process."""
+"""PCA on other shapes and storage, and in a fresh process."""
 
 import subprocess
 import sys
@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import scanpy as sc
 from anndata import AnnData
 
 from . import pca
@@ -44,11 +43,7 @@ def shaped(n_cells: int, n_genes: int, density: float, n_comps: int, change: str
     def ours(solver: str = "auto") -> np.ndarray:
         return pca.ours(target(), n_comps=n_comps, svd_solver=solver)
 
-    def scanpy() -> np.ndarray:
-        sc.pp.pca(each := target(), n_comps)
-        return each.uns["pca"]["variance"]
-
-    peers = {"Scanpy default": scanpy}
+    peers = {"Scanpy default": lambda: pca.scanpy(target(), n_comps=n_comps)}
     ours()
     other = (
         "lanczos"
