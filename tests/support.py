@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +26,14 @@ def quietly():
     """Other packages' warnings are not under test."""
     with warnings.catch_warnings(action="ignore"):
         yield
+
+
+def python(code, **environment):
+    run = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, env={**os.environ, **environment}
+    )
+    assert run.returncode == 0, run.stderr
+    return run.stdout.strip()
 
 
 def data_file(name):

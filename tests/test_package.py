@@ -2,7 +2,6 @@ import ast
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 import scpca_ext as sx
 from scpca_ext.__main__ import main
-from support import quietly
+from support import python, quietly
 
 ROOT = Path(sx.__file__).parent
 BELOW = {
@@ -27,14 +26,6 @@ FOREIGN = {
     "dask": set(BELOW) - {"_matrix"},
     "matplotlib": set(BELOW) - {"pl"},
 }
-
-
-def python(code, **environment):
-    run = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env={**os.environ, **environment}
-    )
-    assert run.returncode == 0, run.stderr
-    return run.stdout.strip()
 
 
 @pytest.mark.parametrize("layer", [layer for layer in BELOW if (ROOT / layer).exists()])
@@ -119,7 +110,7 @@ def test_compiles_and_says_so_where_nothing_can_be_cached(tmp_path):
     home = str(tmp_path / "home")
     output = python(code, PYTHONPATH=str(tmp_path), XDG_CACHE_HOME=home, NUMBA_CACHE_DIR=home)
     assert output.count("compiling kernels") == 1
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.kernel"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")

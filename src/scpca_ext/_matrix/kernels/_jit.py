@@ -1,6 +1,7 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -8,13 +9,19 @@ from numba import njit
 
 from scpca_ext import _log
 
+from ._cache import KernelCache
+
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use, without the GIL, and keep the result on disk where that is possible."""
-    try:
-        return njit(function, nogil=True, cache=True, error_model="numpy", **options)
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return njit(function, nogil=True, error_model="numpy", **options)
+    # Machine code is linked by name, so each width of a kernel needs its own.
+    for cell in function.__closure__ or ():
+        function.__name__ += f"_{cell.cell_contents}"
+        function.__qualname__ += f"_{cell.cell_contents}"
+    compiled = njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # Neither the package's folder nor the user's cache can be written.
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def reordering_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
