@@ -32,7 +32,7 @@ def scanpy(
 def scranpy(adata: AnnData) -> np.ndarray:
     from scranpy import run_pca
 
-    from scpca_ext._parallel import default_jobs
+    from scpca_ext._util.parallel import default_jobs
 
     return run_pca(adata.X.T, number=50, num_threads=default_jobs())["variance_explained"]
 

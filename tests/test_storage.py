@@ -17,8 +17,8 @@ import zarr
 from scipy import sparse
 
 import scpca_ext as sx
-from scpca_ext import _progress
 from scpca_ext._matrix import canonical, chunks, disk, spill
+from scpca_ext._util import progress
 from support import STORAGES, assert_columns_close, cells, quietly, refused
 
 LAYOUTS = ["csr", "csc", "dense"]
@@ -305,7 +305,7 @@ def test_long_work_shows_a_bar_that_can_be_turned_off(stored, small_pieces, monk
 
     adata = stored(cells(), kind)
     sx.tl.pca_svd(adata, 2, svd_solver="covariance_eigh")
-    monkeypatch.setattr(_progress, "DELAY", 0)
+    monkeypatch.setattr(progress, "DELAY", 0)
     capsys.readouterr()
     sx.tl.pca_svd(adata, 2)
     assert "%|" in capsys.readouterr().err

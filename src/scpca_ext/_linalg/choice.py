@@ -6,7 +6,7 @@ choice is good.
 """
 
 from scpca_ext._matrix import Source, centred_layout
-from scpca_ext._memory import require_memory
+from scpca_ext._util.memory import require_memory
 
 from .solvers import Solver, block_width, prefers_lapack
 

@@ -10,7 +10,7 @@ from math import log10
 import numpy as np
 from scipy import linalg
 
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.types import Array, Precision
 
 from . import tall
 

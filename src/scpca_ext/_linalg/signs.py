@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 _TIED = 1e-5  # Relative difference that rounding can decide either way.
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
-from scpca_ext import _parallel
 from scpca_ext._matrix import Operator, skinny
-from scpca_ext._progress import progress
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array, Precision
 
 from . import tall
 from .lanczos import ConvergenceError, Symmetric, dense_eigenpairs, top_eigenpairs
@@ -36,7 +36,7 @@ def full(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
     step = max(2 * n_columns, _QR_ENTRIES // n_columns)
     pending: list[Array] = []
     for block in matrix.source.results(lambda block: block):
-        for rows in _parallel.spans(block.shape[0], step):
+        for rows in parallel.spans(block.shape[0], step):
             pending.append(matrix.dense_rows(block.take(rows)))
             if sum(map(len, pending)) > step:
                 pending = [np.linalg.qr(np.vstack(pending), mode="r")]
@@ -81,10 +81,10 @@ def explicit_eigenpairs(
 
 def as_symmetric(matrix: Array, sign: int = 1) -> Symmetric:
     """Share an explicit matrix's products among the threads."""
-    strips = _parallel.spans(len(matrix), max(_STRIP_ENTRIES // len(matrix), len(matrix) // 16))
+    strips = parallel.spans(len(matrix), max(_STRIP_ENTRIES // len(matrix), len(matrix) // 16))
 
     def apply(vectors: Array) -> Array:
-        return sign * np.vstack(_parallel.run(lambda rows: skinny.times(matrix[rows], vectors), strips))
+        return sign * np.vstack(parallel.run(lambda rows: skinny.times(matrix[rows], vectors), strips))
 
     return Symmetric(apply, len(matrix), matrix.dtype.type)
 

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from scpca_ext._matrix import Operator, Source
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.types import Array, Precision
 
 from . import tall
 from .choice import choose_for

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import linalg
 
-from scpca_ext import _parallel
-from scpca_ext._arrays import equilibrated
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.arrays import equilibrated
+from scpca_ext._util.types import Array
 
 _STRIP_ROWS = 4096
 _STRIP_ENTRIES = 400_000  # A smaller product is done before another thread has woken.
@@ -15,12 +15,12 @@ _WELL_CONDITIONED = 1e-4  # A Gram matrix's least relative eigenvalue that costs
 
 
 def _strips(matrix: Array) -> list[slice]:
-    return _parallel.spans(len(matrix), _STRIP_ROWS if matrix.size > _STRIP_ENTRIES else len(matrix))
+    return parallel.spans(len(matrix), _STRIP_ROWS if matrix.size > _STRIP_ENTRIES else len(matrix))
 
 
 def inner(left: Array, right: Array) -> Array:
     """Return `left.T @ right`, summed across strips in float64."""
-    first, *others = _parallel.run(lambda rows: left[rows].T @ right[rows], _strips(left))
+    first, *others = parallel.run(lambda rows: left[rows].T @ right[rows], _strips(left))
     return sum(others, first.astype(np.float64))
 
 
@@ -31,7 +31,7 @@ def gram(matrix: Array) -> Array:
         strip = matrix[rows].astype(np.float64, copy=False)
         return strip.T @ strip
 
-    return np.sum(_parallel.run(part, _strips(matrix)), axis=0)
+    return np.sum(parallel.run(part, _strips(matrix)), axis=0)
 
 
 def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
@@ -42,7 +42,7 @@ def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
     def write(rows: slice) -> None:
         np.matmul(matrix[rows], small, out=result[rows])
 
-    _parallel.run(write, _strips(matrix))
+    parallel.run(write, _strips(matrix))
     return result
 
 

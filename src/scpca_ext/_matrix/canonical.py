@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
 
 from . import kernels
 from .dense_block import DenseBlock
@@ -31,18 +31,18 @@ def row_ranges(indptr: Array, total: int | None = None) -> list[slice]:
     """Cut CSR rows into blocks with similar numbers of entries. `total` counts a matrix they are part of."""
     n_rows, n_entries = len(indptr) - 1, int(indptr[-1])
     entries = int(np.clip((total or n_entries) // _MIN_BLOCKS, *_SPARSE_ENTRIES))
-    cuts = np.searchsorted(indptr, [span.start for span in _parallel.spans(n_entries, entries)])
+    cuts = np.searchsorted(indptr, [span.start for span in parallel.spans(n_entries, entries)])
     return [
         slice(start + part.start, start + part.stop)
         for start, stop in pairwise(np.unique([*cuts, n_rows]).tolist())
-        for part in _parallel.spans(stop - start, _SPARSE_ROWS)
+        for part in parallel.spans(stop - start, _SPARSE_ROWS)
     ]
 
 
 def dense_ranges(n_rows: int, n_columns: int, total: int | None = None) -> list[slice]:
     """Cut dense rows into blocks."""
     entries = int(np.clip((total or n_rows * n_columns) // _MIN_BLOCKS, *_DENSE_ENTRIES))
-    return _parallel.spans(n_rows, entries // n_columns)
+    return parallel.spans(n_rows, entries // n_columns)
 
 
 def to_blocks(
@@ -53,11 +53,11 @@ def to_blocks(
     blocks: list[Any]
     if isinstance(matrix, np.ndarray):
         ranges = dense_ranges(n_rows, n_columns if columns is None else len(columns), total)
-        blocks = _parallel.run(lambda rows: dense_block(np.asarray(matrix)[rows], rows, columns), ranges)
+        blocks = parallel.run(lambda rows: dense_block(np.asarray(matrix)[rows], rows, columns), ranges)
     else:
         indptr = checked_indptr(matrix.indptr, n_rows, min(len(matrix.data), len(matrix.indices)))
         arrays = indptr, matrix.indices, matrix.data
-        blocks = _parallel.run(
+        blocks = parallel.run(
             lambda rows: csr_block(*arrays, rows, n_columns, columns), row_ranges(indptr, total)
         )
     return [

@@ -9,8 +9,8 @@ import dask
 import numpy as np
 from scipy import sparse
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
 
 from .canonical import Block, checked, to_blocks
 from .design import dense
@@ -77,7 +77,7 @@ def cut(array: Any, density: float) -> list[Part]:
     bounds = pairwise(np.cumsum([0, *array.chunks[0]]).tolist())
     parts, start, held = [], 0, []
     for (top, bottom), chunks in zip(bounds, array.to_delayed().tolist(), strict=True):
-        pieces = _parallel.spans(bottom - top, _TALLEST * target) if top < bottom else []
+        pieces = parallel.spans(bottom - top, _TALLEST * target) if top < bottom else []
         for rows in pieces:
             trim = dask.delayed(partial(_rows_of, rows=rows))
             held.append(chunks if len(pieces) == 1 else [trim(chunk) for chunk in chunks])

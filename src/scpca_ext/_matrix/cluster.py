@@ -8,9 +8,9 @@ import dask
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scpca_ext import _parallel
-from scpca_ext._progress import Progress, progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import Progress, progress
+from scpca_ext._util.types import Array
 
 from .canonical import Block, to_blocks
 from .chunks import FULL_BLOCKS, Part, join
@@ -104,7 +104,7 @@ def _on_threads(wanted: list[Any], leaves: list[Any], tracker: Progress) -> Iter
     keys = {leaf.key for leaf in leaves}
     # Dask's hooks are start, start_state, pretask, posttask and finish.
     hooks = None, None, None, lambda key, *_: tracker.advance(key in keys), None
-    options = {"num_workers": _parallel.n_threads(), "callbacks": [hooks]}
+    options = {"num_workers": parallel.n_threads(), "callbacks": [hooks]}
     results = list(dask.compute(*wanted, optimize_graph=False, **options))
     while results:
         yield results.pop(0)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Precision
 
 from . import skinny
 from .panels import Panels
@@ -111,4 +111,4 @@ class DenseBlock:
         return skinny.transposed_times(self.values, self.matmul(right))
 
     def _cached_spans(self) -> list[slice]:
-        return _parallel.spans(self.shape[0], max(8, _CACHED_ENTRIES // self.shape[1]))
+        return parallel.spans(self.shape[0], max(8, _CACHED_ENTRIES // self.shape[1]))

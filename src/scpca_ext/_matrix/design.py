@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._arrays import equilibrated, nonzero
-from scpca_ext._types import Array
+from scpca_ext._util.arrays import equilibrated, nonzero
+from scpca_ext._util.types import Array
 
 _COLLINEAR = 1e-11  # Relative eigenvalue of a correlation matrix that counts as zero.
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from .panels import Panels
 from .source import Source

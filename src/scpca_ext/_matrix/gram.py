@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Precision
 
 from . import kernels
 from .panels import aligned_zeros, widest
@@ -54,7 +54,7 @@ class Gram:
         """Lay out a prepared block for :meth:`add`. With a single dense strip, that is its whole product."""
         if not self.is_sparse:
             return [block.values.T @ block.values if len(self.strips) == 1 else block.values]
-        parts = (block.take(rows) for rows in _parallel.spans(block.shape[0], _TILE_ROWS))
+        parts = (block.take(rows) for rows in parallel.spans(block.shape[0], _TILE_ROWS))
         return [transpose([part], np.arange(part.shape[0]), order=self.order) for part in parts]
 
     @_ignoring_overflow
@@ -77,7 +77,7 @@ class Gram:
             for tile in tiles:
                 multiply(*tile.arrays, self.strips[index].start, panel[: tile.n_columns], totals[index])
 
-        _parallel.run(add_strip, reversed(range(len(self.strips))))
+        parallel.run(add_strip, reversed(range(len(self.strips))))
 
     def _add_dense(self, blocks: Sequence[Array], totals: Totals) -> None:
         @_ignoring_overflow
@@ -88,7 +88,7 @@ class Gram:
                 square += values[:, rows].T @ values[:, columns]
 
         pairs = [(i, j) for j in range(len(self.strips)) for i in range(j + 1)]
-        _parallel.run(add_square, sorted(pairs, key=lambda pair: pair[0] == pair[1]))
+        parallel.run(add_square, sorted(pairs, key=lambda pair: pair[0] == pair[1]))
 
     def assemble(self, totals: Totals, left: Array, right: Array, scales: Array) -> Array:
         """Return `(XᵀX + left @ right.T) * outer(scales, scales)`, with rows and columns in `order`."""
@@ -105,7 +105,7 @@ class Gram:
             out[columns, : columns.stop] = strip.T
             out[: columns.stop, columns] = strip
 
-        _parallel.run(write, reversed(range(len(self.strips))))
+        parallel.run(write, reversed(range(len(self.strips))))
         return out
 
 

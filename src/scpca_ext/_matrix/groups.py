@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._arrays import nonzero
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
 
 from .gram import Gram, in_column_order
 from .operator import Operator
@@ -66,7 +66,7 @@ def group_scatters(matrix: Operator, codes: Array, n_groups: int) -> list[Scatte
         return [(column_sums(part), gram.tiles(part) if part.shape[0] else []) for part in parts]
 
     def add(batch: Sequence[Any], totals: Totals) -> None:
-        for group, parts in enumerate(zip(*_parallel.run(split, batch), strict=True)):
+        for group, parts in enumerate(zip(*parallel.run(split, batch), strict=True)):
             sums, *strips = totals[group * stride : (group + 1) * stride]
             sums += sum(term for term, _ in parts)
             gram.add([tile for _, tiles in parts for tile in tiles], strips)

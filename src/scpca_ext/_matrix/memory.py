@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._progress import progress
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array, Precision
 
 from .canonical import Block, dense_ranges, row_ranges, to_blocks
 from .dense_block import DenseBlock
@@ -34,7 +34,7 @@ class MemorySource(Source):
 
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Yield the blocks before any step, a few at a time."""
-        threads = _parallel.n_threads()
+        threads = parallel.n_threads()
         size = threads * min(
             max(len(self.blocks) // (_MIN_BATCHES * threads), _MIN_BLOCKS_PER_THREAD), _MAX_BLOCKS_PER_THREAD
         )
@@ -55,7 +55,7 @@ class MemorySource(Source):
         """Run the deferred steps once, ahead of many passes."""
         if not (self.steps and self.may_cache):
             return self
-        return replace(self, blocks=_parallel.run(self.prepare, self.blocks), steps=())
+        return replace(self, blocks=parallel.run(self.prepare, self.blocks), steps=())
 
     def take_rows(self, mask: Array) -> Self:
         """Copy some of the rows."""
@@ -82,7 +82,7 @@ class MemorySource(Source):
         labels = np.arange(self.shape[0])
         blocks = _split(transpose(self.blocks, labels, prepare=self.prepare, dtype=factors.dtype.type))
         if (factors != 1).any():
-            _parallel.run(scale, blocks)
+            parallel.run(scale, blocks)
         return blocks
 
     def _dense_transpose(self, factors: Array) -> Sequence[Block]:

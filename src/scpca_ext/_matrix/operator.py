@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.types import Array, Precision
 
 from .design import Design, dense
 from .gram import in_column_order

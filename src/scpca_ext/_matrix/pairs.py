@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Precision
 
 from . import kernels
 from .panels import Panels, aligned_zeros, widest
@@ -20,8 +20,8 @@ class Overlaps:
     def __init__(self, source: Source, dtype: Precision) -> None:
         n_rows, n_columns = source.shape
         by_column = transpose(list(as_sparse(source).results(lambda block: block)), np.arange(n_rows))
-        parts = [by_column.take(span) for span in _parallel.spans(n_columns, _TILE_COLUMNS)]
-        self.tiles = _parallel.run(lambda part: transpose([part], np.arange(part.shape[0])), parts)
+        parts = [by_column.take(span) for span in parallel.spans(n_columns, _TILE_COLUMNS)]
+        self.tiles = parallel.run(lambda part: transpose([part], np.arange(part.shape[0])), parts)
         self.totals = np.sum([tile.row_sums() for tile in self.tiles], axis=0)
         self.dtype, self.width = dtype, widest(dtype)
 

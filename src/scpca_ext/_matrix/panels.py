@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 _CACHE_LINE = 64
 _NARROW = 4

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.types import Array, Precision
 
 from .canonical import sparsify
 from .source import Source

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
 
 from . import kernels
 from .memory import MemorySource
@@ -31,8 +31,8 @@ def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[So
 
     while True:
         shuffled = []
-        for batch in _parallel.spans(len(blocks), 2 * _parallel.n_threads()):
-            shuffled += _parallel.run(
+        for batch in parallel.spans(len(blocks), 2 * parallel.n_threads()):
+            shuffled += parallel.run(
                 shuffle, [(block, random.random(len(block.data))) for block in blocks[batch]]
             )
         by_column = MemorySource(

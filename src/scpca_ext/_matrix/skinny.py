@@ -5,7 +5,7 @@ BLAS first repacks the matrix, which for so few vectors takes longer than the pr
 
 import numpy as np
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from . import kernels
 from .panels import aligned_zeros

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Precision
 
 from .canonical import Block
 from .dense_block import DenseBlock
@@ -107,7 +107,7 @@ class Source(ABC):
     def results(self, function: Callable[[Any], T]) -> Iterator[T]:
         """Make one pass, and yield `function(block)` in row order."""
         for batch in self.raw_batches():
-            yield from _parallel.run(lambda block: function(self.prepare(block)), batch)
+            yield from parallel.run(lambda block: function(self.prepare(block)), batch)
 
     def visit(self, function: Callable[[Any], None]) -> None:
         """Make one pass, and call `function` on each block for its effect."""
@@ -119,7 +119,7 @@ class Source(ABC):
         prepare = self.prepare
 
         def add(batch: Sequence[Block], totals: Totals) -> None:
-            for term in _parallel.run(lambda block: function(prepare(block)), batch):
+            for term in parallel.run(lambda block: function(prepare(block)), batch):
                 totals[0] += term
 
         return self.fold(add, lambda: [np.zeros(shape)])[0]

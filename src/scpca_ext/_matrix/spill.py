@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scpca_ext import _parallel
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 from .canonical import Block, to_blocks
 
@@ -56,7 +56,7 @@ def spill_columns(
     scratch = _Scratch()
     wanted = np.arange(n_columns) if columns is None else np.sort(columns)
     order = None if columns is None or (wanted == columns).all() else np.searchsorted(wanted, columns)
-    pieces = _parallel.spans(n_rows, -(-n_rows // min(_MOST_PIECES, 1 + n_entries // _PIECE_ENTRIES)))
+    pieces = parallel.spans(n_rows, -(-n_rows // min(_MOST_PIECES, 1 + n_entries // _PIECE_ENTRIES)))
     places: dict[int, list[list[tuple[int, int, Any]]]] = {rows.start: [] for rows in pieces}
     with progress("transposing", n_columns, "features") as tracker:
         for start, stop in pairwise(cuts):

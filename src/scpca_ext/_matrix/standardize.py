@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.types import Array, Precision
 
 from .design import Design, least_squares
 from .operator import Operator

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.types import Array, Precision
 
 from . import disk
 from .canonical import Block, checked, to_blocks

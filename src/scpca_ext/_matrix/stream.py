@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
-from scpca_ext import _parallel
-from scpca_ext._progress import progress
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import progress
 
 from .canonical import Block
 from .source import Source
@@ -30,9 +30,9 @@ class StreamSource(Source):
 
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Yield each batch while the next is being read."""
-        size = _PIECES_PER_THREAD * _parallel.n_threads()
+        size = _PIECES_PER_THREAD * parallel.n_threads()
         waiting = iter(self.pieces[1:])
-        readers = ThreadPoolExecutor(_parallel.n_threads(), "scpca_ext-read")
+        readers = ThreadPoolExecutor(parallel.n_threads(), "scpca_ext-read")
         try:
             with progress("reading", self.shape[0], "samples") as tracker:
                 reads = deque(readers.submit(self.read, rows) for rows in islice(waiting, size))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Precision
 
 from .canonical import Block
 from .design import Design
@@ -45,7 +45,7 @@ def take_sums(source: Source, design: Design, gram_type: Precision | None = None
         return gram.tiles(block) if gram else [], sums
 
     def add(batch: Sequence[Block], totals: Totals) -> None:
-        tiles, terms = zip(*_parallel.run(measure, batch), strict=True)
+        tiles, terms = zip(*parallel.run(measure, batch), strict=True)
         for term in terms:
             totals[0] += term
         if gram:

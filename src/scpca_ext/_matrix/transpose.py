@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Precision
 
 from . import kernels
 from .sparse_block import SparseBlock, index_type
@@ -27,7 +27,7 @@ def transpose(
     Values get at least the precision `dtype`.
     """
     first, n_columns = blocks[0].rows.start, blocks[0].n_columns
-    groups = [blocks[span] for span in _parallel.spans(len(blocks), -(-len(blocks) // _parallel.n_threads()))]
+    groups = [blocks[span] for span in parallel.spans(len(blocks), -(-len(blocks) // parallel.n_threads()))]
     ranked = slice(None) if order is None else order
     value_types = {np.dtype(dtype)}
 
@@ -41,7 +41,7 @@ def transpose(
             value_types.add(block.data.dtype)
         return counts
 
-    counts = np.array(_parallel.run(count, groups))
+    counts = np.array(parallel.run(count, groups))
     indptr = np.concatenate([[0], np.cumsum(counts.sum(axis=0)[ranked])])
     cursors = np.cumsum(counts, axis=0) - counts
     cursors[:, ranked] += indptr[:-1]
@@ -57,5 +57,5 @@ def transpose(
         for block in map(prepare, groups[index]):
             kernels.layout.transpose(*block.arrays, labels_of(block), cursors[index], indices, data)
 
-    _parallel.run(fill, range(len(groups)))
+    parallel.run(fill, range(len(groups)))
     return SparseBlock(slice(0, n_columns), width, indptr, indices, data)

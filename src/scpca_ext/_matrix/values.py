@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Precision
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Precision
 
 from .source import Source
 from .sums import explaining_nonfinite, require_finite
@@ -66,7 +66,7 @@ def to_array(source: Source) -> Array:
 
 def dense_pieces(block: Any) -> Iterator[tuple[Array, slice]]:
     """Yield a block's values, to be read only, and their rows, in pieces that stay in the cache."""
-    for rows in _parallel.spans(block.shape[0], max(8, _PIECE_ENTRIES // block.shape[1])):
+    for rows in parallel.spans(block.shape[0], max(8, _PIECE_ENTRIES // block.shape[1])):
         piece = block.take(rows)
         yield piece.to_dense(), piece.rows
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from scpca_ext._linalg.lanczos import ConvergenceError
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from .gower import gower, smallest_eigenpair
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from scpca_ext import _parallel
 from scpca_ext._matrix.standardize import CONSTANT
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
 
 from .covariates import Covariate, group_sums
 
@@ -63,7 +63,7 @@ def associate(scores: Array, covariates: Sequence[Covariate]) -> list[Associatio
     """Compute all R² in one pass over the scores."""
     for covariate in covariates:
         require_usable(covariate)
-    regressors = _parallel.run(_Regressor.of, covariates)
+    regressors = parallel.run(_Regressor.of, covariates)
     sums, missing, total = _cross_products(scores, regressors)
     results = []
     for regressor, cross, lost in zip(regressors, sums, missing, strict=True):
@@ -126,7 +126,7 @@ def _cross_products(scores: Array, regressors: list[_Regressor]) -> tuple[list[A
             by_mask += masks @ block, masks @ block**2
         return [by_level, by_number, by_mask]
 
-    parts = _parallel.run(add_up, _parallel.spans(len(scores), max(_BLOCK_ROWS, len(scores) // _TASKS)))
+    parts = parallel.run(add_up, parallel.spans(len(scores), max(_BLOCK_ROWS, len(scores) // _TASKS)))
     by_level, by_number, by_mask = (np.sum(terms, axis=0) for terms in zip(*parts, strict=True))
     levels = (by_level[start : start + len(r.squares)] for start, r in zip(starts, factors, strict=False))
     slopes = iter(by_number[:, None])

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._arrays import nonzero
 from scpca_ext._matrix.design import least_squares
-from scpca_ext._types import Array
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
 
 from .association import Association, associate
 from .confounding import Layout, classify

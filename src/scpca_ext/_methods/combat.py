@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from scpca_ext._arrays import nonzero
-from scpca_ext._log import listing
 from scpca_ext._matrix.standardize import CONSTANT
-from scpca_ext._types import Array
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 from .covariates import Covariate
 

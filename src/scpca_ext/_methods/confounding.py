@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._log import listing
-from scpca_ext._types import Array
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 from .association import associate
 from .covariates import Covariate

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from scpca_ext import _parallel
 from scpca_ext._linalg.lanczos import ConvergenceError, dense_eigenpairs
 from scpca_ext._linalg.solvers import explicit_eigenpairs, prefers_lapack
 from scpca_ext._matrix import Operator
 from scpca_ext._matrix.groups import Scatter
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 from .covariates import Covariate, group_means
 
@@ -122,7 +122,7 @@ def rough_path(target: Array, background: Array, count: int, random: np.random.G
     def axes(task: tuple[float, np.random.Generator]) -> Array:
         return contrast_axes(target, background, task[0], count, task[1], _ROUGH)[1]
 
-    return np.hstack(_parallel.run(axes, zip(ALPHAS, random.spawn(len(ALPHAS)), strict=True)))
+    return np.hstack(parallel.run(axes, zip(ALPHAS, random.spawn(len(ALPHAS)), strict=True)))
 
 
 def _exceeds(first: Array, second: Array) -> Array:

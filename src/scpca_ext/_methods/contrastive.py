@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from scpca_ext._arrays import nonzero
 from scpca_ext._linalg.signs import signs
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, standardize
 from scpca_ext._matrix.groups import Scatter, group_scatters
-from scpca_ext._memory import require_memory
-from scpca_ext._types import Array
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.types import Array
 
 from . import contrast_search
 from .contrast_search import ALPHAS, N_FOLDS, SHOWN_AXES, Search, contrast_axes

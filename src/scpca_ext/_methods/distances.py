@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._memory import require_memory
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 _STRIP = 64
 _SQUARE = 256  # A square of this side and its mirror image stay in the cache.
@@ -43,8 +43,8 @@ class Distances:
 
         strips = [slice(start, min(start + self.width, n)) for start in range(0, n, self.width)]
         with progress("distances", n, "samples") as tracker:
-            for batch in _parallel.spans(len(strips), 8 * _parallel.n_threads()):
-                _parallel.run(write, strips[batch])
+            for batch in parallel.spans(len(strips), 8 * parallel.n_threads()):
+                parallel.run(write, strips[batch])
                 tracker.advance(strips[batch][-1].stop - strips[batch][0].start)
         return out
 
@@ -55,15 +55,15 @@ class Distances:
         def write(task: tuple[slice, slice]) -> None:
             out[task] = self.between(task[0], others[task[1]])
 
-        strips = _parallel.spans(len(others), self.width)
-        _parallel.run(write, product(_parallel.spans(len(out), _TASK_ROWS), strips))
+        strips = parallel.spans(len(others), self.width)
+        parallel.run(write, product(parallel.spans(len(out), _TASK_ROWS), strips))
         out[others, np.arange(len(others))] = 0
         return out
 
 
 def from_matrix(matrix: Array, name: str) -> Distances:
     """Check a precomputed matrix."""
-    spans = _parallel.spans(len(matrix), _SQUARE)
+    spans = parallel.spans(len(matrix), _SQUARE)
 
     def inspect(rows: slice) -> tuple[float, float, float]:
         with np.errstate(invalid="ignore"):
@@ -74,7 +74,7 @@ def from_matrix(matrix: Array, name: str) -> Distances:
             ]
         return matrix[rows].min(), matrix[rows].max(), max(gaps)
 
-    lows, highs, gaps = np.array(_parallel.run(inspect, spans), np.float64).T
+    lows, highs, gaps = np.array(parallel.run(inspect, spans), np.float64).T
     slack = _ASYMMETRY * highs.max()
     for is_faulty, fault in [
         (not np.isfinite([lows, highs]).all(), "has NaN or infinite values. Remove the samples concerned"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from .covariates import group_sums
 from .view_posterior import Gamma, ViewPosterior

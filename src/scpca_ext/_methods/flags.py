@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scpca_ext._arrays import nonzero
-from scpca_ext._types import Array
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
 
 DEPTH_R2 = 0.3
 FAMILY_WEIGHT = 0.1  # Least share of a component's squared loadings.

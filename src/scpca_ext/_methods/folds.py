@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from .covariates import Covariate
 

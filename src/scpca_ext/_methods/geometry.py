@@ -6,7 +6,7 @@ import numpy as np
 
 from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, standardize
 from scpca_ext._matrix.values import Survey, map_values, row_sums, survey
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.types import Array, Precision
 
 from .distances import Distances
 from .metrics import Metric, dense_copy, from_dense, from_features, require_abundances

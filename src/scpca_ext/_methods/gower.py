@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from scpca_ext import _parallel
 from scpca_ext._linalg.lanczos import ConvergenceError, dense_eigenpairs, top_eigenpairs
 from scpca_ext._linalg.solvers import as_symmetric
 from scpca_ext._matrix import skinny
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
 
 ZERO = 1e-10  # Of the largest eigenvalue.
 _LAPACK_SIZE = 600  # Up to here, an exact answer takes only milliseconds.
@@ -18,7 +18,7 @@ ALL_EQUAL = "All samples are the same under this metric. Check `layer` and `mask
 
 def gower(distances: Array, out: Array, added: float = 0.0) -> Array:
     """Write −½ J D² J, the inner products of centred points, with a constant added off the diagonal of D."""
-    spans = _parallel.spans(len(distances), max(1, 100_000 // len(distances)))
+    spans = parallel.spans(len(distances), max(1, 100_000 // len(distances)))
 
     def square(rows: slice) -> Array:
         block = np.square(distances[rows] + added if added else distances[rows], out=out[rows])
@@ -30,10 +30,10 @@ def gower(distances: Array, out: Array, added: float = 0.0) -> Array:
         out[rows] -= means[rows, None] - grand_mean
         out[rows] *= -0.5
 
-    means = np.concatenate(_parallel.run(square, spans))
+    means = np.concatenate(parallel.run(square, spans))
     if not (grand_mean := means.mean()):
         raise ValueError(ALL_EQUAL)
-    _parallel.run(centre, spans)
+    parallel.run(centre, spans)
     return out
 
 

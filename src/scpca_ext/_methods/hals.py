@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext import _parallel
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Operator
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 _SWEEPS = 2  # Per product with X; further ones gain less than they cost.
 _CHUNK = 5000  # Samples whose usages stay in the cache over the sweeps.
@@ -110,7 +110,7 @@ def _update_usages(usages: Array, cross: Array, overlap: Array) -> tuple[Array, 
             2 * np.einsum("ij,ji->", precise, cross[columns]) - (precise @ precise.T * overlap).sum()
         )
 
-    return out, sum(_parallel.run(update, _parallel.spans(usages.shape[1], _CHUNK)))
+    return out, sum(parallel.run(update, parallel.spans(usages.shape[1], _CHUNK)))
 
 
 def _update_programs(

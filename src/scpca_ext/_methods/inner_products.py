@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from scpca_ext import _parallel
 from scpca_ext._linalg.solvers import as_symmetric
 from scpca_ext._matrix import Operator
 from scpca_ext._matrix.pairs import within_group_sums
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 from .covariates import group_sums
 from .distances import Distances
@@ -59,8 +59,8 @@ class Explicit:
             return (within_group_sums(self.matrix, groupings) / group_sizes).sum(axis=1)
 
         results = []
-        for batch in _batches(orders, 4 * _LANES * _parallel.n_threads()):
-            results += _parallel.run(by_kernel, np.split(batch, range(_LANES, len(batch), _LANES)))
+        for batch in _batches(orders, 4 * _LANES * parallel.n_threads()):
+            results += parallel.run(by_kernel, np.split(batch, range(_LANES, len(batch), _LANES)))
         return np.concatenate(results)
 
 
@@ -144,7 +144,7 @@ def _of_rows(values: Array) -> InnerProducts:
 
 def _indicators(codes: Array) -> Iterator[Array]:
     groups = np.arange(codes.max() + 1)
-    return (codes[:, None] == groups[span] for span in _parallel.spans(len(groups), _VECTORS))
+    return (codes[:, None] == groups[span] for span in parallel.spans(len(groups), _VECTORS))
 
 
 def _batches(orders: Array, size: int) -> Iterator[Array]:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._arrays import nonzero
 from scpca_ext._linalg import tall
 from scpca_ext._linalg.lanczos import dense_eigenpairs
 from scpca_ext._linalg.signs import signs
-from scpca_ext._memory import require_memory
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 from .distances import Distances
 from .gower import ZERO, gower, smallest_eigenpair
@@ -69,7 +69,7 @@ def _choose(distances: Distances, count: int, random: np.random.Generator) -> tu
     step = int(np.clip(count // 16, 1, _ROUND))
     far = [slice(start, min(start + step, count)) for start in range(n_uniform, count, step)]
     with progress("distances to landmarks", count, "landmarks") as tracker:
-        for batch in [*_parallel.spans(n_uniform, _ROUND), *far]:
+        for batch in [*parallel.spans(n_uniform, _ROUND), *far]:
             size = batch.stop - batch.start
             if batch.start >= n_uniform:
                 landmarks[batch] = np.argpartition(-nearest, size - 1)[:size]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._arrays import nonzero
 from scpca_ext._linalg.signs import signs
 from scpca_ext._matrix.groups import Scatter
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
 
 from .association import require_usable
 from .covariates import Covariate, group_sums
@@ -89,7 +89,7 @@ def fit_lda(
     shift = values[labelled[:: 1 + len(labelled) // _CHUNK_ROWS]].mean(axis=0, dtype=np.float64)
     rows = _Rows(values, shift, classes)
 
-    parts = _parallel.run(rows.scatter, members)
+    parts = parallel.run(rows.scatter, members)
     whole = Scatter.total(parts)
     whitening = _Whitening.of(whole, shrinkage)
     if whitening.is_singular:
@@ -150,7 +150,7 @@ class _Rows:
     classes: Covariate
 
     def chunks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        for span in _parallel.spans(len(rows), _CHUNK_ROWS):
+        for span in parallel.spans(len(rows), _CHUNK_ROWS):
             yield rows[span], self.values[rows[span]] - self.shift
 
     def scatter(self, rows: Array) -> Scatter:
@@ -179,7 +179,7 @@ class _Rows:
             for chunk, block in self.chunks(rows):
                 predicted[chunk] = (block @ (whitener @ centroids.T) + offsets).argmax(axis=1)
 
-        _parallel.run(predict, tasks)
+        parallel.run(predict, tasks)
         return predicted
 
     def project(self, center: Array, scaling: Array) -> Array:
@@ -188,7 +188,7 @@ class _Rows:
         def write(rows: slice) -> None:
             out[rows] = (self.values[rows] - (center + self.shift)) @ scaling
 
-        _parallel.run(write, _parallel.spans(len(out), _CHUNK_ROWS))
+        parallel.run(write, parallel.spans(len(out), _CHUNK_ROWS))
         return out
 
 

@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from scpca_ext import _log
 from scpca_ext._matrix import Source
 from scpca_ext._matrix.canonical import EXACT_IN_FLOAT32
 from scpca_ext._matrix.pairs import Overlaps
 from scpca_ext._matrix.values import Survey, map_values, survey, to_array
-from scpca_ext._memory import require_memory
-from scpca_ext._types import Array
+from scpca_ext._util import log
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.types import Array
 
 from .distances import Distances
 
@@ -59,7 +59,7 @@ def from_dense(values: Array, metric: Metric) -> Distances:
         try:
             cdist(values[:1], values[:1], metric, **options)
         except ValueError as error:
-            own = _log.listing([*ABUNDANCE_METRICS, "ibs", "hellinger", "aitchison"])
+            own = log.listing([*ABUNDANCE_METRICS, "ibs", "hellinger", "aitchison"])
             raise ValueError(
                 f"metric={metric!r} is unknown. Use {own}, one of SciPy's, or a function."
             ) from error
@@ -91,7 +91,7 @@ def _refuse_samples(source: Source, is_faulty: Array, what: str, fault: str) -> 
     if rows := np.flatnonzero(is_faulty).tolist():
         raise ValueError(
             f"{what} is undefined for {fault} samples, and there {'is' if len(rows) == 1 else 'are'} "
-            f"{len(rows):,}: {_log.listing(map(source.row_name, rows))}. Remove them first."
+            f"{len(rows):,}: {log.listing(map(source.row_name, rows))}. Remove them first."
         )
 
 
@@ -116,7 +116,7 @@ def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
         source = map_values(source, lambda values: (values > 0).astype(np.float32))
         totals, is_integer = facts.n_nonzero, True
     elif metric != "cityblock" and (ratio := np.divide(*np.quantile(totals, [0.9, 0.1]))) > _DEPTH_RATIO:
-        _log.hint(
+        log.hint(
             f"sample totals differ {ratio:.3g}-fold, so depth may drive the result: consider proportions=True"
         )
     overlaps = Overlaps(source, np.float32 if is_integer and totals.max() < EXACT_IN_FLOAT32 else np.float64)
@@ -157,7 +157,7 @@ def _identity_by_state(source: Source) -> Distances:
             alleles += gaps.between(rows, others)
         if not alleles.all():
             row, other = np.argwhere(alleles == 0)[0]
-            pair = _log.listing(dict.fromkeys(map(source.row_name, (others[other], rows.start + row))))
+            pair = log.listing(dict.fromkeys(map(source.row_name, (others[other], rows.start + row))))
             raise ValueError(
                 f"No marker is called in all of the samples {pair}. Remove samples with few calls."
             )

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scpca_ext import _log, _parallel
-from scpca_ext._arguments import require_choice
 from scpca_ext._matrix import Recipe, Source
 from scpca_ext._matrix.gaps import fill_missing, fill_with_means, gaps_and_product, missing_counts
-from scpca_ext._progress import progress
-from scpca_ext._types import Array, Seed
+from scpca_ext._util import log, parallel
+from scpca_ext._util.arguments import require_choice
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array, Seed
 
 from .parallel_analysis import parallel_analysis
 from .pca import Pca, component_count, fit_pca
@@ -59,7 +59,7 @@ def _alike_rows(gaps: sparse.csr_array, n_components: int) -> Iterator[tuple[Arr
     counts = np.diff(gaps.indptr)
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)
-        for batch in _parallel.spans(len(alike), _BATCH_ENTRIES // (count * n_components)):
+        for batch in parallel.spans(len(alike), _BATCH_ENTRIES // (count * n_components)):
             yield alike[batch], gaps.indices[gaps.indptr[alike[batch], None] + np.arange(count)]
 
 
@@ -80,7 +80,7 @@ def fit_filler(source: Source, missing: str | None, rng: Seed) -> Filler | None:
     n_missing = missing_counts(source)
     filled, means = fill_with_means(source, n_missing)
     filler = Filler(means, np.zeros((len(means), 0)), np.zeros((len(means), 0)))
-    _log.info(f"    filling {int(n_missing.sum()):,} missing values")
+    log.info(f"    filling {int(n_missing.sum()):,} missing values")
     if missing == "mean" or not n_missing.any():
         return filler
     random = np.random.default_rng(rng)
@@ -101,7 +101,7 @@ def fit_filler(source: Source, missing: str | None, rng: Seed) -> Filler | None:
                 return filler
             filled, variances = filler.apply(source), pca.variance
             tracker.advance()
-    _log.warn(
+    log.warn(
         f"The imputed values had not settled after {MAX_ROUNDS} rounds. Remove features that are mostly missing."
     )
     return filler

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._arguments import require_count
 from scpca_ext._linalg.lanczos import Symmetric, top_eigenpairs
 from scpca_ext._linalg.signs import signs
-from scpca_ext._progress import Progress, progress
-from scpca_ext._types import Array
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.progress import Progress, progress
+from scpca_ext._util.types import Array
 
 from .factor_posterior import Posterior
 from .view_data import Tile

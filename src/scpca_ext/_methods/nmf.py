@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext._arguments import require_count
-from scpca_ext._arrays import nonzero
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Operator, Recipe, Source
 from scpca_ext._matrix.values import survey
-from scpca_ext._types import Array
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
 
 from .hals import Run, descend
 from .pca import Pca, component_count, fit_pca

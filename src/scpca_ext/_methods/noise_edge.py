@@ -11,7 +11,7 @@ See Dobriban and Owen (2019) and Hong, Sheng and Dobriban (2020).
 import numpy as np
 from scipy import optimize, special
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 _BINS = 2000  # Variances within 1/2000 of the largest are pooled, so the cost does not grow with the data.
 # The Tracy–Widom law is close to this shifted gamma distribution (Chiani 2014).

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from scpca_ext._arguments import require_count
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Operator, Recipe, Source, standardize
 from scpca_ext._matrix.gaps import fill_with_means, missing_counts
-from scpca_ext._types import Array
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.types import Array
 
 from .distances import Distances
 from .geometry import Points

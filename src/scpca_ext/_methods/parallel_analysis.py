@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext._arguments import require_choice, require_count
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Recipe, Source
 from scpca_ext._matrix.design import least_squares
-from scpca_ext._types import Array
+from scpca_ext._util.arguments import require_choice, require_count
+from scpca_ext._util.types import Array
 
 from .noise_edge import fluctuation, upper_edge
 from .pca import Pca, fit_pca

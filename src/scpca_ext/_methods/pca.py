@@ -5,15 +5,15 @@ from typing import cast
 
 import numpy as np
 
-from scpca_ext._arguments import require_choice, require_count
 from scpca_ext._linalg import tall
 from scpca_ext._linalg.choice import choose_for, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
 from scpca_ext._linalg.svd import truncated_svd
 from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, project_rows, standardize
 from scpca_ext._matrix.design import dense
-from scpca_ext._memory import require_memory
-from scpca_ext._types import Array, Precision, Seed
+from scpca_ext._util.arguments import require_choice, require_count
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.types import Array, Precision, Seed
 
 DEFAULT_COMPONENTS = 50
 _COUNTS_SAMPLE_ROWS = 64

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scpca_ext._arguments import require_count
 from scpca_ext._linalg.choice import choose_for
 from scpca_ext._linalg.signs import signs
 from scpca_ext._linalg.solvers import explicit_eigenpairs
 from scpca_ext._linalg.svd import truncated_svd
 from scpca_ext._matrix import Operator
 from scpca_ext._matrix.standardize import CONSTANT
-from scpca_ext._memory import require_memory
-from scpca_ext._types import Array, Precision
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.types import Array, Precision
 
 from .additive_constant import apply_cailliez, apply_lingoes
 from .distances import Distances

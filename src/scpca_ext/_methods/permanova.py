@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext._memory import require_memory
-from scpca_ext._types import Array
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.types import Array
 
 from .covariates import Covariate, group_means, group_sums
 from .distances import Distances

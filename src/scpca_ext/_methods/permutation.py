@@ -8,8 +8,8 @@ from math import lgamma
 
 import numpy as np
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
 
 from .covariates import Covariate, group_sums
 
@@ -81,7 +81,7 @@ def explained_under(arranged: Array, n_levels: int, sums: Array, sizes: Array) -
         return (totals[:, :, :-1] ** 2 / totals[:, :, -1:]).sum(axis=1)
 
     together = min(_GROUPS_AT_ONCE // n_levels, _CODES_AT_ONCE // len(sizes))
-    return np.vstack(_parallel.run(explained, _parallel.spans(len(arranged), together)))
+    return np.vstack(parallel.run(explained, parallel.spans(len(arranged), together)))
 
 
 def value_per_sample(covariate: Covariate, samples: Covariate) -> Covariate | None:

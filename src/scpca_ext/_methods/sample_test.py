@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._arrays import nonzero
-from scpca_ext._types import Array
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
 
 from .covariates import Covariate, group_means, group_sums
 from .permutation import (

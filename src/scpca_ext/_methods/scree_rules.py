@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 CLEAR_BEND = 0.25  # Depth below the chord, as a share of the curve's height. Noise alone bends by about 0.15.
 CLEAR_DROP = 1.5

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _parallel
 from scpca_ext._linalg.svd import noise_eigenvalues
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, shuffled_columns, standardize
-from scpca_ext._memory import require_memory
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 from .pca import Pca
 
@@ -29,12 +29,12 @@ def null_spectra(draws: Iterator[Operator], pca: Pca, n_draws: int, random: np.r
     # A small solve has serial stretches, so a thread each is quicker; large ones would not fit together.
     n_rows, n_columns = pca.matrix.shape
     size = pca.matrix.source.n_entries + min(n_rows, n_columns) ** 2
-    together = _parallel.n_threads() if size <= _SMALL_DRAW else 1
+    together = parallel.n_threads() if size <= _SMALL_DRAW else 1
     tasks = zip(islice(draws, n_draws), random.spawn(n_draws), strict=True)
     spectra = []
     with progress("simulating noise", n_draws, "draws") as tracker:
         while batch := list(islice(tasks, together)):
-            spectra += _parallel.run(spectrum, batch)
+            spectra += parallel.run(spectrum, batch)
             tracker.advance(len(batch))
     return np.array(spectra)
 

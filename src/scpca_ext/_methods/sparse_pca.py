@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._arguments import require_count
 from scpca_ext._linalg.lanczos import dense_eigenpairs
 from scpca_ext._linalg.signs import signs
 from scpca_ext._linalg.solvers import explicit_eigenpairs
 from scpca_ext._matrix import Recipe, Source, standardize
-from scpca_ext._memory import require_memory
-from scpca_ext._progress import progress
-from scpca_ext._types import Array
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.memory import require_memory
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
 
 from .pca import Pca, component_count, fit_pca, require_recipe, require_variance
 

@@ -9,7 +9,7 @@ from scpca_ext._matrix import Operator, Recipe, Source, standardize
 from scpca_ext._matrix.gaps import fill_with_means, gap_indicator, missing_counts
 from scpca_ext._matrix.shift import as_sparse
 from scpca_ext._matrix.values import row_sums
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 _SPARSE_GAPS = 0.3  # With a smaller share of gaps, their indicator is quicker as a sparse matrix.
 _WORTH_KERNELS = 1_000_000  # Entries.

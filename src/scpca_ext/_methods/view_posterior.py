@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from .view_data import Tile
 

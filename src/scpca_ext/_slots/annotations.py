@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._log import listing
 from scpca_ext._methods.covariates import Covariate
-from scpca_ext._types import Array
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 _MOST_CODES = 20
 _ROWS_PER_CODE = 3

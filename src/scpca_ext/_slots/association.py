@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _parallel
-from scpca_ext._arguments import as_list, require_count
 from scpca_ext._methods.association import Association, associate, why_unusable
 from scpca_ext._methods.covariates import Covariate
 from scpca_ext._methods.sample_test import permute_samples
-from scpca_ext._slots import annotations
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._types import Seed
+from scpca_ext._util import parallel
+from scpca_ext._util.arguments import as_list, require_count
+from scpca_ext._util.types import Seed
+
+from . import annotations
+from .embedding import read_embedding
 
 PERMUTATIONS = 9999
 _IDENTIFIER_SAMPLE = 5000
@@ -103,7 +104,7 @@ def _covariates(
         return why_unusable(covariate) or ("it looks like an identifier" if is_identifier else covariate)
 
     names = as_list([*batches, *(adata.obs.columns if keys is None else as_list(keys))])
-    results = _parallel.run(
+    results = parallel.run(
         lambda name: usable(name) if keys is None and name not in batches else read(name), names
     )
     skipped = [

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._arguments import require_count
 from scpca_ext._methods.batch import check_batch
-from scpca_ext._slots import annotations
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._types import Seed
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.types import Seed
 
+from . import annotations
 from .association import PERMUTATIONS
+from .embedding import read_embedding
 
 BATCH_COMPONENTS = 20
 

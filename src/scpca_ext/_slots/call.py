@@ -7,7 +7,7 @@ from typing import Any
 
 from anndata import AnnData
 
-from scpca_ext import _log, _parallel
+from scpca_ext._util import log, parallel
 
 from .entries import FORMAT_VERSION
 from .keys import uns_key
@@ -40,8 +40,8 @@ def computing(what: str, adata: AnnData, *, n_jobs: int | None, copy: bool = Fal
         raise ValueError(
             f"A backed AnnData cannot be {fault}. Use it whole, with `mask_var`, or call `.to_memory()`."
         )
-    start, call = _log.info(f"computing {what}"), Call()
-    with _parallel.threads(n_jobs):
+    start, call = log.info(f"computing {what}"), Call()
+    with parallel.threads(n_jobs):
         yield call
     if copy:
         call.result = adata = adata.copy()
@@ -51,4 +51,4 @@ def computing(what: str, adata: AnnData, *, n_jobs: int | None, copy: bool = Fal
             getattr(adata, slot)[key] = value
         elif key in getattr(adata, slot):
             del getattr(adata, slot)[key]
-    _log.finished(start, [f"{slot}[{key!r}]" for slot, key, value in call.pending if value is not None])
+    log.finished(start, [f"{slot}[{key!r}]" for slot, key, value in call.pending if value is not None])

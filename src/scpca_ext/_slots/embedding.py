@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _parallel
-from scpca_ext._arguments import require_count
 from scpca_ext._matrix.design import dense
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.types import Array
 
 from .call import Call
 from .entries import read_entry
@@ -211,7 +211,7 @@ def _moments(matrix: Array) -> Array:
         with np.errstate(invalid="ignore"):
             return np.array([np.ones(len(block)) @ block, np.einsum("ij,ij->j", block, block)])
 
-    return np.sum(_parallel.run(part, _parallel.spans(len(matrix), 4096)), axis=0)
+    return np.sum(parallel.run(part, parallel.spans(len(matrix), 4096)), axis=0)
 
 
 def _matches(actual: Array, expected: Array, tolerance: float) -> bool:

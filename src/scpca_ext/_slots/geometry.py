@@ -7,11 +7,11 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scpca_ext._log import listing
 from scpca_ext._matrix import Source, as_source
 from scpca_ext._methods.distances import Distances, from_matrix
 from scpca_ext._methods.geometry import Points, as_proportions, geometry
 from scpca_ext._methods.metrics import Metric
+from scpca_ext._util.log import listing
 
 from .embedding import read_embedding
 from .matrix import Mask, read_matrix, select_features

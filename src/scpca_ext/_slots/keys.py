@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from anndata import AnnData
 
-from scpca_ext import _scanpy
-from scpca_ext._log import listing
+from scpca_ext._util import scanpy_settings
+from scpca_ext._util.log import listing
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def keys_to_write(method: str, key_added: str | None) -> Keys:
     """Choose the keys for a new result."""
     if key_added is not None:
         return Keys(*[uns_key(method, key_added)] * 3)
-    return PCA_LAYOUTS[_scanpy.uses_v2_keys()] if method == "pca" else METHODS[method].keys
+    return PCA_LAYOUTS[scanpy_settings.uses_v2_keys()] if method == "pca" else METHODS[method].keys
 
 
 def rival_keys(method: str, keys: Keys) -> list[Keys]:

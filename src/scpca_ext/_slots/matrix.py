@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _parallel
-from scpca_ext._log import listing
 from scpca_ext._matrix import Source, as_source
 from scpca_ext._matrix.storage import is_in_memory
 from scpca_ext._matrix.values import to_array
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 from .annotations import column
 from .selection import aligned_mask
@@ -120,5 +120,5 @@ def has_matrix(adata: AnnData, layer: str | None) -> bool:
 
 def feature_values(adata: AnnData, columns: Array, layer: str | None) -> Array:
     """Read a few distinct features for all samples."""
-    with _parallel.threads(None):
+    with parallel.threads(None):
         return to_array(read_matrix(adata, layer, columns))

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._log import listing
 from scpca_ext._matrix import Design, Scaling
 from scpca_ext._methods.covariates import Term, design_matrix
 from scpca_ext._methods.missing import Filler
 from scpca_ext._methods.pca import Pca
-from scpca_ext._types import Array
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 from .annotations import covariate
 from .embedding import Embedding

@@ -2,10 +2,10 @@
 
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import require_choice
 from scpca_ext._methods import scree_rules
 from scpca_ext._methods.scree_rules import NoChoiceError
+from scpca_ext._util import log
+from scpca_ext._util.arguments import require_choice
 
 from .embedding import Embedding, read_embedding
 from .parallel import current_parallel, describe
@@ -32,7 +32,7 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
             read_embedding(adata, key).score_variance, int(result["n_pcs"]), purpose
         )
     if result["capped"]:
-        _log.warn(f"This is a lower bound: {describe(result)}. Refit with a larger n_comps to find the end.")
+        log.warn(f"This is a lower bound: {describe(result)}. Refit with a larger n_comps to find the end.")
     return int(result["n_pcs"])
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import as_list
 from scpca_ext._methods.missing import fit_filler
 from scpca_ext._methods.parallel_analysis import parallel_analysis
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.arguments import as_list
+from scpca_ext._util.types import Seed
 
 from .embedding import Embedding
 from .entries import read_entry, stored_params
@@ -70,7 +70,7 @@ def parallel_result(
 
 def _report_lost_signal(rank: int, n_pcs: int, n_stored: int) -> None:
     if n_pcs < min(_WELL_SHORT * min(rank, n_stored), rank - 1):
-        _log.warn(
+        log.warn(
             f"{rank} components of the standardised data stand above noise, but only {n_pcs} of the "
             "stored ones carry that signal: the unscaled PCA is missing some. Refit with scale=True."
         )

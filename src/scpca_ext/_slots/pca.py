@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._log import warn
 from scpca_ext._matrix import Recipe
 from scpca_ext._methods.covariates import Term, balancing_weights, fit_design
 from scpca_ext._methods.pca import Pca
-from scpca_ext._types import Array
+from scpca_ext._util.log import warn
+from scpca_ext._util.types import Array
 
 from .annotations import column, covariate, factor, is_coded
 from .call import Call

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scpca_ext._log import listing
-from scpca_ext._types import Array
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 
 def positions(names: pd.Index, chosen: object, what: str) -> Array:

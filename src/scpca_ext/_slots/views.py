@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scpca_ext._log import listing
 from scpca_ext._matrix import Source
-from scpca_ext._types import Array
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 from .annotations import as_labels, column
 from .matrix import DEFAULT, Mask, or_default, read_matrix

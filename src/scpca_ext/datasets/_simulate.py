@@ -3,8 +3,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy import optimize, sparse
 
-from scpca_ext import _parallel
-from scpca_ext._types import Array, Seed
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array, Seed
 
 _BLOCK_ENTRIES = 2_000_000
 _AFFECTED_SHARE = 0.08  # Of the genes, for each cell type and program.
@@ -90,11 +90,11 @@ def simulate_cells(
         cells, stream = task
         return sparse.csr_matrix(stream.poisson(level * rates(cells)).astype(np.float32))
 
-    with _parallel.threads(None):
+    with parallel.threads(None):
         pilot = rates(slice(300))
         level = np.exp(optimize.brentq(lambda c: -np.expm1(-np.exp(c) * pilot).mean() - density, -50, 50))
-        blocks = _parallel.spans(n_cells, _BLOCK_ENTRIES // n_genes)
-        counts = _parallel.run(draw, zip(blocks, random.spawn(len(blocks)), strict=True))
+        blocks = parallel.spans(n_cells, _BLOCK_ENTRIES // n_genes)
+        counts = parallel.run(draw, zip(blocks, random.spawn(len(blocks)), strict=True))
     obs = pd.DataFrame(
         {
             "cell_type": _numbered("type", types, n_types),

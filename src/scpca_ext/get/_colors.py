@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._log import listing
 from scpca_ext._slots import annotations
 from scpca_ext._slots.matrix import feature_values
+from scpca_ext._util.log import listing
 
 
 def sample_values(

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._arguments import require_count
 from scpca_ext._slots.annotations import as_labels, column
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._types import Array
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.types import Array
 
 
 def distinct_contrasts(adata: AnnData, key: str, count: int) -> tuple[list[pd.DataFrame], np.ndarray]:

@@ -2,13 +2,13 @@
 
 from anndata import AnnData
 
-from scpca_ext import _parallel
 from scpca_ext._methods.pca import component_count, fit_pca
 from scpca_ext._slots.batch import BATCH_COMPONENTS
 from scpca_ext._slots.entries import stored_params
 from scpca_ext._slots.keys import correction_key, find_keys
 from scpca_ext._slots.matrix import read_matrix
 from scpca_ext._slots.pca import pca_input, read_recipe
+from scpca_ext._util import parallel
 
 
 def before_and_after(adata: AnnData, corrected: str, key: str) -> list[tuple[AnnData, str]]:
@@ -27,7 +27,7 @@ def before_and_after(adata: AnnData, corrected: str, key: str) -> list[tuple[Ann
     count = component_count(None, (adata.n_obs, len(columns)), BATCH_COMPONENTS)
     sides = []
     for layer in (stored_params(adata, correction_key(corrected)).get("layer"), corrected):
-        with _parallel.threads(None):
+        with parallel.threads(None):
             pca = fit_pca(read_matrix(adata, layer, columns), recipe, count)
         info = {"variance": pca.variance, "variance_ratio": pca.variance / pca.total_variance}
         sides.append(

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _parallel
 from scpca_ext._methods.association import associate
 from scpca_ext._methods.covariates import Covariate
 from scpca_ext._slots.association import association_result
 from scpca_ext._slots.batch import batch_result
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.entries import stored_params
+from scpca_ext._util import parallel
 
 from ._variance import variance_table
 
@@ -28,7 +28,7 @@ def association(
     settings: dict[str, Any] = {"key": "pca", **stored_params(adata, "pc_association"), **given}
     embedding = read_embedding(adata, settings["key"])
     settings["n_pcs"] = min(settings.get("n_pcs") or embedding.n_comps, embedding.n_comps)
-    with _parallel.threads(None):
+    with parallel.threads(None):
         return association_result(adata, **settings) | {"names": variance_table(embedding)["name"].tolist()}
 
 
@@ -37,7 +37,7 @@ def batch_verdict(
 ) -> dict[str, Any]:
     """Check batch against the first `obs` column among the colours, or against one that it is confounded with."""
     biology: list[str | None] = [name for name in colors if name in adata.obs.columns and name != batch_key]
-    with _parallel.threads(None):
+    with parallel.threads(None):
         results = [
             batch_result(adata, batch_key, name, key=key, sample_key=sample_key) for name in biology or [None]
         ]
@@ -54,7 +54,7 @@ def explained_shares(scores: pd.DataFrame, colors: Sequence[pd.Series]) -> list[
             slice(None)
         )
 
-    with _parallel.threads(None):
+    with parallel.threads(None):
         return [
             effect.r2 for effect in associate(scores.to_numpy(), [as_covariate(values) for values in colors])
         ]

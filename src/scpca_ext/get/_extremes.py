@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._arguments import require_count
-from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import DEFAULT, Default, feature_values
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.docs import shared_parameters
 
 from ._loadings import top_loadings
 

@@ -4,9 +4,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _parallel
-from scpca_ext._arguments import as_list
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods.association import associate, why_unusable
 from scpca_ext._methods.covariates import Covariate
 from scpca_ext._methods.flags import DEPTH_R2, FAMILIES, family_enrichment
@@ -14,7 +11,10 @@ from scpca_ext._slots import annotations
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import detected_features
 from scpca_ext._slots.selection import aligned_mask
-from scpca_ext._types import Array
+from scpca_ext._util import parallel
+from scpca_ext._util.arguments import as_list
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Array
 
 _DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA", "n_genes_by_counts", "n_genes", "nFeature_RNA")
 _SYMBOL_COLUMNS = ("symbol", "gene_symbol", "gene_symbols", "gene_name", "feature_name")
@@ -65,7 +65,7 @@ def technical_flags(
     """
     embedding = read_embedding(adata, key)
     scores, rows = embedding.leading(n_pcs), []
-    with _parallel.threads(None):
+    with parallel.threads(None):
         depth = _depth(adata, depth_key)
         if depth is not None and (depth_key or not why_unusable(depth)):
             [effect] = associate(scores, [depth])

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import require_count
-from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.annotations import feature_labels
 from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._util import log
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.docs import shared_parameters
 
 
 @shared_parameters
@@ -52,9 +52,7 @@ def top_loadings(
     labels = feature_labels(adata, gene_symbols)
     require_count("n_genes", n_genes)
     if not embedding.has_same_features:
-        _log.warn(
-            "Features of the fit have been removed from adata since; only those that remain are listed."
-        )
+        log.warn("Features of the fit have been removed from adata since; only those that remain are listed.")
     tables = []
     for column in range(loadings.shape[1]) if components is None else embedding.columns(components):
         values = loadings[:, column]

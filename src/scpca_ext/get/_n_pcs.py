@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _parallel
 from scpca_ext._methods.scree_rules import NoChoiceError
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.n_pcs import RULES, choose
 from scpca_ext._slots.parallel import current_parallel, describe, stored_parallel
+from scpca_ext._util import parallel
 
 
 def noise_table(adata: AnnData, key: str) -> pd.DataFrame:
     """Tabulate a current parallel analysis, with its conclusion in `attrs`."""
-    with _parallel.threads(None):
+    with parallel.threads(None):
         result = current_parallel(adata, key)
     table = pd.DataFrame({name: result[name] for name in ("observed", "threshold")})
     table.index = pd.Index(np.arange(1, len(table) + 1))
@@ -36,7 +36,7 @@ def scree_marks(adata: AnnData, key: str, rules: bool | Sequence[str]) -> dict[s
     everything = RULES[:-1] if is_pca else ("elbow", "cumulative")
     for rule in everything if rules is True else [rules] if isinstance(rules, str) else rules or ():
         try:
-            with _parallel.threads(None):
+            with parallel.threads(None):
                 marks[rule] = marks[rule] if rule in marks else choose(adata, rule, key)
         except NoChoiceError:
             marks[rule] = None

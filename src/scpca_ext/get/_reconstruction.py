@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _parallel
-from scpca_ext._docs import shared_parameters
-from scpca_ext._log import listing
-from scpca_ext._memory import require_memory
 from scpca_ext._methods.pca import reconstruct
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.model import read_model
 from scpca_ext._slots.selection import positions
+from scpca_ext._util import parallel
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.log import listing
+from scpca_ext._util.memory import require_memory
 
 
 @shared_parameters
@@ -62,6 +62,6 @@ def reconstruction(
         "Choose `cells` and `genes`.",
     )
     loadings = model.loadings[columns, : scores.shape[1]]
-    with _parallel.threads(None):
+    with parallel.threads(None):
         values = reconstruct(scores[rows], model.scaling.select(columns), model.design(adata, rows), loadings)
     return pd.DataFrame(values, index=adata.obs_names[rows], columns=fitted[columns], copy=False)

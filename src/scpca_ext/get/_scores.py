@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.keys import METHODS
+from scpca_ext._util.docs import shared_parameters
 
 
 @shared_parameters

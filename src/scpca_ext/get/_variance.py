@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._util import log
+from scpca_ext._util.docs import shared_parameters
 
 
 @shared_parameters
@@ -33,7 +33,7 @@ def variance(adata: AnnData, *, key: str = "pca") -> pd.DataFrame:
     embedding = read_embedding(adata, key)
     table = variance_table(embedding)
     if not table["current"].all():
-        _log.warn(
+        log.warn(
             f"Samples, features or scores have changed since uns[{embedding.keys.uns!r}] was fitted, so "
             "these variances describe the fit and not the present data. Refit to update them."
         )

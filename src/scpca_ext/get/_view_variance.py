@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._util.docs import shared_parameters
 
 
 @shared_parameters

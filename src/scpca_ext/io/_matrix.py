@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scpca_ext._log import listing, warn
-from scpca_ext._types import Array
+from scpca_ext._util.log import listing, warn
+from scpca_ext._util.types import Array
 
 from ._cells import NumberFormat, looks_numeric
 from ._grid import Grid

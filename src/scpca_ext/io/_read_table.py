@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import as_list, require_choice
+from scpca_ext._util import log
+from scpca_ext._util.arguments import as_list, require_choice
 
 from ._cells import MISSING, NumberFormat
 from ._grid import read_grid
@@ -116,8 +116,8 @@ def read_table(
         obs = pd.concat([obs, joined.rename(columns={name: f"{name}_sheet" for name in obs.columns})], axis=1)
     if not var.index.is_unique:
         repeated = var.index[var.index.duplicated()].unique()
-        _log.warn(
-            f"Feature names are repeated: {_log.listing(repeated)}. All are kept; call `.var_names_make_unique()`."
+        log.warn(
+            f"Feature names are repeated: {log.listing(repeated)}. All are kept; call `.var_names_make_unique()`."
         )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Variable names are not unique")

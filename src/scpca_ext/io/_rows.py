@@ -10,7 +10,7 @@ from typing import IO
 
 import pandas as pd
 
-from scpca_ext import _log
+from scpca_ext._util import log
 
 from ._layout import Row
 
@@ -54,8 +54,8 @@ def workbook_rows(path: Path, worksheet: str | int) -> list[Row]:
         path, worksheet, header=None, dtype=object, na_filter=False, engine="openpyxl"
     ).to_numpy()
     if dates := [_as_text(cell) for cell in values[:, :1].ravel() if isinstance(cell, date)]:
-        _log.warn(
-            f"The first column of {path.name} holds dates, perhaps genes that Excel renamed: {_log.listing(dates, 3)}."
+        log.warn(
+            f"The first column of {path.name} holds dates, perhaps genes that Excel renamed: {log.listing(dates, 3)}."
         )
     return [
         (line, cells) for line, row in enumerate(values, 1) if any(cells := [_as_text(cell) for cell in row])

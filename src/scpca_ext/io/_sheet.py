@@ -4,7 +4,7 @@ import unicodedata
 
 import pandas as pd
 
-from scpca_ext._log import listing, warn
+from scpca_ext._util.log import listing, warn
 
 from ._cells import NumberFormat, looks_numeric
 from ._grid import Grid

@@ -4,8 +4,8 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scpca_ext._arguments import require_count
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._diagnostics import association
 
 from ._figure import Drawn, finish, label

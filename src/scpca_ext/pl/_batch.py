@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 
 from ._batch_view import PANEL_HEIGHT, STRIP_WIDTH, BatchView, batch_colors
 from ._figure import Drawn, finish, new_figure, panels

@@ -13,7 +13,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from scpca_ext._arguments import as_list
+from scpca_ext._util.arguments import as_list
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._diagnostics import batch_verdict, explained_shares
 from scpca_ext.get._scores import plotted_scores

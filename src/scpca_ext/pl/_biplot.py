@@ -5,8 +5,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
-from scpca_ext._docs import shared_parameters
-from scpca_ext._types import Array
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Array
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._loadings import longest_loadings
 from scpca_ext.get._scores import plotted_scores

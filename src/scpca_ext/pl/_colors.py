@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from ._figure import PANEL, labels, legend, text_width
 

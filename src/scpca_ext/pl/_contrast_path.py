@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._contrast_path import distinct_contrasts
 

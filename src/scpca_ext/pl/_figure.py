@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from scpca_ext import _scanpy
+from scpca_ext._util import scanpy_settings
 
 Drawn: TypeAlias = Figure | Axes | list[Axes] | None
 
@@ -90,7 +90,7 @@ def finish(axes: Sequence[Axes], *, given: object, show: bool | None, return_fig
     if return_fig:
         return axes[0].figure.figure
     if show is None:
-        scanpy = _scanpy.configured()
+        scanpy = scanpy_settings.configured()
         show = given is None and (scanpy is None or scanpy.settings.autoshow)
     if show:
         plt.show()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from ._figure import labels, panels, text_width
 

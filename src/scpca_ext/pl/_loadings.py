@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from scpca_ext import get
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._scores import loading_name, plotted_scores
 
 from ._figure import BLUE, INK, RED, ROW_HEIGHT, Drawn, finish, label, labels, panels, text_width, tidy

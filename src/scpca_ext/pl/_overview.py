@@ -1,6 +1,6 @@
 from anndata import AnnData
 
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._scores import has_loadings
 
 from ._association import pc_association

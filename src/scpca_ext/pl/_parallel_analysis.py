@@ -2,7 +2,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._n_pcs import noise_table
 
 from ._figure import BLUE, GREY, PANEL, RED, Drawn, finish, panels

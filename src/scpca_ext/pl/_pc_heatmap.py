@@ -4,7 +4,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from scpca_ext import get
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._scores import plotted_scores
 
 from ._figure import INK, ROW_HEIGHT, Drawn, color_bar, finish, label, labels, panels, text_width

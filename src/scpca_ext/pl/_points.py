@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from ._colors import LEGEND_MOST, MISSING_COLOR, categories_in_use, category_key, is_categorical, palette
 from ._figure import BLUE, color_bar, label, labels, tidy

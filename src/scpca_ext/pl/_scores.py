@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scpca_ext._arguments import as_list
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.arguments import as_list
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import plotted_scores
 

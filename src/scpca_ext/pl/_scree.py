@@ -5,7 +5,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._n_pcs import scree_marks
 from scpca_ext.get._variance import plotted_variance
 

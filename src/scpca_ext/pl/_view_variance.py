@@ -3,7 +3,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from scpca_ext import get
-from scpca_ext._docs import shared_parameters
+from scpca_ext._util.docs import shared_parameters
 
 from ._figure import Drawn, finish
 from ._heat import MOST_ANNOTATED, draw_shares

@@ -3,16 +3,16 @@ from typing import Literal
 
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import as_list, require_choice
-from scpca_ext._docs import shared_parameters
-from scpca_ext._memory import require_memory
 from scpca_ext._methods import correction
 from scpca_ext._methods.pca import looks_like_counts
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.keys import correction_key, uns_key
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
+from scpca_ext._util import log
+from scpca_ext._util.arguments import as_list, require_choice
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.memory import require_memory
 
 
 @shared_parameters
@@ -73,7 +73,7 @@ def correct_batch(
             f"Subset the features, or use tl.pca_svd(regress_out={batch_key!r}), which stays sparse.",
         )
         if looks_like_counts(source, columns):
-            _log.warn(
+            log.warn(
                 "The values look like raw counts, and this correction is for log-scale data. Normalise first."
             )
         corrected = correction.correct_batch(source, columns, batch, kept, method)

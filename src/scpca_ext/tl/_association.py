@@ -2,12 +2,12 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.association import PERMUTATIONS, association_result
 from scpca_ext._slots.batch import batch_result
 from scpca_ext._slots.call import computing
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -79,7 +79,7 @@ def pc_association(
             rng=rng,
         )
         for reason in result["skipped"]:
-            _log.info(f"    skipped {reason}")
+            log.info(f"    skipped {reason}")
         call.write_entry("pc_association", key_added, result)
     return call.result
 
@@ -160,6 +160,6 @@ def batch_check(
             n_permutations=n_permutations,
             rng=rng,
         )
-        _log.info(f"    {result['verdict']}: {result['message']}")
+        log.info(f"    {result['verdict']}: {result['message']}")
         call.write_entry("batch_check", key_added, result)
     return call.result

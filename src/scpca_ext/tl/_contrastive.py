@@ -4,8 +4,6 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods import contrastive
 from scpca_ext._methods.contrast_search import ALPHAS
 from scpca_ext._slots.annotations import factor, two_groups
@@ -13,7 +11,9 @@ from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.keys import keys_to_write
 from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -133,9 +133,9 @@ def _statistics(result: contrastive.Contrast) -> dict[str, Any]:
 def _report(result: contrastive.Contrast) -> None:
     if not (search := result.search):
         return
-    _log.info(f"    with alpha={result.alpha:g}; held-out variance ratio {search.ratios[search.best]:.3g}")
+    log.info(f"    with alpha={result.alpha:g}; held-out variance ratio {search.ratios[search.best]:.3g}")
     if not search.is_found:
-        _log.warn(
+        log.warn(
             f"There is no contrast: for no alpha up to {ALPHAS[-1]:g} does the target vary clearly more than "
             "the background on held-out data. The axes stored, for alpha=1, may be noise."
         )

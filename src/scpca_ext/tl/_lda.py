@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import require_choice
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods.lda import Lda, fit_lda, require_classes, safe_component_count
 from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import read_embedding, write_embedding
-from scpca_ext._types import Array, Seed
+from scpca_ext._util import log
+from scpca_ext._util.arguments import require_choice
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Array, Seed
 
 
 @shared_parameters
@@ -125,9 +125,9 @@ def _check_options(use_rep: str, shrinkage: float | str | None, priors: str) -> 
 
 def _report(lda: Lda, names: Array, sample_key: str | None) -> None:
     if len(untested := names[np.isnan(lda.class_accuracy)]):
-        _log.warn(
-            f"There is no accuracy for {_log.listing(untested)}: holding out needs two "
+        log.warn(
+            f"There is no accuracy for {log.listing(untested)}: holding out needs two "
             f"classes that each have more than a single {sample_key or 'sample'}."
         )
-    _log.info(f"    with n_pcs={len(lda.scaling)}")
-    _log.info(f"    held-out accuracy {lda.accuracy:.1%}, chance {lda.chance:.1%}")
+    log.info(f"    with n_pcs={len(lda.scaling)}")
+    log.info(f"    held-out accuracy {lda.accuracy:.1%}, chance {lda.chance:.1%}")

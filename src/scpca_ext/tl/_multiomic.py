@@ -2,8 +2,6 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext import _log
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods import multiomic
 from scpca_ext._methods.view_data import tiles_of
 from scpca_ext._slots.annotations import factor
@@ -11,7 +9,9 @@ from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.matrix import DEFAULT, Mask
 from scpca_ext._slots.views import read_views
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -91,10 +91,10 @@ def multiomic_factors(
         )
 
         if not result.converged:
-            _log.warn(f"The factors did not converge in {max_iter} iterations. Raise max_iter.")
+            log.warn(f"The factors did not converge in {max_iter} iterations. Raise max_iter.")
         if result.variance_ratio.max() < min_variance:
-            _log.warn(f"No factor explains {min_variance:.1%} of any view. The one that is stored is noise.")
-        _log.info(f"    kept {result.factors.shape[1]} of {n_factors} factors")
+            log.warn(f"No factor explains {min_variance:.1%} of any view. The one that is stored is noise.")
+        log.info(f"    kept {result.factors.shape[1]} of {n_factors} factors")
         weights = np.zeros((data.n_vars, result.factors.shape[1]))
         for view, own in zip(views, result.weights, strict=True):
             weights[view.columns] = own

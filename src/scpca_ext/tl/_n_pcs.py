@@ -3,13 +3,13 @@ from typing import Literal
 
 from anndata import AnnData
 
-from scpca_ext import _log, _parallel
-from scpca_ext._docs import shared_parameters
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.matrix import DEFAULT, Default, Mask
 from scpca_ext._slots.n_pcs import choose
 from scpca_ext._slots.parallel import describe, parallel_result
-from scpca_ext._types import Seed
+from scpca_ext._util import log, parallel
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -91,7 +91,7 @@ def parallel_analysis(
             balance_by=balance_by,
             rng=rng,
         )
-        _log.info(f"    {describe(result)}; n_pcs={result['n_pcs']}")
+        log.info(f"    {describe(result)}; n_pcs={result['n_pcs']}")
         call.write_entry("parallel_analysis", key_added, result)
     return call.result
 
@@ -141,5 +141,5 @@ def choose_n_pcs(
     >>> sx.tl.choose_n_pcs(adata, "purpose", purpose="neighbors")
     30
     """
-    with _parallel.threads(n_jobs):
+    with parallel.threads(n_jobs):
         return choose(adata, method, key, threshold, purpose)

@@ -1,13 +1,13 @@
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods import nmf as method
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -69,7 +69,7 @@ def nmf(
         result = method.nmf(source, n_comps, sparsity, n_restarts, max_iter, tol, np.random.default_rng(rng))
 
         if not result.converged:
-            _log.warn(f"NMF did not converge in {max_iter} iterations. Raise max_iter.")
+            log.warn(f"NMF did not converge in {max_iter} iterations. Raise max_iter.")
         info = {
             "params": {
                 "sparsity": sparsity,

@@ -5,16 +5,16 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from scpca_ext import _log
-from scpca_ext._arguments import as_list, require_choice
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods.missing import fit_filler
 from scpca_ext._methods.pca import Pca, fit_pca, looks_like_counts
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.matrix import DEFAULT, Features, Mask, read_matrix, select_features
 from scpca_ext._slots.model import Model
 from scpca_ext._slots.pca import read_recipe, write_pca
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.arguments import as_list, require_choice
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -111,9 +111,9 @@ def pca_svd(
         filler = fit_filler(source, missing, rng)
         pca = fit_pca(filler.apply(source) if filler else source, recipe, n_comps, svd_solver or "auto", rng)
 
-        _log.info(f"    with n_comps={pca.scores.shape[1]} and svd_solver={pca.solver!r}")
+        log.info(f"    with n_comps={pca.scores.shape[1]} and svd_solver={pca.solver!r}")
         if looks_like_counts(source):
-            _log.hint("the values look like raw counts: run sc.pp.normalize_total and sc.pp.log1p before PCA")
+            log.hint("the values look like raw counts: run sc.pp.normalize_total and sc.pp.log1p before PCA")
         _hint_dominant_feature(pca, features)
         params |= {"layer": layer, "missing": missing, "dtype": np.dtype(dtype).name}
         write_pca(
@@ -126,7 +126,7 @@ def _hint_dominant_feature(pca: Pca, features: Features) -> None:
     largest = int(pca.feature_variances.argmax())
     share = pca.feature_variances[largest] / pca.total_variance
     if share > 0.5 and len(features.names) > 2:
-        _log.hint(
+        log.hint(
             f"feature {features.names[largest]!r} holds {share:.0%} of the variance and will be PC1: "
             "consider a log transform or scale=True"
         )

@@ -3,9 +3,6 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import require_choice
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods.metrics import Metric
 from scpca_ext._methods.ordination import feature_correlations, ordinate
 from scpca_ext._methods.pcoa import CORRECTIONS, Pcoa
@@ -13,7 +10,10 @@ from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.geometry import DistanceInput
 from scpca_ext._slots.matrix import DEFAULT, Mask, has_matrix, read_matrix, select_features
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.arguments import require_choice
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 _NEGATIVE_MATTERS = 0.1  # Of the largest eigenvalue.
 
@@ -108,12 +108,12 @@ def pcoa(
 def _report(result: Pcoa) -> None:
     if "n_landmarks" in result.details:
         errors = np.asarray(result.details["landmark_axis_error"])[:2]
-        _log.info(
+        log.info(
             f"    with {result.details['n_landmarks']} landmarks; on held-out pairs, the leading axes are off by "
             f"{errors.max():.1%} and the distances shown by {result.details['landmark_error']:.1%}"
         )
     if (share := -result.min_eigenvalue / result.eigenvalues[0]) >= _NEGATIVE_MATTERS:
-        _log.warn(
+        log.warn(
             f"The most negative eigenvalue is {share:.0%} of the largest: these distances are far from Euclidean, "
             "and the plot distorts them. Consider correction='sqrt', 'lingoes' or 'cailliez'."
         )

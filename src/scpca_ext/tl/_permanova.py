@@ -4,9 +4,6 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._arguments import require_count
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods import permanova as method
 from scpca_ext._methods.association import require_usable
 from scpca_ext._methods.metrics import Metric
@@ -14,7 +11,10 @@ from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.geometry import DistanceInput
 from scpca_ext._slots.matrix import DEFAULT, Mask
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.arguments import require_count
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -100,7 +100,7 @@ def permanova(
         if result.dispersion:
             groups = {"groups": list(variable.levels or ()), "mean_distance": result.spreads}
             entry["dispersion"] = asdict(result.dispersion) | groups
-        _log.info(f"    {entry['message']}")
+        log.info(f"    {entry['message']}")
         call.write_entry("permanova", key_added, entry)
     return call.result
 

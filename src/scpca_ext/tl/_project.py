@@ -1,8 +1,6 @@
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods import pca
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import read_embedding
@@ -10,7 +8,9 @@ from scpca_ext._slots.keys import keys_to_write
 from scpca_ext._slots.matrix import DEFAULT, Default, read_matrix
 from scpca_ext._slots.model import Model, read_model
 from scpca_ext._slots.pca import write_projection
-from scpca_ext._types import Array
+from scpca_ext._util import log
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Array
 
 
 @shared_parameters
@@ -97,13 +97,13 @@ def _report_missing(model: Model, missing: Array, variance: Array, max_missing: 
     share = float(np.average(lost, weights=variance))
     facts = (
         f"The query lacks {missing.sum():,} of the fit's {len(missing):,} features "
-        f"({_log.listing(model.features[missing], 5)}), which hold {share:.1%} of the loadings' weight"
+        f"({log.listing(model.features[missing], 5)}), which hold {share:.1%} of the loadings' weight"
     )
     if share > max_missing or missing.all():
         raise ValueError(
             f"{facts}. Check that both objects use the same kind of names, refit on the shared features, "
             f"or raise max_missing={max_missing}."
         )
-    _log.warn(
+    log.warn(
         f"{facts}, and {lost.max():.1%} of PC{lost.argmax() + 1}'s. They are set to the reference's mean."
     )

@@ -1,14 +1,14 @@
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext import _log
-from scpca_ext._docs import shared_parameters
 from scpca_ext._methods import sparse_pca as method
 from scpca_ext._methods.pca import Recipe
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
-from scpca_ext._types import Seed
+from scpca_ext._util import log
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Seed
 
 
 @shared_parameters
@@ -66,7 +66,7 @@ def sparse_pca(
         )
 
         if not result.converged:
-            _log.warn(
+            log.warn(
                 f"Sparse PCA was still improving after {method.MAX_SWEEPS} sweeps. Try fewer components."
             )
         info = {

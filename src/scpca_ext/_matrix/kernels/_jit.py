@@ -7,7 +7,7 @@ from typing import Any
 
 from numba import njit
 
-from scpca_ext import _log
+from scpca_ext._util import log
 
 from ._cache import KernelCache
 
@@ -32,4 +32,4 @@ def reordering_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def announce_compilation() -> None:
     """Explain, once, why a first call is slower."""
-    _log.info("    compiling kernels for this machine: about a second, and only once")
+    log.info("    compiling kernels for this machine: about a second, and only once")

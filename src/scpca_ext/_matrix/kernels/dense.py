@@ -1,6 +1,6 @@
 """Dense rows against four vectors, each a row of `vectors` or `out`. All arrays are C-ordered."""
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from ._jit import reordering_kernel
 

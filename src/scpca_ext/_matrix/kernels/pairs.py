@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from ._jit import kernel
 from ._lanes import add, at_most, load, store, where_equal, zeros

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from scpca_ext._types import Array
+from scpca_ext._util.types import Array
 
 from ._jit import kernel
 from ._lanes import add, load, multiply_add, store, zeros

@@ -8,13 +8,13 @@ from inspect import currentframe
 from itertools import islice
 from pathlib import Path
 
-from . import _scanpy
+from . import scanpy_settings
 
-_PACKAGE = f"{Path(__file__).parent}{os.sep}"
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def _log(level: str, message: str, time: datetime | None = None) -> None:
-    if scanpy := _scanpy.configured():  # By default, Scanpy shows neither level.
+    if scanpy := scanpy_settings.configured():  # By default, Scanpy shows neither level.
         getattr(scanpy.logging, level)(message, time=time)
 
 

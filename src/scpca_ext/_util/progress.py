@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from . import _scanpy
+from . import scanpy_settings
 
 DELAY = 2.0  # Seconds of work before a bar appears.
 
@@ -35,7 +35,7 @@ class Progress:
 @contextmanager
 def progress(what: str, total: int | None, unit: str) -> Iterator[Progress]:
     """Track a loop."""
-    scanpy = _scanpy.configured()
+    scanpy = scanpy_settings.configured()
     tracker = Progress(what, total, unit, is_enabled=scanpy is None or scanpy.settings.verbosity >= 1)
     try:
         yield tracker

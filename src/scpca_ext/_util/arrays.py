@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._types import Array
+from .types import Array
 
 
 def nonzero(divisors: Array) -> Array:

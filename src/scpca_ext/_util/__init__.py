@@ -1,0 +1,1 @@
+"""Logging, progress, threads, limits and argument checks."""
