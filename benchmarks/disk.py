@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scpca_ext._matrix.stream import StreamSource
+from scpca_ext._matrix.sources.stream import StreamSource
 
 from . import pca
 from .data import cells

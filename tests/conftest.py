@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from scpca_ext._matrix import storage
+from scpca_ext._matrix.sources import storage
 from support import STORAGES
 
 mpl.use("agg")

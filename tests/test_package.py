@@ -100,7 +100,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_compiles_and_says_so_where_nothing_can_be_cached(tmp_path):
     # Files in the place of the cache folders stop even root from writing there.
     shutil.copytree(ROOT, tmp_path / "scpca_ext", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("scpca_ext/_matrix/kernels/__pycache__", "home"):
+    for name in ("scpca_ext/_matrix/blocks/kernels/__pycache__", "home"):
         (tmp_path / name).touch()
     code = (
         "import sys, scanpy; scanpy.settings.verbosity = 2; scanpy.settings.logfile = sys.stdout"

@@ -17,7 +17,8 @@ import zarr
 from scipy import sparse
 
 import scpca_ext as sx
-from scpca_ext._matrix import canonical, chunks, disk, spill
+from scpca_ext._matrix.blocks import canonical
+from scpca_ext._matrix.sources import chunks, disk, spill
 from scpca_ext._util import progress
 from support import STORAGES, assert_columns_close, cells, quietly, refused
 

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from scpca_ext._matrix import Operator, as_source, skinny
+from scpca_ext._matrix import Operator, as_source
+from scpca_ext._matrix.blocks import skinny
 
 
 @given(

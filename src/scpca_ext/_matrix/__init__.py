@@ -6,11 +6,11 @@ without being formed, and offers the products that solvers need.
 
 from .design import Design
 from .operator import Operator
-from .shift import centred_layout
-from .shuffle import shuffled_columns
 from .source import Source
+from .sources.shuffle import shuffled_columns
+from .sources.storage import as_source
 from .standardize import Recipe, Scaling, project_rows, standardize
-from .storage import as_source
+from .steps.shift import centred_layout
 
 __all__ = [
     "Design",

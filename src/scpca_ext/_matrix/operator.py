@@ -9,12 +9,12 @@ import numpy as np
 
 from scpca_ext._util.types import Array, Precision
 
+from .blocks.panels import Panels
 from .design import Design, dense
-from .gram import in_column_order
-from .panels import Panels
-from .shift import shifted
+from .reductions.gram import in_column_order
+from .reductions.sums import Sums, take_sums
 from .source import Source
-from .sums import Sums, take_sums
+from .steps.shift import shifted
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from numpy.typing import DTypeLike
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
-from .canonical import Block
-from .dense_block import DenseBlock
+from .blocks.canonical import Block
+from .blocks.dense import DenseBlock
 
 if TYPE_CHECKING:
-    from .memory import MemorySource
+    from .sources.memory import MemorySource
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[Any], Any]

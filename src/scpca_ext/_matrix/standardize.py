@@ -8,9 +8,9 @@ from scpca_ext._util.types import Array, Precision
 
 from .design import Design, least_squares
 from .operator import Operator
-from .shift import provisional_shift, shifted
+from .reductions.sums import explaining_nonfinite, require_finite, take_sums
 from .source import Source
-from .sums import explaining_nonfinite, require_finite, take_sums
+from .steps.shift import provisional_shift, shifted
 
 CONSTANT = 1e-12  # Share of a column's sum of squares that rounding alone can leave after centring.
 

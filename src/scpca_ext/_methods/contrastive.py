@@ -8,7 +8,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from scpca_ext._linalg.signs import signs
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, standardize
-from scpca_ext._matrix.groups import Scatter, group_scatters
+from scpca_ext._matrix.reductions.groups import Scatter, group_scatters
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, standardize
-from scpca_ext._matrix.values import Survey, map_values, row_sums, survey
+from scpca_ext._matrix.steps.values import Survey, map_values, row_sums, survey
 from scpca_ext._util.types import Array, Precision
 
 from .distances import Distances

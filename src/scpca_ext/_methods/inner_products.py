@@ -9,7 +9,7 @@ import numpy as np
 
 from scpca_ext._linalg.solvers import as_symmetric
 from scpca_ext._matrix import Operator
-from scpca_ext._matrix.pairs import within_group_sums
+from scpca_ext._matrix.reductions.pairs import within_group_sums
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array

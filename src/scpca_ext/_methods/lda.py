@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scpca_ext._linalg.signs import signs
-from scpca_ext._matrix.groups import Scatter
+from scpca_ext._matrix.reductions.groups import Scatter
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array

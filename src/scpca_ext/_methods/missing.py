@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from scpca_ext._matrix import Recipe, Source
-from scpca_ext._matrix.gaps import fill_missing, fill_with_means, gaps_and_product, missing_counts
+from scpca_ext._matrix.steps.gaps import fill_missing, fill_with_means, gaps_and_product, missing_counts
 from scpca_ext._util import log, parallel
 from scpca_ext._util.arguments import require_choice
 from scpca_ext._util.progress import progress

@@ -6,7 +6,7 @@ import numpy as np
 
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Operator, Recipe, Source
-from scpca_ext._matrix.values import survey
+from scpca_ext._matrix.steps.values import survey
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scpca_ext._matrix import Operator, Recipe, Source, standardize
-from scpca_ext._matrix.gaps import fill_with_means, gap_indicator, missing_counts
-from scpca_ext._matrix.shift import as_sparse
-from scpca_ext._matrix.values import row_sums
+from scpca_ext._matrix.steps.gaps import fill_with_means, gap_indicator, missing_counts
+from scpca_ext._matrix.steps.shift import as_sparse
+from scpca_ext._matrix.steps.values import row_sums
 from scpca_ext._util.types import Array
 
 _SPARSE_GAPS = 0.3  # With a smaller share of gaps, their indicator is quicker as a sparse matrix.

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._matrix.blocks.canonical import Block, checked, to_blocks
+from scpca_ext._matrix.blocks.sparse import SparseBlock
+from scpca_ext._matrix.source import Source
 from scpca_ext._util.types import Array, Precision
 
 from . import disk
-from .canonical import Block, checked, to_blocks
 from .memory import MemorySource, csc_blocks
-from .source import Source
-from .sparse_block import SparseBlock
 from .stream import StreamSource
 
 TINY = 50_000  # Entries. LAPACK is done with these before a kernel could even be loaded.

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._matrix.blocks.panels import Panels
+from scpca_ext._matrix.source import Source
 from scpca_ext._util.types import Array
 
-from .panels import Panels
-from .source import Source
 from .values import column_sums, map_values
 
 

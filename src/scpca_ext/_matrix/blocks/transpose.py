@@ -9,7 +9,7 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
 from . import kernels
-from .sparse_block import SparseBlock, index_type
+from .sparse import SparseBlock, index_type
 
 
 def transpose(

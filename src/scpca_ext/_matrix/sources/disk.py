@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._util.types import Array
-
-from .canonical import (
+from scpca_ext._matrix.blocks.canonical import (
     Block,
     checked_indices,
     checked_indptr,
@@ -19,6 +17,8 @@ from .canonical import (
     dense_ranges,
     row_ranges,
 )
+from scpca_ext._util.types import Array
+
 from .spill import SLAB_ENTRIES, spill_columns
 
 Reader = tuple[list[slice], Callable[[slice], list[Block]]]

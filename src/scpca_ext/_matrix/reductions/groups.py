@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from scpca_ext._matrix.operator import Operator
+from scpca_ext._matrix.source import Totals
+from scpca_ext._matrix.steps.values import column_sums
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
 from .gram import Gram, in_column_order
-from .operator import Operator
-from .source import Totals
-from .values import column_sums
 
 
 @dataclass(frozen=True)

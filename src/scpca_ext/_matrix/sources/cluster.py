@@ -8,13 +8,13 @@ import dask
 import numpy as np
 from numpy.typing import DTypeLike
 
+from scpca_ext._matrix.blocks.canonical import Block, to_blocks
+from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import Progress, progress
 from scpca_ext._util.types import Array
 
-from .canonical import Block, to_blocks
 from .chunks import FULL_BLOCKS, Part, join
-from .source import Source, Totals
 
 _FAN_IN = 4
 _BATCH_BLOCKS = 4

@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
+from scpca_ext._matrix.blocks.canonical import Block
+from scpca_ext._matrix.source import Source
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
-
-from .canonical import Block
-from .source import Source
 
 _PIECES_PER_THREAD = 2
 

@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from scpca_ext._matrix.blocks import kernels
+from scpca_ext._matrix.blocks.panels import Panels, aligned_zeros, widest
+from scpca_ext._matrix.blocks.transpose import transpose
+from scpca_ext._matrix.source import Source
+from scpca_ext._matrix.steps.shift import as_sparse
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
-
-from . import kernels
-from .panels import Panels, aligned_zeros, widest
-from .shift import as_sparse
-from .source import Source
-from .transpose import transpose
 
 _TILE_COLUMNS = 2048  # A panel with this many rows stays in L2.
 

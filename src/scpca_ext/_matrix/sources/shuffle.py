@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from scpca_ext._matrix.blocks import kernels
+from scpca_ext._matrix.blocks.sparse import SparseBlock
+from scpca_ext._matrix.source import Source
+from scpca_ext._matrix.steps.shift import SPARSE_DENSITY, as_sparse
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from . import kernels
 from .memory import MemorySource
-from .shift import SPARSE_DENSITY, as_sparse
-from .source import Source
-from .sparse_block import SparseBlock
 
 
 def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[Source]:

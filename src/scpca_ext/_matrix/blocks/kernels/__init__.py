@@ -1,4 +1,4 @@
-"""Serial numba kernels. They check no bounds: `_matrix.canonical` does that first."""
+"""Serial numba kernels. They check no bounds: `blocks.canonical` does that first."""
 
 from importlib import import_module
 from types import ModuleType

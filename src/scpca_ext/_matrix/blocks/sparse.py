@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._matrix.design import dense
 from scpca_ext._util.types import Array, Precision
 
 from . import kernels
-from .design import dense
 from .panels import Panels, aligned_zeros
 
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from scpca_ext._matrix.reductions.sums import explaining_nonfinite, require_finite
+from scpca_ext._matrix.source import Source
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
-
-from .source import Source
-from .sums import explaining_nonfinite, require_finite
 
 _PIECE_ENTRIES = 200_000
 

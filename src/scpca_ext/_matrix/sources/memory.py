@@ -6,15 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from scpca_ext._matrix.blocks.canonical import Block, dense_ranges, row_ranges, to_blocks
+from scpca_ext._matrix.blocks.dense import DenseBlock
+from scpca_ext._matrix.blocks.sparse import SparseBlock
+from scpca_ext._matrix.blocks.transpose import transpose
+from scpca_ext._matrix.source import Source
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array, Precision
-
-from .canonical import Block, dense_ranges, row_ranges, to_blocks
-from .dense_block import DenseBlock
-from .source import Source
-from .sparse_block import SparseBlock
-from .transpose import transpose
 
 # Long batches keep threads busy to their end; short ones hold fewer temporaries at a time.
 _MIN_BLOCKS_PER_THREAD = 2

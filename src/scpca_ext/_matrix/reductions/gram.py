@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from scpca_ext._matrix.blocks import kernels
+from scpca_ext._matrix.blocks.panels import aligned_zeros, widest
+from scpca_ext._matrix.blocks.sparse import SparseBlock
+from scpca_ext._matrix.blocks.transpose import transpose
+from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
-
-from . import kernels
-from .panels import aligned_zeros, widest
-from .source import Source, Totals
-from .sparse_block import SparseBlock
-from .transpose import transpose
 
 _TILE_ROWS = 2048  # A panel of this many rows fills half of a 1 MB L2; more rows mean fewer float64 updates.
 _SAMPLE_ROWS = 1024

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._matrix.blocks.canonical import Block, to_blocks
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
-
-from .canonical import Block, to_blocks
 
 SLAB_ENTRIES = 4_000_000
 _PIECE_ENTRIES = 1_000_000

@@ -9,11 +9,11 @@ import dask
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._matrix.blocks.canonical import Block, checked, to_blocks
+from scpca_ext._matrix.design import dense
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .canonical import Block, checked, to_blocks
-from .design import dense
 from .disk import Reader
 from .spill import spill_columns
 

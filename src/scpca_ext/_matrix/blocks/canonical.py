@@ -11,8 +11,8 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
 from . import kernels
-from .dense_block import DenseBlock
-from .sparse_block import SparseBlock, index_type
+from .dense import DenseBlock
+from .sparse import SparseBlock, index_type
 
 Block: TypeAlias = DenseBlock | SparseBlock
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from scpca_ext._matrix.blocks.canonical import Block
+from scpca_ext._matrix.design import Design
+from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
-from .canonical import Block
-from .design import Design
 from .gram import Gram
-from .source import Source, Totals
 
 
 class NonFiniteError(ValueError):

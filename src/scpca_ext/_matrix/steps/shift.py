@@ -8,11 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from scpca_ext._matrix.blocks.canonical import sparsify
+from scpca_ext._matrix.reductions.sums import explaining_nonfinite, require_finite
+from scpca_ext._matrix.source import Source
 from scpca_ext._util.types import Array, Precision
-
-from .canonical import sparsify
-from .source import Source
-from .sums import explaining_nonfinite, require_finite
 
 _SAMPLE_ROWS = 256
 _MEDIAN_ROWS = 31  # Odd, so that the median is one of the values.

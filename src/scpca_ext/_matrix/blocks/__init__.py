@@ -1,0 +1,1 @@
+"""Dense and sparse blocks of rows, and their kernels."""

@@ -1,0 +1,1 @@
+"""What a pass over the blocks adds up."""

@@ -1,0 +1,1 @@
+"""What is done to each block as it is read."""
