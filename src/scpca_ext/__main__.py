@@ -11,7 +11,7 @@ import pandas as pd
 import scanpy as sc
 
 from . import get, pl, tl
-from ._methods.pca import looks_like_counts
+from ._methods.pca.fit import looks_like_counts
 from ._slots.matrix import read_matrix
 
 _SHOWN_COMPONENTS = 5

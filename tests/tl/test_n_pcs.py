@@ -6,7 +6,7 @@ from benchmarks.planted import depth_only, low_rank
 from scipy import sparse
 
 import scpca_ext as sx
-from scpca_ext._methods.noise_edge import fluctuation, upper_edge
+from scpca_ext._methods.n_pcs.noise_edge import fluctuation, upper_edge
 from support import cells, fitted, numpy_pca, prepared, refused, reloaded, slots, texts
 
 

@@ -8,8 +8,8 @@ from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
 from scpca_ext._matrix import as_source
-from scpca_ext._methods import metrics, ordination
-from scpca_ext._methods.geometry import as_proportions
+from scpca_ext._methods.distances import metrics, ordination
+from scpca_ext._methods.distances.geometry import as_proportions
 from support import (
     DISTANCES,
     assert_columns_close,

@@ -7,7 +7,7 @@ from scipy import sparse, stats
 from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
-from scpca_ext._methods import inner_products
+from scpca_ext._methods.distances import inner_products
 from support import DISTANCES, embedded, real, reference, refused
 
 EUCLIDEAN = {"use_rep": "X_pca", "metric": "euclidean"}

@@ -11,9 +11,9 @@ from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
-from .association import require_usable
-from .covariates import Covariate, group_sums
-from .folds import deal_folds
+from .stats.association import require_usable
+from .stats.covariates import Covariate, group_sums
+from .stats.folds import deal_folds
 
 _FOLDS = 10
 _MOST_CLASSES = 2000

@@ -17,7 +17,7 @@ from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-from .pca import Pca, component_count, fit_pca, require_recipe, require_variance
+from .pca.fit import Pca, component_count, fit_pca, require_recipe, require_variance
 
 DEFAULT_COMPONENTS = 10
 CANDIDATES = 4000  # With more features, the search is among this many: their covariance must be explicit.

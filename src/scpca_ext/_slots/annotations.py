@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.covariates import Covariate
+from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.association import Association, associate, why_unusable
-from scpca_ext._methods.covariates import Covariate
-from scpca_ext._methods.sample_test import permute_samples
+from scpca_ext._methods.stats.association import Association, associate, why_unusable
+from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.sample_test import permute_samples
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import Seed

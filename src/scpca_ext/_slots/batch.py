@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.batch import check_batch
+from scpca_ext._methods.batch.verdict import check_batch
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Seed
 

@@ -8,9 +8,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from scpca_ext._matrix import Source, as_source
-from scpca_ext._methods.distances import Distances, from_matrix
-from scpca_ext._methods.geometry import Points, as_proportions, geometry
-from scpca_ext._methods.metrics import Metric
+from scpca_ext._methods.distances.geometry import Points, as_proportions, geometry
+from scpca_ext._methods.distances.metrics import Metric
+from scpca_ext._methods.distances.pairwise import Distances, from_matrix
 from scpca_ext._util.log import listing
 
 from .embedding import read_embedding

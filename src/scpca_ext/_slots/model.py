@@ -9,9 +9,9 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._matrix import Design, Scaling
-from scpca_ext._methods.covariates import Term, design_matrix
-from scpca_ext._methods.missing import Filler
-from scpca_ext._methods.pca import Pca
+from scpca_ext._methods.pca.fit import Pca
+from scpca_ext._methods.pca.missing import Filler
+from scpca_ext._methods.stats.covariates import Term, design_matrix
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 

@@ -2,8 +2,8 @@
 
 from anndata import AnnData
 
-from scpca_ext._methods import scree_rules
-from scpca_ext._methods.scree_rules import NoChoiceError
+from scpca_ext._methods.n_pcs import scree_rules
+from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_choice
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._methods.missing import fit_filler
-from scpca_ext._methods.parallel_analysis import parallel_analysis
+from scpca_ext._methods.n_pcs.parallel_analysis import parallel_analysis
+from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.types import Seed

@@ -7,8 +7,8 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._matrix import Recipe
-from scpca_ext._methods.covariates import Term, balancing_weights, fit_design
-from scpca_ext._methods.pca import Pca
+from scpca_ext._methods.pca.fit import Pca
+from scpca_ext._methods.stats.covariates import Term, balancing_weights, fit_design
 from scpca_ext._util.log import warn
 from scpca_ext._util.types import Array
 

@@ -2,7 +2,7 @@
 
 from anndata import AnnData
 
-from scpca_ext._methods.pca import component_count, fit_pca
+from scpca_ext._methods.pca.fit import component_count, fit_pca
 from scpca_ext._slots.batch import BATCH_COMPONENTS
 from scpca_ext._slots.entries import stored_params
 from scpca_ext._slots.keys import correction_key, find_keys

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.association import associate
-from scpca_ext._methods.covariates import Covariate
+from scpca_ext._methods.stats.association import associate
+from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots.association import association_result
 from scpca_ext._slots.batch import batch_result
 from scpca_ext._slots.embedding import read_embedding

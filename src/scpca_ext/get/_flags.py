@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.association import associate, why_unusable
-from scpca_ext._methods.covariates import Covariate
-from scpca_ext._methods.flags import DEPTH_R2, FAMILIES, family_enrichment
+from scpca_ext._methods.stats.association import associate, why_unusable
+from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.flags import DEPTH_R2, FAMILIES, family_enrichment
 from scpca_ext._slots import annotations
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import detected_features

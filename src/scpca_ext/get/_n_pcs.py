@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.scree_rules import NoChoiceError
+from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.n_pcs import RULES, choose
 from scpca_ext._slots.parallel import current_parallel, describe, stored_parallel

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.pca import reconstruct
+from scpca_ext._methods.pca.fit import reconstruct
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.model import read_model
 from scpca_ext._slots.selection import positions

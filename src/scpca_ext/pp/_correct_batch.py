@@ -3,8 +3,8 @@ from typing import Literal
 
 from anndata import AnnData
 
-from scpca_ext._methods import correction
-from scpca_ext._methods.pca import looks_like_counts
+from scpca_ext._methods.batch import correction
+from scpca_ext._methods.pca.fit import looks_like_counts
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.keys import correction_key, uns_key

@@ -4,8 +4,8 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._methods import contrastive
-from scpca_ext._methods.contrast_search import ALPHAS
+from scpca_ext._methods.contrastive import fit as contrastive
+from scpca_ext._methods.contrastive.search import ALPHAS
 from scpca_ext._slots.annotations import factor, two_groups
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding

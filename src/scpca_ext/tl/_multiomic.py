@@ -2,8 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext._methods import multiomic
-from scpca_ext._methods.view_data import tiles_of
+from scpca_ext._methods.multiomic import fit as multiomic
+from scpca_ext._methods.multiomic.view_data import tiles_of
 from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding

@@ -5,8 +5,8 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from scpca_ext._methods.missing import fit_filler
-from scpca_ext._methods.pca import Pca, fit_pca, looks_like_counts
+from scpca_ext._methods.pca.fit import Pca, fit_pca, looks_like_counts
+from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.matrix import DEFAULT, Features, Mask, read_matrix, select_features
 from scpca_ext._slots.model import Model

@@ -3,9 +3,9 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._methods.metrics import Metric
-from scpca_ext._methods.ordination import feature_correlations, ordinate
-from scpca_ext._methods.pcoa import CORRECTIONS, Pcoa
+from scpca_ext._methods.distances.metrics import Metric
+from scpca_ext._methods.distances.ordination import feature_correlations, ordinate
+from scpca_ext._methods.distances.pcoa import CORRECTIONS, Pcoa
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.geometry import DistanceInput

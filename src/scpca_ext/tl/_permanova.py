@@ -4,9 +4,9 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._methods import permanova as method
-from scpca_ext._methods.association import require_usable
-from scpca_ext._methods.metrics import Metric
+from scpca_ext._methods.distances import permanova as method
+from scpca_ext._methods.distances.metrics import Metric
+from scpca_ext._methods.stats.association import require_usable
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.geometry import DistanceInput

@@ -1,7 +1,7 @@
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._methods import pca
+from scpca_ext._methods.pca import fit as pca
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.keys import keys_to_write

@@ -2,7 +2,7 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._methods import sparse_pca as method
-from scpca_ext._methods.pca import Recipe
+from scpca_ext._methods.pca.fit import Recipe
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._methods.stats.association import associate
+from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.permutation import value_per_sample
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
-
-from .association import associate
-from .covariates import Covariate
-from .permutation import value_per_sample
 
 BALANCED = 0.2  # Cramér's V, or the correlation ratio, below which a complete design counts as crossed.
 _MILD = 0.4

@@ -10,15 +10,15 @@ from scpca_ext._linalg.solvers import explicit_eigenpairs
 from scpca_ext._linalg.svd import truncated_svd
 from scpca_ext._matrix import Operator
 from scpca_ext._matrix.standardize import CONSTANT
+from scpca_ext._methods.pca.fit import component_count
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array, Precision
 
 from .additive_constant import apply_cailliez, apply_lingoes
-from .distances import Distances
 from .geometry import Points
 from .gower import ALL_EQUAL, ZERO, gower, smallest_eigenpair
-from .pca import component_count
+from .pairwise import Distances
 
 DEFAULT_AXES = 10
 MAX_EXACT = 20_000

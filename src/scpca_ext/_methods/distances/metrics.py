@@ -13,7 +13,7 @@ from scpca_ext._util import log
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from .distances import Distances
+from .pairwise import Distances
 
 Metric: TypeAlias = str | Callable[[Array, Array], float]
 ABUNDANCE_METRICS = ("braycurtis", "jaccard", "jaccard_quantitative")

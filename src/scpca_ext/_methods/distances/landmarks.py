@@ -11,8 +11,8 @@ from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-from .distances import Distances
 from .gower import ZERO, gower, smallest_eigenpair
+from .pairwise import Distances
 from .pcoa import Pcoa
 
 DEFAULT_LANDMARKS = 1024

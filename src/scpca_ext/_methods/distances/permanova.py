@@ -4,15 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from scpca_ext._methods.stats.covariates import Covariate, group_means, group_sums
+from scpca_ext._methods.stats.permutation import (
+    Arrangements,
+    arrange,
+    exchangeable_units,
+    explained_under,
+    value_per_sample,
+)
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from .covariates import Covariate, group_means, group_sums
-from .distances import Distances
 from .geometry import Points
 from .gower import ALL_EQUAL
 from .inner_products import InnerProducts, inner_products
-from .permutation import Arrangements, arrange, exchangeable_units, explained_under, value_per_sample
+from .pairwise import Distances
 
 _EQUAL_SPREADS = 1e-8  # Distances are roots of differences, so rounding leaves this much of the typical one.
 

@@ -9,13 +9,13 @@ from scipy import sparse
 
 from scpca_ext._matrix import Recipe, Source
 from scpca_ext._matrix.steps.gaps import fill_missing, fill_with_means, gaps_and_product, missing_counts
+from scpca_ext._methods.n_pcs.parallel_analysis import parallel_analysis
 from scpca_ext._util import log, parallel
 from scpca_ext._util.arguments import require_choice
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array, Seed
 
-from .parallel_analysis import parallel_analysis
-from .pca import Pca, component_count, fit_pca
+from .fit import Pca, component_count, fit_pca
 
 MAX_ROUNDS = 200
 _BATCH_ENTRIES = 200_000

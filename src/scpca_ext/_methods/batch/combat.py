@@ -3,11 +3,10 @@
 import numpy as np
 
 from scpca_ext._matrix.standardize import CONSTANT
+from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
-
-from .covariates import Covariate
 
 _MIN_FEATURES = 3
 _SETTLED = 1e-4

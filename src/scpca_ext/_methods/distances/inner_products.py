@@ -10,15 +10,15 @@ import numpy as np
 from scpca_ext._linalg.solvers import as_symmetric
 from scpca_ext._matrix import Operator
 from scpca_ext._matrix.reductions.pairs import within_group_sums
+from scpca_ext._methods.stats.covariates import group_sums
+from scpca_ext._methods.stats.permutation import explained_under
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-from .covariates import group_sums
-from .distances import Distances
 from .geometry import Points
 from .gower import gower
-from .permutation import explained_under
+from .pairwise import Distances
 
 _FEW_COLUMNS = 128  # A dense copy then takes no more room than a batch of vectors.
 _VECTORS = 128

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from scpca_ext._methods.stats.covariates import group_sums
 from scpca_ext._util.types import Array
 
-from .covariates import group_sums
 from .view_posterior import Gamma, ViewPosterior
 
 

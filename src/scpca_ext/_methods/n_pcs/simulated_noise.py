@@ -8,12 +8,11 @@ import numpy as np
 
 from scpca_ext._linalg.svd import noise_eigenvalues
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, shuffled_columns, standardize
+from scpca_ext._methods.pca.fit import Pca
 from scpca_ext._util import parallel
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
-
-from .pca import Pca
 
 _SMALL_DRAW = 15_000_000  # Entries of a matrix and its Gram matrix.
 

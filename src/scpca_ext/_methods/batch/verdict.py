@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from scpca_ext._matrix.design import least_squares
+from scpca_ext._methods.stats.association import Association, associate
+from scpca_ext._methods.stats.covariates import Covariate, Term, design_matrix
+from scpca_ext._methods.stats.permutation import value_per_sample
+from scpca_ext._methods.stats.sample_test import permute_samples
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
-from .association import Association, associate
 from .confounding import Layout, classify
-from .covariates import Covariate, Term, design_matrix
-from .permutation import value_per_sample
-from .sample_test import permute_samples
 
 DOMINATES = 0.5
 PRESENT = 0.1

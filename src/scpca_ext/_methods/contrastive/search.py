@@ -10,11 +10,10 @@ from scpca_ext._linalg.lanczos import ConvergenceError, dense_eigenpairs
 from scpca_ext._linalg.solvers import explicit_eigenpairs, prefers_lapack
 from scpca_ext._matrix import Operator
 from scpca_ext._matrix.reductions.groups import Scatter
+from scpca_ext._methods.stats.covariates import Covariate, group_means
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
-
-from .covariates import Covariate, group_means
 
 ALPHAS = np.array([0, 0.5, 1, 2, 4, 8, 16, 32, 64, 128])
 N_FOLDS = 4

@@ -8,8 +8,8 @@ from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, standar
 from scpca_ext._matrix.steps.values import Survey, map_values, row_sums, survey
 from scpca_ext._util.types import Array, Precision
 
-from .distances import Distances
 from .metrics import Metric, dense_copy, from_dense, from_features, require_abundances
+from .pairwise import Distances
 
 EUCLIDEAN_METRICS = ("euclidean", "hellinger", "aitchison")
 

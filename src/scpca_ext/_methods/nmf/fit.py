@@ -7,12 +7,12 @@ import numpy as np
 from scpca_ext._linalg import tall
 from scpca_ext._matrix import Operator, Recipe, Source
 from scpca_ext._matrix.steps.values import survey
+from scpca_ext._methods.pca.fit import Pca, component_count, fit_pca
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
 from .hals import Run, descend
-from .pca import Pca, component_count, fit_pca
 
 DEFAULT_COMPONENTS = 20
 

@@ -9,15 +9,15 @@ from scipy.linalg import lapack, solve_triangular
 from scpca_ext._linalg.signs import signs
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, standardize
 from scpca_ext._matrix.reductions.groups import Scatter, group_scatters
+from scpca_ext._methods.pca.fit import component_count
+from scpca_ext._methods.stats.covariates import Covariate, fit_design
+from scpca_ext._methods.stats.folds import deal_folds
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from . import contrast_search
-from .contrast_search import ALPHAS, N_FOLDS, SHOWN_AXES, Search, contrast_axes
-from .covariates import Covariate, fit_design
-from .folds import deal_folds
-from .pca import component_count
+from . import search as contrast_search
+from .search import ALPHAS, N_FOLDS, SHOWN_AXES, Search, contrast_axes
 
 DEFAULT_COMPONENTS = 10
 MAX_SIZE = 10_000

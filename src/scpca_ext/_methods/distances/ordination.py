@@ -10,9 +10,9 @@ from scpca_ext._matrix.steps.gaps import fill_with_means, missing_counts
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array
 
-from .distances import Distances
 from .geometry import Points
 from .landmarks import DEFAULT_LANDMARKS, scale_by_landmarks
+from .pairwise import Distances
 from .pcoa import MAX_EXACT, Pcoa, axis_count, scale_distances, scale_points
 
 

@@ -1,0 +1,1 @@
+"""Judging and correcting batch effects."""

@@ -1,0 +1,1 @@
+"""Distances between samples: PCoA and PERMANOVA."""

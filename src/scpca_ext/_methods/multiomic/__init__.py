@@ -1,0 +1,1 @@
+"""Factors shared among omics."""

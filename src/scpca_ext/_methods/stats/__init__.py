@@ -1,0 +1,1 @@
+"""Covariates, and the tests and resampling on them."""
