@@ -17,9 +17,10 @@ BELOW = {
     "_linalg": {"_matrix"},
     "_methods": {"_linalg", "_matrix"},
     "_slots": {"_methods", "_matrix"},
-    **{layer: {"_slots", "_methods"} for layer in ("tl", "pp", "get", "io")},
+    "_workflows": {"_slots", "_methods", "_matrix", "get"},
+    **{layer: {"_workflows", "_slots", "_methods"} for layer in ("tl", "pp", "get", "io")},
     "datasets": {"io"},
-    "pl": {"get"},
+    "pl": {"get", "_workflows"},
 }
 FOREIGN = {
     "anndata": {"_linalg", "_methods"},

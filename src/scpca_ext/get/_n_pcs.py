@@ -8,9 +8,9 @@ from anndata import AnnData
 
 from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.n_pcs import RULES, choose
-from scpca_ext._slots.parallel import current_parallel, describe, stored_parallel
 from scpca_ext._util import parallel
+from scpca_ext._workflows.n_pcs import RULES, choose
+from scpca_ext._workflows.parallel_analysis import current_parallel, describe, stored_parallel
 
 
 def noise_table(adata: AnnData, key: str) -> pd.DataFrame:

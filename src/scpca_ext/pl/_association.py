@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext.get._diagnostics import association
+from scpca_ext._workflows.diagnostics import association
 
 from ._figure import Drawn, finish, label
 from ._heat import MOST_ANNOTATED, draw_shares

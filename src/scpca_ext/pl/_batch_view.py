@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from scpca_ext._util.arguments import as_list
+from scpca_ext._workflows.diagnostics import batch_verdict, explained_shares
 from scpca_ext.get._colors import sample_values
-from scpca_ext.get._diagnostics import batch_verdict, explained_shares
 from scpca_ext.get._scores import plotted_scores
 
 from ._colors import panel_width

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from anndata import AnnData
 
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext.get._correction import before_and_after
+from scpca_ext._workflows.before_after import before_and_after
 
 from ._batch_view import BatchView, batch_colors
 from ._figure import Drawn, bands, finish, new_figure

@@ -2,12 +2,12 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
-from scpca_ext._slots.association import PERMUTATIONS, association_result
-from scpca_ext._slots.batch import batch_result
 from scpca_ext._slots.call import computing
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Seed
+from scpca_ext._workflows.association import PERMUTATIONS, association_result
+from scpca_ext._workflows.batch import batch_result
 
 
 @shared_parameters

@@ -5,11 +5,11 @@ from anndata import AnnData
 
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.matrix import DEFAULT, Default, Mask
-from scpca_ext._slots.n_pcs import choose
-from scpca_ext._slots.parallel import describe, parallel_result
 from scpca_ext._util import log, parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Seed
+from scpca_ext._workflows.n_pcs import choose
+from scpca_ext._workflows.parallel_analysis import describe, parallel_result
 
 
 @shared_parameters

@@ -8,12 +8,12 @@ from scpca_ext._methods.distances.ordination import feature_correlations, ordina
 from scpca_ext._methods.distances.pcoa import CORRECTIONS, Pcoa
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
-from scpca_ext._slots.geometry import DistanceInput
 from scpca_ext._slots.matrix import DEFAULT, Mask, has_matrix, read_matrix, select_features
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_choice
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Seed
+from scpca_ext._workflows.geometry import DistanceInput
 
 _NEGATIVE_MATTERS = 0.1  # Of the largest eigenvalue.
 

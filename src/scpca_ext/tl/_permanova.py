@@ -9,12 +9,12 @@ from scpca_ext._methods.distances.metrics import Metric
 from scpca_ext._methods.stats.association import require_usable
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.geometry import DistanceInput
 from scpca_ext._slots.matrix import DEFAULT, Mask
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Seed
+from scpca_ext._workflows.geometry import DistanceInput
 
 
 @shared_parameters

@@ -4,11 +4,11 @@ from anndata import AnnData
 
 from scpca_ext._methods.n_pcs import scree_rules
 from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
+from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_choice
 
-from .embedding import Embedding, read_embedding
-from .parallel import current_parallel, describe
+from .parallel_analysis import current_parallel, describe
 
 RULES = ("parallel", "elbow", "cumulative", "gavish_donoho", "purpose")
 

@@ -3,12 +3,13 @@
 from anndata import AnnData
 
 from scpca_ext._methods.pca.fit import component_count, fit_pca
-from scpca_ext._slots.batch import BATCH_COMPONENTS
 from scpca_ext._slots.entries import stored_params
 from scpca_ext._slots.keys import correction_key, find_keys
 from scpca_ext._slots.matrix import read_matrix
 from scpca_ext._slots.pca import pca_input, read_recipe
 from scpca_ext._util import parallel
+
+from .batch import BATCH_COMPONENTS
 
 
 def before_and_after(adata: AnnData, corrected: str, key: str) -> list[tuple[AnnData, str]]:

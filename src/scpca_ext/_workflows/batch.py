@@ -7,12 +7,12 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._methods.batch.verdict import check_batch
+from scpca_ext._slots import annotations
+from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Seed
 
-from . import annotations
 from .association import PERMUTATIONS
-from .embedding import read_embedding
 
 BATCH_COMPONENTS = 20
 

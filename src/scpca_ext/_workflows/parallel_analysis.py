@@ -8,14 +8,13 @@ from anndata import AnnData
 
 from scpca_ext._methods.n_pcs.parallel_analysis import parallel_analysis
 from scpca_ext._methods.pca.missing import fit_filler
+from scpca_ext._slots.embedding import Embedding
+from scpca_ext._slots.entries import read_entry, stored_params
+from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
+from scpca_ext._slots.pca import pca_input, read_recipe, stored_pca
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.types import Seed
-
-from .embedding import Embedding
-from .entries import read_entry, stored_params
-from .matrix import DEFAULT, Mask, read_matrix, select_features
-from .pca import pca_input, read_recipe, stored_pca
 
 _WELL_SHORT = 0.7
 

@@ -9,13 +9,13 @@ from anndata import AnnData
 
 from scpca_ext._methods.stats.association import associate
 from scpca_ext._methods.stats.covariates import Covariate
-from scpca_ext._slots.association import association_result
-from scpca_ext._slots.batch import batch_result
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.entries import stored_params
 from scpca_ext._util import parallel
+from scpca_ext.get._variance import variance_table
 
-from ._variance import variance_table
+from .association import association_result
+from .batch import batch_result
 
 
 def association(

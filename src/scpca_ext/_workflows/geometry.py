@@ -11,10 +11,9 @@ from scpca_ext._matrix import Source, as_source
 from scpca_ext._methods.distances.geometry import Points, as_proportions, geometry
 from scpca_ext._methods.distances.metrics import Metric
 from scpca_ext._methods.distances.pairwise import Distances, from_matrix
+from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util.log import listing
-
-from .embedding import read_embedding
-from .matrix import Mask, read_matrix, select_features
 
 
 @dataclass(frozen=True)

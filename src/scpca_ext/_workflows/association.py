@@ -10,12 +10,11 @@ from anndata import AnnData
 from scpca_ext._methods.stats.association import Association, associate, why_unusable
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.sample_test import permute_samples
+from scpca_ext._slots import annotations
+from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import Seed
-
-from . import annotations
-from .embedding import read_embedding
 
 PERMUTATIONS = 9999
 _IDENTIFIER_SAMPLE = 5000

@@ -1,0 +1,1 @@
+"""Read from an AnnData, then compute: what tools, tables and plots share."""
