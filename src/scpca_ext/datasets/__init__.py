@@ -1,6 +1,6 @@
 """Example data. Nothing here needs a network."""
 
-from ._bundled import bladder, lung_microbiome
+from ._bundled import bladder, lung_microbiome, mixology, pbmc_facs
 from ._simulate import simulate_cells
 
-__all__ = ["bladder", "lung_microbiome", "simulate_cells"]
+__all__ = ["bladder", "lung_microbiome", "mixology", "pbmc_facs", "simulate_cells"]

@@ -1,6 +1,9 @@
 from importlib.resources import as_file, files
 
+import numpy as np
+import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scpca_ext.io import read_table
 
@@ -21,7 +24,7 @@ def bladder() -> AnnData:
     >>> sx.datasets.bladder().shape
     (57, 2000)
     """
-    adata = _read("bladder")
+    adata = _read_table("bladder")
     adata.obs["batch"] = adata.obs["batch"].astype(str).astype("category")
     return adata
 
@@ -43,10 +46,65 @@ def lung_microbiome() -> AnnData:
     >>> sx.datasets.lung_microbiome().shape
     (53, 1514)
     """
-    return _read("lung_16s")
+    return _read_table("lung_16s")
 
 
-def _read(name: str) -> AnnData:
+def pbmc_facs() -> AnnData:
+    """Load UMI counts of 2,640 blood cells from ten populations that were sorted before sequencing.
+
+    From `pbmc_facs` in the R package fastTopics 0.7-24 (BSD-2-Clause): all 767 B cells, all 673 NK cells
+    and 150 of each other population, with the genes seen in at least 3 of them. Each population was a
+    10x run of its own. Cite Zheng et al. 2017, Nature Communications 8:14049.
+
+    Returns
+    -------
+    Counts as a float32 CSR matrix, with `obs` columns `cell_type` and `lineage`. Genes are named by their
+    symbols, and `var['gene_ids']` has their Ensembl identifiers.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> sx.datasets.pbmc_facs().shape
+    (2640, 12925)
+    """
+    return _read_counts("pbmc_facs")
+
+
+def mixology() -> AnnData:
+    """Load UMI counts of 1,408 cells from five lung cancer lines, in five batches on two platforms.
+
+    From the sc_mixology repository (MIT; GEO GSE118767): every cell of five tables, with the 1,000 most
+    variable genes, the mitochondrial ones, and others at random. Lines were called from genotypes, so they
+    do not depend on these counts. A549 and H838 occur only in the three `5cl` batches, and 387 cells are
+    flagged as doublets (`DBL`). Cite Tian et al. 2019, Nature Methods 16:479.
+
+    Returns
+    -------
+    Counts as a float32 CSR matrix, with `obs` columns `batch`, `protocol`, `experiment`, `cell_line` and
+    `demuxlet_class`. Genes are named by their symbols where known, and `var['gene_ids']` has their Ensembl
+    identifiers.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> sx.datasets.mixology().shape
+    (1408, 3500)
+    """
+    return _read_counts("mixology")
+
+
+def _read_counts(name: str) -> AnnData:
+    folder = files(__package__) / "data"
+    with as_file(folder / f"{name}.npz") as table, np.load(table) as arrays:
+        # Genes are stored as rows, which compresses better.
+        counts = sparse.csr_matrix(arrays["counts"], dtype=np.float32).T.tocsr()
+        var = pd.DataFrame({"gene_ids": arrays["gene_ids"].astype(str)}, arrays["symbols"].astype(str))
+    with as_file(folder / f"{name}_cells.csv.gz") as sheet:
+        obs = pd.read_csv(sheet, index_col=0).rename_axis(None).astype("category")
+    return AnnData(counts, obs=obs, var=var)
+
+
+def _read_table(name: str) -> AnnData:
     folder = files(__package__) / "data"
     with as_file(folder / f"{name}.csv.gz") as table, as_file(folder / f"{name}_samples.csv") as sheet:
         return read_table(table, sheet)
