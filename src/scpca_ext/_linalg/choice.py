@@ -59,9 +59,9 @@ def choose_for(source: Source, n_comps: int, *, is_centred: bool = True) -> Solv
     return choose_solver(source.shape, n_entries, n_comps, is_sparse=is_sparse, in_memory=source.in_memory)
 
 
-def require_feasible(solver: Solver, shape: tuple[int, int], n_comps: int, *, in_memory: bool) -> None:
+def require_feasible(solver: Solver, source: Source, n_comps: int) -> None:
     """Refuse a solver that cannot do this job, before any work."""
-    size = min(shape) if in_memory else shape[1]
+    size = source.shape[0 if source.is_wide() else 1]
     if solver == "arpack" and n_comps >= size:
         raise ValueError(
             f"svd_solver='arpack' needs n_comps below {size}. Lower it, or use svd_solver='auto'."

@@ -7,8 +7,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
-from scpca_ext._matrix import Operator
-from scpca_ext._matrix.blocks import skinny
+from scpca_ext._matrix import Operator, skinny
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array, Precision

@@ -81,9 +81,9 @@ class _Guess:
     def errors(self, refined: Array) -> Array:
         """Estimate the relative error of each refined value. How far it moved is a second measure."""
         perturbation = np.maximum(self.rounding, np.abs(self.values - refined) * self.is_exact)
-        gaps = refined - (refined[-1] if self.next_value is None else self.next_value)
+        eigengaps = refined - (refined[-1] if self.next_value is None else self.next_value)
         # The values have only the second-order error. The vectors have the first, so credit at most tenfold.
-        credit = np.clip(perturbation / np.maximum(gaps, perturbation), 0.1, 1)
+        credit = np.clip(perturbation / np.maximum(eigengaps, perturbation), 0.1, 1)
         return perturbation * credit / np.maximum(refined, perturbation)
 
 
@@ -95,7 +95,7 @@ def truncated_svd(
     random: np.random.Generator,
 ) -> Svd[T]:
     """Decompose the operator that `build(precision, with_gram)` makes of `source`."""
-    by_rows = source.in_memory and source.shape[0] < source.shape[1]
+    by_rows = source.is_wide()
     with_gram = solver == "covariance_eigh" and not by_rows
     tolerance = TOLERANCE[source.precision]
 

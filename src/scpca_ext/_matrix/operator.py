@@ -14,6 +14,7 @@ from .design import Design, dense
 from .reductions.gram import in_column_order
 from .reductions.sums import Sums, take_sums
 from .source import Source
+from .sources.memory import transposed
 from .steps.shift import shifted
 
 
@@ -33,11 +34,11 @@ class Operator:
     known_sums: Sums | None = None
 
     @classmethod
-    def plain(cls, source: Source, dtype: Precision | None = None) -> "Operator":
-        """Wrap a source as it is."""
+    def plain(cls, source: Source, dtype: Precision | None = None, shift: Array | None = None) -> "Operator":
+        """Wrap a source as it is, or less a shift of each column."""
         n_rows, n_columns = source.shape
         dtype = dtype or source.precision
-        rows = shifted(source, np.zeros(n_columns, dtype), dtype)
+        rows = shifted(source, np.zeros(n_columns, dtype) if shift is None else shift, dtype)
         return cls(rows, Design(n_rows), np.zeros((1, n_columns)), np.ones(n_columns), dtype)
 
     @property
@@ -60,7 +61,7 @@ class Operator:
 
     def transposed(self) -> "Operator":
         """Return Aᵀ, for a source in memory."""
-        source = self.source.require_in_memory("Transposing").transposed(self.scales, self.dtype)
+        source = transposed(self.source, self.scales, self.dtype)
         design = Design(self.shape[1], (self.offsets * self.scales).T)
         return Operator(source, design, dense(self.design[:]).T, np.ones(self.shape[0]), self.dtype)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,9 +14,6 @@ from scpca_ext._util.types import Array, Precision
 
 from .blocks.canonical import Block
 from .blocks.dense import DenseBlock
-
-if TYPE_CHECKING:
-    from .sources.memory import MemorySource
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[Any], Any]
@@ -78,14 +75,30 @@ class Source(ABC):
         n_entries = self.n_entries * len(columns) // self.shape[1]
         return replace(lazy, shape=(self.shape[0], len(columns)), n_entries=n_entries, names=names).cached()
 
+    def select_rows(self, mask: Array) -> "Source":
+        """Keep some of the rows."""
+        raise ValueError("Choosing samples needs the matrix in memory. Load it with `.to_memory()`.")
+
     def densified(self) -> Self:
         """Defer storing each block densely."""
         lazy = self.map(lambda block: DenseBlock(block.rows, block.to_dense()))
         return replace(lazy, is_sparse=False, n_entries=self.shape[0] * self.shape[1])
 
-    def require_in_memory(self, what: str, alternative: str = "Subset it") -> "MemorySource":
-        """Return the source with the operations that only memory allows, or refuse at once."""
-        raise ValueError(f"{what} needs the matrix in memory. {alternative}, or load it with `.to_memory()`.")
+    def require_in_memory(self, what: str, alternative: str = "Subset it") -> Self:
+        """Refuse at once a job that only memory allows."""
+        if not self.in_memory:
+            raise ValueError(
+                f"{what} needs the matrix in memory. {alternative}, or load it with `.to_memory()`."
+            )
+        return self
+
+    def row_gram_size(self, n_rows: int | None = None) -> float:
+        """Give the side of the Gram matrix of the rows, or of `n_rows` of them; infinite if it cannot be formed."""
+        return (n_rows or self.shape[0]) if self.in_memory else np.inf
+
+    def is_wide(self, n_rows: int | None = None) -> bool:
+        """Tell whether the Gram matrix of the rows, or of `n_rows` of them, is the smaller one to work with."""
+        return self.row_gram_size(n_rows) < self.shape[1]
 
     @property
     def prepare(self) -> Step:

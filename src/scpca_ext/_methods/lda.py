@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scpca_ext._linalg.signs import signs
-from scpca_ext._matrix.reductions.groups import Scatter
+from scpca_ext._matrix import Scatter
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
@@ -127,12 +127,12 @@ class _Whitening:
     @classmethod
     def of(cls, scatter: Scatter, shrinkage: float | str) -> "_Whitening":
         within, size = scatter.covariance(), len(scatter.products)
-        floor = _SINGULAR * np.diag(scatter.products) / scatter.freedom
+        floor = _SINGULAR * np.diag(scatter.products) / scatter.degrees_of_freedom
         deviations = np.sqrt(np.maximum(np.diag(within), nonzero(floor)))
         correlations = within / deviations / deviations[:, None]
         if isinstance(shrinkage, str):  # Oracle approximating shrinkage, towards the diagonal.
             squares = max((correlations**2).sum(), size * (1 + _SINGULAR))
-            optimum = (squares + size**2) / ((scatter.freedom + 1) * (squares - size))
+            optimum = (squares + size**2) / ((scatter.degrees_of_freedom + 1) * (squares - size))
             shrinkage = float(np.clip(optimum, _LEAST_SHRINKAGE, 1))
         values, vectors = np.linalg.eigh(correlations)
         values = (1 - shrinkage) * values + shrinkage

@@ -22,10 +22,13 @@ from .pca.fit import Pca, component_count, fit_pca, require_recipe, require_vari
 DEFAULT_COMPONENTS = 10
 CANDIDATES = 4000  # With more features, the search is among this many: their covariance must be explicit.
 MAX_SWEEPS = 50
-_POWER_STEPS = 300
-_STARTS = 3
-_GAIN = 1e-4
-_DEPENDENT = 1e-10
+_POWER_STEPS = 300  # Only ends a cycle between supports: a climb stops when its support repeats.
+_STARTS = 3  # More starts escape more local optima, and each costs a climb.
+_GAIN = 1e-4  # A smaller relative gain in variance is not worth another sweep.
+_DEPENDENT = 1e-10  # A unit vector with less squared length outside a span lies within it.
+# For each candidate kept for its variance alone, this many are kept for a component. The first kind
+# guards against a sparse component that the leading ones miss.
+_VARIANCE_HANDICAP = 4
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,16 @@ def sparse_pca(
 
 def _screen(pca: Pca, count: int) -> Array:
     """Keep the features that a leading component explains most of, and a few of the most variable."""
-    merits = np.array([(pca.loadings**2 * pca.variance).max(axis=1), pca.feature_variances])
-    by_component, by_variance = np.argsort(np.argsort(-merits, kind="stable"))
-    return np.sort(np.argsort(np.minimum(by_component, 4 * by_variance), kind="stable")[:count])
+    explained = (pca.loadings**2 * pca.variance).max(axis=1)
+    ranks = np.minimum(
+        _descending_ranks(explained), _VARIANCE_HANDICAP * _descending_ranks(pca.feature_variances)
+    )
+    best = np.argsort(ranks, kind="stable")[:count]
+    return np.sort(best)
+
+
+def _descending_ranks(values: Array) -> Array:
+    return np.argsort(np.argsort(-values, kind="stable"))
 
 
 class _Deflated:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._matrix.design import dense
+from scpca_ext._matrix import dense
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array

@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import Source, as_source
-from scpca_ext._matrix.sources.storage import is_in_memory
-from scpca_ext._matrix.steps.values import to_array
+from scpca_ext._matrix import Source, as_source, is_in_memory, to_array
 from scpca_ext._util import parallel
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array

@@ -1,14 +1,16 @@
 """The sums and Gram matrices of groups of rows, from one pass."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from scpca_ext._matrix.operator import Operator
 from scpca_ext._matrix.source import Totals
-from scpca_ext._matrix.steps.values import column_sums
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
@@ -42,42 +44,56 @@ class Scatter:
         return self.sums / nonzero(self.counts)[:, None]
 
     @property
-    def freedom(self) -> int:
-        """The degrees of freedom within classes."""
+    def degrees_of_freedom(self) -> int:
+        """Within classes."""
         return max(1, int(self.counts.sum() - np.count_nonzero(self.counts)))
 
     def covariance(self) -> Array:
         """Pool the covariance within classes."""
         centred = -self.means.T @ self.sums
         centred += self.products
-        centred /= self.freedom
+        centred /= self.degrees_of_freedom
         return centred
 
 
-def group_scatters(matrix: Operator, codes: Array, n_groups: int) -> list[Scatter]:
-    """Summarise each group of rows of X diag(c), in float64. Rows with a negative code are left out."""
+def group_scatters(
+    matrix: Operator, codes: Array, n_groups: int, classes: Array | None = None
+) -> list[Scatter]:
+    """Summarise each group of rows of X diag(c), in float64. Rows with a negative code are left out.
+
+    With `classes`, which are codes too, each group's counts and sums are kept apart by class.
+    """
     source, n_columns = matrix.source, matrix.shape[1]
+    labels = np.zeros(len(codes), np.intp) if classes is None else classes
+    n_classes = int(labels.max()) + 1
+    indicators = np.ones((1, 1)) if n_classes == 1 else sparse.eye_array(n_classes, format="csr")
     gram, prepare = Gram(source, np.float64), source.prepare
     stride = 1 + len(gram.strips)  # Each group's totals are its sums, and then its strips.
 
-    def split(raw: Any) -> list[tuple[Array, list[Any]]]:
-        block = prepare(raw)
-        parts = (block.select_rows(codes[block.rows] == group) for group in range(n_groups))
-        return [(column_sums(part), gram.tiles(part) if part.shape[0] else []) for part in parts]
+    def split(raw: Any) -> list[tuple[int, Array, list[Any]]]:
+        block, parts = prepare(raw), []
+        own = codes[block.rows]
+        for group in np.unique(own[own >= 0]):
+            part = block.select_rows(is_member := own == group)
+            parts.append((group, part.sums(indicators[labels[block.rows][is_member]])[:-1], gram.tiles(part)))
+        return parts
 
     def add(batch: Sequence[Any], totals: Totals) -> None:
-        for group, parts in enumerate(zip(*parallel.run(split, batch), strict=True)):
-            sums, *strips = totals[group * stride : (group + 1) * stride]
-            sums += sum(term for term, _ in parts)
-            gram.add([tile for _, tiles in parts for tile in tiles], strips)
+        tiles_by_group: dict[int, list[Any]] = defaultdict(list)
+        for group, sums, tiles in chain(*parallel.run(split, batch)):
+            totals[group * stride] += sums
+            tiles_by_group[group] += tiles
+        for group, tiles in tiles_by_group.items():
+            gram.add(tiles, totals[group * stride + 1 : (group + 1) * stride])
 
     def zeros() -> Totals:
-        return [array for _ in range(n_groups) for array in (np.zeros(n_columns), *gram.zeros())]
+        return [array for _ in range(n_groups) for array in (np.zeros((n_classes, n_columns)), *gram.zeros())]
 
     totals, scatters = source.fold(add, zeros), []
     no_offset = np.zeros((n_columns, 1))
-    for count in np.bincount(codes + 1, minlength=n_groups + 1)[1:]:
+    pairs = (codes.astype(np.intp) * n_classes + labels)[codes >= 0]
+    for counts in np.bincount(pairs, minlength=n_groups * n_classes).reshape(n_groups, n_classes):
         (sums, *strips), totals = totals[:stride], totals[stride:]  # Frees each group's strips in turn.
         products = in_column_order(gram.assemble(strips, no_offset, no_offset, matrix.scales), gram.order)
-        scatters.append(Scatter(np.array([count]), sums[None] * matrix.scales, products))
+        scatters.append(Scatter(counts, sums * matrix.scales, products))
     return scatters

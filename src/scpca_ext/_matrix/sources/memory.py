@@ -46,54 +46,58 @@ class MemorySource(Source):
         """Return the first block before any step."""
         return self.blocks[0]
 
-    def require_in_memory(self, what: str, alternative: str = "") -> Self:
-        """Return this source."""
-        return self
-
     def cached(self) -> Self:
         """Run the deferred steps once, ahead of many passes."""
         if not (self.steps and self.may_cache):
             return self
         return replace(self, blocks=parallel.run(self.prepare, self.blocks), steps=())
 
-    def take_rows(self, mask: Array) -> Self:
+    def select_rows(self, mask: Array) -> "MemorySource":
         """Copy some of the rows."""
         blocks, start = [], 0
         for block in self.results(lambda block: block.select_rows(mask[block.rows])):
             if block.shape[0]:
                 blocks.append(replace(block, rows=slice(start, start := start + block.shape[0])))
         names = self.names and (np.asarray(self.names[0])[mask].tolist(), self.names[1])
-        n_entries = sum(block.stored().size for block in blocks)
-        return replace(
-            self, shape=(start, self.shape[1]), n_entries=n_entries, blocks=blocks, steps=(), names=names
-        )
+        return held(self, blocks, shape=(start, self.shape[1]), names=names)
 
-    def transposed(self, scales: Array, dtype: Precision) -> Self:
-        """Return the transpose of `X * scales`, as one copy."""
-        transposer = self._sparse_transpose if self.is_sparse else self._dense_transpose
-        blocks = transposer(scales.astype(dtype))
-        return replace(self, shape=(self.shape[1], self.shape[0]), blocks=blocks, steps=(), names=None)
 
-    def _sparse_transpose(self, factors: Array) -> Sequence[Block]:
-        def scale(block: SparseBlock) -> None:
-            np.multiply(block.data, np.repeat(factors[block.rows], np.diff(block.indptr)), out=block.data)
+def held(source: Source, blocks: Sequence[Block], **changes: Any) -> MemorySource:
+    """Make a source like `source` of finished blocks."""
+    like: dict[str, Any] = {"shape": source.shape, "precision": source.precision, "names": source.names}
+    n_entries = sum(block.stored().size for block in blocks)
+    return MemorySource(**like | changes, is_sparse=source.is_sparse, n_entries=n_entries, blocks=blocks)
 
-        labels = np.arange(self.shape[0])
-        blocks = _split(transpose(self.blocks, labels, prepare=self.prepare, dtype=factors.dtype.type))
-        if (factors != 1).any():
-            parallel.run(scale, blocks)
-        return blocks
 
-    def _dense_transpose(self, factors: Array) -> Sequence[Block]:
-        def write(block: DenseBlock) -> None:
-            for columns, part in zip(ranges, parts, strict=True):
-                np.multiply(block.values[:, columns], factors[columns], out=part[block.rows])
+def transposed(source: Source, scales: Array, dtype: Precision) -> MemorySource:
+    """Return the transpose of `X * scales`, as one copy."""
+    source.require_in_memory("Transposing")
+    blocks = (_sparse_transpose if source.is_sparse else _dense_transpose)(source, scales.astype(dtype))
+    return held(source, blocks, shape=source.shape[::-1], names=None)
 
-        n_rows, n_columns = self.shape
-        ranges = dense_ranges(n_columns, n_rows)
-        parts = [np.empty((n_rows, columns.stop - columns.start), factors.dtype) for columns in ranges]
-        self.visit(write)
-        return [DenseBlock(columns, part.T) for columns, part in zip(ranges, parts, strict=True)]
+
+def _sparse_transpose(source: Source, factors: Array) -> Sequence[Block]:
+    def scale(block: SparseBlock) -> None:
+        np.multiply(block.data, np.repeat(factors[block.rows], np.diff(block.indptr)), out=block.data)
+
+    raw: list[Any] = [block for batch in source.raw_batches() for block in batch]
+    labels = np.arange(source.shape[0])
+    blocks = _split(transpose(raw, labels, prepare=source.prepare, dtype=factors.dtype.type))
+    if (factors != 1).any():
+        parallel.run(scale, blocks)
+    return blocks
+
+
+def _dense_transpose(source: Source, factors: Array) -> Sequence[Block]:
+    def write(block: Block) -> None:
+        for columns, part in zip(ranges, parts, strict=True):
+            np.multiply(block.to_dense()[:, columns], factors[columns], out=part[block.rows])
+
+    n_rows, n_columns = source.shape
+    ranges = dense_ranges(n_columns, n_rows)
+    parts = [np.empty((n_rows, columns.stop - columns.start), factors.dtype) for columns in ranges]
+    source.visit(write)
+    return [DenseBlock(columns, part.T) for columns, part in zip(ranges, parts, strict=True)]
 
 
 def csc_blocks(matrix: Any, columns: Array | None) -> list[SparseBlock]:

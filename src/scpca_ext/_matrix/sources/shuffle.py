@@ -12,14 +12,14 @@ from scpca_ext._matrix.steps.shift import SPARSE_DENSITY, as_sparse
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .memory import MemorySource
+from .memory import MemorySource, transposed
 
 
 def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[Source]:
     """Yield shuffled copies of a source in memory, without end. Its storage does not affect the draws."""
     n_rows, n_columns = source.shape
-    rows = as_sparse(source).require_in_memory("Shuffling")
-    blocks = rows.transposed(np.ones(n_columns), source.precision).blocks
+    rows = as_sparse(source.require_in_memory("Shuffling"))
+    blocks = transposed(rows, np.ones(n_columns), source.precision).blocks
     n_entries = sum(len(block.data) for block in blocks)
     is_full = n_entries > SPARSE_DENSITY * n_rows * n_columns
 
@@ -42,5 +42,5 @@ def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[So
             precision=source.precision,
             blocks=shuffled,
         )
-        copy = by_column.transposed(np.ones(n_rows), source.precision)
+        copy = transposed(by_column, np.ones(n_rows), source.precision)
         yield copy.densified().cached() if is_full else copy

@@ -21,6 +21,7 @@ _SPARSE_SHIFT_RATIO = 1e3
 SPARSE_DENSITY = 0.35  # Above this, BLAS on the dense matrix is as fast as the sparse kernels.
 _SPARSIFY_SIZE = 400  # With a smaller Gram matrix, converting costs more than it saves.
 _SPARSIFY_ENTRIES = 2_000_000  # Fewer are not worth loading the kernels for.
+_REUSED_ENTRIES = 1_000_000  # The same, for a matrix that meets many products.
 
 
 def provisional_shift(source: Source, dtype: Precision) -> Array:
@@ -49,6 +50,12 @@ def as_sparse(source: Source, shift: Array | None = None) -> Source:
         return source
     offsets = np.zeros(source.shape[1], source.precision) if shift is None else shift
     return replace(source.map(lambda block: sparsify(block, offsets)), is_sparse=True).cached()
+
+
+def sparse_if_cheaper(source: Source, n_nonzero: int) -> Source:
+    """Store a source with this many non-zero values as sparse blocks, if many products would repay that."""
+    n_cells = source.shape[0] * source.shape[1]
+    return as_sparse(source) if n_nonzero < SPARSE_DENSITY * n_cells and n_cells > _REUSED_ENTRIES else source
 
 
 def centred_layout(source: Source) -> tuple[int, bool]:

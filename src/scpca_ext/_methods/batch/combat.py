@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scpca_ext._matrix.standardize import CONSTANT
+from scpca_ext._matrix import CONSTANT
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.log import listing

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext._matrix import Design, Recipe, Source, standardize
-from scpca_ext._matrix.steps.values import dense_pieces, map_dense
+from scpca_ext._matrix import Design, Recipe, Source, dense_pieces, map_dense, standardize
 from scpca_ext._methods.stats.covariates import Covariate, fit_design, group_sums
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array

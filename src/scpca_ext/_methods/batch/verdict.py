@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._matrix.design import least_squares
+from scpca_ext._matrix import least_squares
 from scpca_ext._methods.stats.association import Association, associate
 from scpca_ext._methods.stats.covariates import Covariate, Term, design_matrix
 from scpca_ext._methods.stats.permutation import value_per_sample

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from scpca_ext._linalg.signs import signs
-from scpca_ext._matrix import Operator, Recipe, Source, as_source, standardize
-from scpca_ext._matrix.reductions.groups import Scatter, group_scatters
+from scpca_ext._matrix import Operator, Recipe, Scatter, Source, as_source, group_scatters, standardize
 from scpca_ext._methods.pca.fit import component_count
 from scpca_ext._methods.stats.covariates import Covariate, fit_design
 from scpca_ext._methods.stats.folds import deal_folds
@@ -59,7 +58,7 @@ def contrastive_pca(
 ) -> Contrast:
     """Contrast the rows with role 0 against those with role 1. Without `alphas`, choose one."""
     used = np.flatnonzero(roles.known)
-    is_wide = source.in_memory and len(used) < source.shape[1]
+    is_wide = source.is_wide(len(used))
     _require_room(len(used) if is_wide else source.shape[1], n_folds=1 if alphas else N_FOLDS)
     count = component_count(n_comps, (len(used) - 2, source.shape[1]), DEFAULT_COMPONENTS)
     codes = roles.values.copy()
@@ -147,7 +146,7 @@ def _within_groups(source: Source, roles: Covariate, scale: bool) -> Operator:
 def _sample_space(matrix: Operator, roles: Covariate) -> _Space:
     """Express the two groups in an orthonormal basis of their span, by a pivoted Cholesky factor L of AAᵀ."""
     _, design = fit_design([roles.take(roles.known)])
-    known = matrix.source.require_in_memory("The sample space").take_rows(roles.known)
+    known = matrix.source.select_rows(roles.known)
     rows, _ = standardize(known, Recipe(design=design), np.float64)
     rows = rows.with_scales(matrix.scales)
     products = rows.transposed().gram()

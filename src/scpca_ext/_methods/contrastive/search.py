@@ -8,8 +8,7 @@ from scipy import special
 
 from scpca_ext._linalg.lanczos import ConvergenceError, dense_eigenpairs
 from scpca_ext._linalg.solvers import explicit_eigenpairs, prefers_lapack
-from scpca_ext._matrix import Operator
-from scpca_ext._matrix.reductions.groups import Scatter
+from scpca_ext._matrix import Operator, Scatter
 from scpca_ext._methods.stats.covariates import Covariate, group_means
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress

@@ -4,8 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, standardize
-from scpca_ext._matrix.steps.values import Survey, map_values, row_sums, survey
+from scpca_ext._matrix import (
+    Design,
+    Operator,
+    Recipe,
+    Scaling,
+    Source,
+    Survey,
+    map_values,
+    row_sums,
+    standardize,
+    survey,
+)
 from scpca_ext._util.types import Array, Precision
 
 from .metrics import Metric, dense_copy, from_dense, from_features, require_abundances

@@ -4,7 +4,7 @@ import numpy as np
 
 from scpca_ext._linalg.lanczos import ConvergenceError, dense_eigenpairs, top_eigenpairs
 from scpca_ext._linalg.solvers import as_symmetric
-from scpca_ext._matrix.blocks import skinny
+from scpca_ext._matrix import skinny
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 

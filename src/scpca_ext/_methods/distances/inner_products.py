@@ -8,8 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from scpca_ext._linalg.solvers import as_symmetric
-from scpca_ext._matrix import Operator
-from scpca_ext._matrix.reductions.pairs import within_group_sums
+from scpca_ext._matrix import Operator, within_group_sums
 from scpca_ext._methods.stats.covariates import group_sums
 from scpca_ext._methods.stats.permutation import explained_under
 from scpca_ext._util import parallel
@@ -132,7 +131,7 @@ def inner_products(geometry: Points | Distances, n_contrasts: int) -> InnerProdu
     if n_columns <= _FEW_COLUMNS:
         return _of_rows(points.to_array(np.float64))
     is_cheaper = n_rows**2 < _PER_ENTRY * source.n_entries * n_contrasts
-    if source.in_memory and n_rows <= _MOST_EXPLICIT and is_cheaper:
+    if source.row_gram_size() <= _MOST_EXPLICIT and is_cheaper:
         return Explicit(points.transposed().gram())
     return Implicit(points.cached())
 

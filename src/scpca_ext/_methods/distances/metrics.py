@@ -5,10 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from scpca_ext._matrix import Source
-from scpca_ext._matrix.blocks.canonical import EXACT_IN_FLOAT32
-from scpca_ext._matrix.reductions.pairs import Overlaps
-from scpca_ext._matrix.steps.values import Survey, map_values, survey, to_array
+from scpca_ext._matrix import EXACT_IN_FLOAT32, Overlaps, Source, Survey, map_values, survey, to_array
 from scpca_ext._util import log
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from scpca_ext._linalg import tall
-from scpca_ext._matrix import Operator, Recipe, Source, standardize
-from scpca_ext._matrix.steps.gaps import fill_with_means, missing_counts
+from scpca_ext._matrix import Operator, Recipe, Source, fill_with_means, missing_counts, standardize
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array
 

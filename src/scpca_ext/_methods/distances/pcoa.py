@@ -8,8 +8,7 @@ from scpca_ext._linalg.choice import choose_for
 from scpca_ext._linalg.signs import signs
 from scpca_ext._linalg.solvers import explicit_eigenpairs
 from scpca_ext._linalg.svd import truncated_svd
-from scpca_ext._matrix import Operator
-from scpca_ext._matrix.standardize import CONSTANT
+from scpca_ext._matrix import CONSTANT, Operator
 from scpca_ext._methods.pca.fit import component_count
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.memory import require_memory

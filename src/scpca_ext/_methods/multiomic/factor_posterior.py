@@ -76,22 +76,23 @@ def _patterns(views: Sequence[ViewPosterior], groups: Array) -> list[Array]:
 def _update_factors(
     views: Sequence[ViewPosterior], patterns: list[Array], groups: Array, relevance: Array
 ) -> tuple[Array, Array]:
-    pull = np.zeros((len(groups), relevance.shape[1]))
+    # Each sample's Gaussian in information form: the mean is precision⁻¹ @ information.
+    information = np.zeros((len(groups), relevance.shape[1]))
     terms = []
     for view in views:
         for tile, precisions in zip(view.tiles, view.precisions, strict=True):
-            pull[tile.rows] += tile.values.matmul(view.means * precisions[:, None])
+            information[tile.rows] += tile.values.matmul(view.means * precisions[:, None])
             terms.append((tile, tile.feature_moments(view.means, view.variances, precisions)))
-    means, variances = np.empty_like(pull), np.empty_like(pull)
+    means, variances = np.empty_like(information), np.empty_like(information)
     for rows in patterns:
         precision = np.diag(relevance[groups[rows[0]]])[None]
         for tile, moments in terms:
             if (places := tile.places[rows])[0] >= 0:
                 precision = precision + (moments if len(moments) == 1 else moments[places])
         if len(precision) == 1:
-            means[rows] = np.linalg.solve(precision[0], pull[rows].T).T
+            means[rows] = np.linalg.solve(precision[0], information[rows].T).T
         else:
-            means[rows] = np.linalg.solve(precision, pull[rows, :, None])[..., 0]
+            means[rows] = np.linalg.solve(precision, information[rows, :, None])[..., 0]
         variances[rows] = 1 / np.diagonal(precision, axis1=1, axis2=2)
     return means, variances
 

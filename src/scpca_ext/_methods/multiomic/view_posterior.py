@@ -69,12 +69,12 @@ class ViewPosterior:
         for k in range(self.means.shape[1]):
             self.means[:, k] = 0
             coupling: Any = sum(tau * moments[:, k] for tau, _, moments in noise)
-            pull = cross[:, k] - np.einsum("dj,dj->d", coupling, self.means)
+            information = cross[:, k] - np.einsum("dj,dj->d", coupling, self.means)
             slab_precision[:, k] = precision = coupling[:, k] + self.relevance[k]
-            odds = self.log_odds[k] + (np.log(self.relevance[k] / precision) + pull**2 / precision) / 2
+            odds = self.log_odds[k] + (np.log(self.relevance[k] / precision) + information**2 / precision) / 2
             included[:, k] = chance = special.expit(odds)
-            self.means[:, k] = chance * pull / precision
-            self.variances[:, k] = chance * (1 / precision + (1 - chance) * (pull / precision) ** 2)
+            self.means[:, k] = chance * information / precision
+            self.variances[:, k] = chance * (1 / precision + (1 - chance) * (information / precision) ** 2)
         return self._update_priors(included, slab_precision) + self._update_noise(stats)
 
     def _statistics(self, means: Array, variances: Array) -> list[tuple[Array, Array]]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scpca_ext._linalg import tall
-from scpca_ext._matrix import Recipe, Source
-from scpca_ext._matrix.design import least_squares
+from scpca_ext._matrix import Recipe, Source, least_squares
 from scpca_ext._methods.pca.fit import Pca, fit_pca
 from scpca_ext._util.arguments import require_choice, require_count
 from scpca_ext._util.types import Array

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scpca_ext._linalg import tall
-from scpca_ext._matrix import Operator, Recipe, Source
-from scpca_ext._matrix.steps.values import survey
+from scpca_ext._matrix import Operator, Recipe, Source, survey
 from scpca_ext._methods.pca.fit import Pca, component_count, fit_pca
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.arrays import nonzero

@@ -9,8 +9,7 @@ from scpca_ext._linalg import tall
 from scpca_ext._linalg.choice import choose_for, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
 from scpca_ext._linalg.svd import truncated_svd
-from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, project_rows, standardize
-from scpca_ext._matrix.design import dense
+from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, dense, project_rows, standardize
 from scpca_ext._util.arguments import require_choice, require_count
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array, Precision, Seed
@@ -54,7 +53,7 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
     chosen = (
         choose_for(source, count, is_centred=recipe.center) if solver == "auto" else cast("Solver", solver)
     )
-    require_feasible(chosen, source.shape, count, in_memory=source.in_memory)
+    require_feasible(chosen, source, count)
 
     def build(precision: Precision, with_gram: bool) -> tuple[Operator, Scaling]:
         matrix, scaling = standardize(source, recipe, precision, with_gram=with_gram)

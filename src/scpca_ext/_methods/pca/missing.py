@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._matrix import Recipe, Source
-from scpca_ext._matrix.steps.gaps import fill_missing, fill_with_means, gaps_and_product, missing_counts
+from scpca_ext._matrix import (
+    Recipe,
+    Source,
+    fill_missing,
+    fill_with_means,
+    missing_and_product,
+    missing_counts,
+)
 from scpca_ext._methods.n_pcs.parallel_analysis import parallel_analysis
 from scpca_ext._util import log, parallel
 from scpca_ext._util.arguments import require_choice
@@ -39,7 +45,7 @@ class Filler:
             return fill_missing(source, means)
 
         def fixed_point(block: Any) -> Array:
-            gaps, scores = gaps_and_product(block, means, probes)
+            gaps, scores = missing_and_product(block, means, probes)
             scores -= means @ probes
             for rows, lost in _alike_rows(gaps, count):
                 scores[rows] = _settled_scores(scores[rows], weights[lost], probes[lost])

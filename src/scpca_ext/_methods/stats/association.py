@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from scpca_ext._matrix.standardize import CONSTANT
+from scpca_ext._matrix import CONSTANT
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 

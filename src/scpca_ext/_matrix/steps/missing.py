@@ -12,14 +12,14 @@ from scpca_ext._util.types import Array
 from .values import column_sums, map_values
 
 
-def gap_indicator(source: Source) -> Source:
+def missing_indicator(source: Source) -> Source:
     """Defer turning NaN into 1, and all else into 0."""
     return map_values(source, lambda values: np.isnan(values).astype(np.float32))
 
 
 def missing_counts(source: Source) -> Array:
     """Count each column's NaN."""
-    return gap_indicator(source).total(column_sums, source.shape[1:])
+    return missing_indicator(source).total(column_sums, source.shape[1:])
 
 
 def fill_with_means(source: Source, n_missing: Array) -> tuple[Source, Array]:
@@ -34,11 +34,11 @@ def fill_missing(source: Source, means: Array, factors: tuple[Array, Array] | No
     return source.map(lambda block: _filled(block, means, factors))
 
 
-def gaps_and_product(block: Any, means: Array, right: Array) -> tuple[sparse.csr_array, Array]:
+def missing_and_product(block: Any, means: Array, right: Array) -> tuple[sparse.csr_array, Array]:
     """Return where a block has NaN, and its product with `right` when they are set to the means."""
     rows, columns = block.locate(np.flatnonzero(np.isnan(block.stored())))
-    gaps = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), block.shape)
-    return gaps, _filled(block, means, None).matmul(Panels(right, np.float64))
+    is_missing = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), block.shape)
+    return is_missing, _filled(block, means, None).matmul(Panels(right, np.float64))
 
 
 def _filled(block: Any, means: Array, factors: tuple[Array, Array] | None) -> Any:
