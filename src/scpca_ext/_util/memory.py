@@ -2,11 +2,10 @@
 
 import os
 import sys
-from contextlib import suppress
-from pathlib import Path
 
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_ALWAYS_FITS = 2**26
+from . import cgroups
+
+_ALWAYS_FITS = 2**26  # Bytes. Python and NumPy alone take more, so small calls need not look up the limits.
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
@@ -18,14 +17,12 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
 
 
 def memory_limit() -> float:
-    """Return the least of physical memory, the container's limit and `ulimit -v`, where known."""
+    """Return the least of physical memory, the container's or job's limit and `ulimit -v`, where known."""
     if sys.platform == "win32":
         return float("inf")
     import resource
 
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.memory_limit()]
     if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         limits.append(cap)
-    with suppress(OSError, ValueError):  # No cgroup, or "max".
-        limits.append(int(_CGROUP_LIMIT.read_text()))
     return min(limits)

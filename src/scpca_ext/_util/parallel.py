@@ -13,11 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
+from math import ceil
 from numbers import Integral
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before it can be limited)
 from threadpoolctl import ThreadpoolController
+
+from . import cgroups, scanpy_settings
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -65,18 +68,28 @@ def _limit_blas() -> Any:
 _shared_blas_limit = _SharedBlasLimit()
 
 
-def default_jobs() -> int:
-    """Count the cores this process may use, within `NUMBA_NUM_THREADS` and `OMP_NUM_THREADS`."""
+def available_cores() -> int:
+    """Count the cores this process may use, within its CPU quota, `NUMBA_NUM_THREADS` and `OMP_NUM_THREADS`."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     limits = (os.environ.get(name, "").split(",")[0] for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
-    return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit))])
+    return ceil(min(cores, cgroups.cpu_quota(), *(int(n) for n in limits if n.isdecimal() and int(n))))
+
+
+def default_jobs() -> int:
+    """Count the available cores, within `scanpy.settings.n_jobs` if the user has set it."""
+    cores, wanted = available_cores(), scanpy_settings.chosen_n_jobs() or -1
+    return (
+        min(cores, wanted) if wanted > 0 else max(1, cores + 1 + wanted)
+    )  # As in joblib, -2 leaves one free.
 
 
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Let :func:`run` use `n_jobs` threads. The pool ends with the call, so forking stays safe."""
-    if n_jobs is None or n_jobs == -1:
+    if n_jobs is None:
         n_jobs = default_jobs()
+    elif n_jobs == -1:
+        n_jobs = available_cores()
     if not isinstance(n_jobs, Integral) or n_jobs < 1:
         raise ValueError(f"n_jobs={n_jobs!r} must be a positive integer, or None or -1 for all cores.")
     pool = ThreadPoolExecutor(max(1, n_jobs - 1), "scpca_ext", initializer=_limit_blas)

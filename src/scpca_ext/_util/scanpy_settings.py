@@ -17,3 +17,13 @@ def uses_v2_keys() -> bool:
     """Tell whether the active preset stores a PCA under `"pca"` in all three slots."""
     preset = getattr(getattr(configured(), "settings", None), "preset", None)
     return preset is not None and preset.pca.key_added is not None
+
+
+def chosen_n_jobs() -> int | None:
+    """Return `settings.n_jobs` if the user has set it. Scanpy's own default is no wish for few threads."""
+    if (settings := getattr(configured(), "settings", None)) is None:
+        return None
+    # Since 1.13, Scanpy records which settings were set. Before, a chosen 1 looks just like the default.
+    fields = getattr(settings, "model_fields_set", None)
+    is_chosen = settings.n_jobs != 1 if fields is None else "n_jobs" in fields
+    return settings.n_jobs if is_chosen else None
