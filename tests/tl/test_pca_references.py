@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import scpca_ext as sx
-from support import assert_columns_close, fitted, prepared, reference
+from support import assert_columns_close, fitted, prepared, reference, to_dense
 
 TOY = np.array([[3, 4, 2], [4, 6, 1], [2, 5, 7], [6, 7, 2], [2, 1, 4]], dtype=float).T
 DATA_SETS = ["bladderbatch", "breast_vdx", "kang_ifnb", "mice_protein", "mixology", "pbmc_facs", "stemcells"]
@@ -51,10 +51,7 @@ def test_all_genes_match_irlba():
 
 
 def test_raw_counts_keep_the_promised_accuracy():
-    from support import real, to_dense
-
-    counts = real("mixology")
-    counts = counts.X[:, counts.var["reference_gene"].to_numpy()]
+    counts = sx.datasets.mixology().X[:, ::4]
     adata = ad.AnnData(counts)
     sx.tl.pca_svd(adata)
     expected = np.linalg.eigvalsh(np.cov(to_dense(counts), rowvar=False))[::-1][:50]
