@@ -1,3 +1,4 @@
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import scpca_ext as sx
+from scpca_ext._matrix import as_source
+from scpca_ext._matrix.blocks.dense import DenseBlock
+from scpca_ext._matrix.blocks.sparse import SparseBlock
 from support import (
     EXACT_SOLVERS,
     STORAGES,
@@ -155,13 +159,27 @@ def test_signs_do_not_depend_on_order(store, solver, n_genes):
 
 
 @pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
-@pytest.mark.parametrize("shape", [(9000, 700), (700, 9000)])
-def test_bytes_do_not_depend_on_threads(store, solver, shape):
-    matrix = store(cells(*shape).X.toarray())
-    runs = [fitted(matrix, 12, scale=True, svd_solver=solver, n_jobs=n_jobs) for n_jobs in (1, 2, 2, 5)]
-    for slot, key in [("obsm", "X_pca"), ("varm", "PCs")]:
-        assert len({getattr(run, slot)[key].tobytes() for run in runs}) == 1
-    assert len({run.uns["pca"]["variance"].tobytes() for run in runs}) == 1
+@pytest.mark.parametrize("is_wide", [False, True], ids=["tall", "wide"])
+@pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
+def test_bytes_do_not_depend_on_threads(layout, solver, is_wide, monkeypatch):
+    # Ten blocks, so that one, two and five threads cut them into different batches.
+    values = np.random.default_rng(0).random((16_000, 600), np.float32) + 0.5
+    values[:, :12] *= np.geomspace(8, 2, 12) * np.linspace(0, 1, len(values))[:, None] ** np.arange(1, 13)
+    values[np.random.default_rng(1).random(values.shape) < 0.5] = 0
+    matrix = STORAGES[layout](values.T if is_wide else values)
+    assert len(as_source(matrix).blocks) >= 10
+
+    workers, kind = set(), DenseBlock if layout == "dense" else SparseBlock
+    sums = kind.sums
+    monkeypatch.setattr(kind, "sums", lambda *args: (workers.add(threading.get_ident()), sums(*args))[1])
+    results = set()
+    for n_jobs in (1, 2, 5):
+        workers.clear()
+        run = fitted(matrix, 2, svd_solver=solver, n_jobs=n_jobs)
+        assert (len(workers) > 1) == (n_jobs > 1)
+        arrays = run.obsm["X_pca"], run.varm["PCs"], run.uns["pca"]["variance"]
+        results.add(b"".join(array.tobytes() for array in arrays))
+    assert len(results) == 1
 
 
 def test_calls_from_several_threads_agree_and_restore_blas():

@@ -227,3 +227,21 @@ def test_lanczos_on_sparse_storage_with_a_moderate_offset(seed):
     np.testing.assert_allclose(
         adata.uns["pca"]["variance"], numpy_pca(values, 3, scale=True).variance, rtol=1e-5
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("level", [1e-9, 1.0, 7.3, 1e4])
+def test_a_gene_that_varies_in_its_last_bit_is_constant_when_scaled(store, dtype, level):
+    values = structured((300, 20)).astype(dtype)
+    values[:, 3] = np.where(values[:, 0] > 0, dtype(level), np.nextafter(dtype(level), dtype(np.inf)))
+    adata = fitted(store(values), 5, scale=True)
+    assert not adata.varm["PCs"][3].any()
+    expected = numpy_pca(np.delete(values, 3, axis=1), 5, scale=True)
+    np.testing.assert_allclose(adata.uns["pca"]["variance"], expected.variance, rtol=1e-5)
+    assert adata.uns["pca"]["total_variance"] == pytest.approx(19)
+
+
+@pytest.mark.parametrize(("dtype", "level"), [(np.float32, 1e4), (np.float32, 1e6), (np.int64, 1e9)])
+def test_small_variation_around_a_large_mean_is_kept_when_scaled(store, dtype, level):
+    adata = fitted(store((structured((300, 20)) + level).astype(dtype)), 5, scale=True)
+    assert_matches_numpy(adata, scale=True)

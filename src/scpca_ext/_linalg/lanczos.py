@@ -14,8 +14,9 @@ from scpca_ext._util.types import Array, Precision
 
 from . import tall
 
-MAX_RESTARTS = 40
+MAX_RESTARTS = 40  # Only ends a solve that rounding keeps from converging.
 _BASIS_PER_VALUE = 12  # A larger basis restarts less often, and costs more to keep orthogonal.
+# The polynomial's degree between restarts must separate crowded values, however few are wanted.
 _MIN_BASIS_BLOCKS = 20
 _MIN_BASIS = 240
 _REPEATED = 3  # Eigenvalues closer than this many tolerances may hide further copies.

@@ -21,11 +21,12 @@ Pairs: TypeAlias = tuple[Array, Array]
 TOLERANCE: dict[Precision, float] = {np.float32: 1e-5, np.float64: 1e-9}
 """Promised relative error of a variance, by the precision of the input."""
 
-_QR_ENTRIES = 4_000_000
-_STREAM_BLOCK = 128
+_QR_ENTRIES = 4_000_000  # Taller steps repeat less work on the triangle, and hold more dense rows.
+_STREAM_BLOCK = 128  # A pass over a file costs about as much as a product with this many vectors.
 _STRIP_ENTRIES = 1_000_000  # A smaller product is done before another thread has woken.
 _MANY_VALUES = 100  # Keeping their basis orthogonal then costs most, and BLAS needs wide blocks for that.
-_CHEAP_PASS = 400_000  # Stored entries.
+_CHEAP_PASS = 400_000  # Stored entries. Below this, saving vectors matters more than saving passes.
+# As in scikit-learn's randomized SVD. More of either is more accurate, and slower.
 _OVERSAMPLING = 10
 _POWER_STEPS = 7
 

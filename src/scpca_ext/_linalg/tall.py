@@ -7,10 +7,10 @@ from scpca_ext._util import parallel
 from scpca_ext._util.arrays import equilibrated
 from scpca_ext._util.types import Array
 
-_STRIP_ROWS = 4096
+_STRIP_ROWS = 4096  # Taller strips cost fewer calls; shorter ones balance the threads and round less.
 _STRIP_ENTRIES = 400_000  # A smaller product is done before another thread has woken.
-_SMALL_QR = 500_000  # Multiply-adds.
-_LAPACK_BLOCK = 64
+_SMALL_QR = 500_000  # Multiply-adds. Below this, Cholesky's extra calls cost more than they save.
+_LAPACK_BLOCK = 64  # Workspace for each column, so that LAPACK can use its blocked code.
 _WELL_CONDITIONED = 1e-4  # A Gram matrix's least relative eigenvalue that costs few digits.
 
 

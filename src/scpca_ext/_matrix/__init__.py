@@ -5,7 +5,8 @@ without being formed, and offers the products that solvers need. Other layers im
 """
 
 from .blocks import skinny
-from .blocks.canonical import EXACT_IN_FLOAT32, Block
+from .blocks.canonical import EXACT_IN_FLOAT32
+from .blocks.protocol import Block
 from .design import Design, dense, least_squares
 from .operator import Operator
 from .reductions.groups import Scatter, group_scatters

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from scpca_ext._util.types import Array, Precision
 
 from .blocks.panels import Panels
+from .blocks.protocol import Block
 from .design import Design, dense
 from .reductions.gram import in_column_order
 from .reductions.sums import Sums, take_sums
@@ -97,7 +97,7 @@ class Operator:
         overlap = offsets @ offsets.T
         product = self._block_product(np.hstack([offsets.T, right]))
 
-        def both(block: Any) -> Array:
+        def both(block: Block) -> Array:
             # With a = x − d B: ‖a‖² = ‖x‖² − 2 d B aᵀ − d B Bᵀ dᵀ.
             design, products = dense(rows[block.rows]), product(block)
             cross = np.einsum("ij,ij->i", design, design @ overlap + 2 * products[:, :n_terms])
@@ -106,7 +106,7 @@ class Operator:
         stacked = self.source.stack(both, (right.shape[1] + 1,), self.dtype)
         return stacked[:, :-1], stacked[:, -1]
 
-    def _block_product(self, right: Array) -> Callable[[Any], Array]:
+    def _block_product(self, right: Array) -> Callable[[Block], Array]:
         scaled = right * self.scales[:, None]
         panels = Panels(scaled, self.dtype)
         offsets = self.offsets @ scaled
@@ -114,7 +114,7 @@ class Operator:
         if not offsets.any():
             return lambda block: block.matmul(panels)
 
-        def product(block: Any) -> Array:
+        def product(block: Block) -> Array:
             result = block.matmul(panels)
             result -= design.times(block.rows, offsets).astype(result.dtype, copy=False)
             return result
@@ -157,7 +157,7 @@ class Operator:
         """Return AᵀA."""
         return in_column_order(*self.reordered_gram())
 
-    def dense_rows(self, block: Any) -> Array:
+    def dense_rows(self, block: Block) -> Array:
         """Form the rows of A that a prepared block covers, in float64."""
         return (block.to_dense() - self.design.times(block.rows, self.offsets)) * self.scales
 

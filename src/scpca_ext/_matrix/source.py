@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,11 +12,11 @@ from numpy.typing import DTypeLike
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
-from .blocks.canonical import Block
-from .blocks.dense import DenseBlock
+from .blocks.protocol import Block
+from .steps.basic import Densify, ScaleRows, SelectColumns
 
 T = TypeVar("T")
-Step: TypeAlias = Callable[[Any], Any]
+Step: TypeAlias = Callable[[Block], Block]
 Totals: TypeAlias = list[Array]
 
 
@@ -62,7 +62,7 @@ class Source(ABC):
 
     def scale_rows(self, factors: Array, dtype: Precision) -> Self:
         """Defer multiplying each row by its factor."""
-        return self.map(lambda block: block.scale_rows(factors[block.rows], dtype))
+        return self.map(ScaleRows(factors, dtype))
 
     def cached(self) -> Self:
         """Run the deferred steps once, ahead of many passes, if the storage allows."""
@@ -71,7 +71,7 @@ class Source(ABC):
     def select_columns(self, columns: Array) -> Self:
         """Defer keeping only these distinct columns."""
         names = self.names and (self.names[0], [self.names[1][column] for column in columns])
-        lazy = self.map(lambda block: block.select_columns(columns))
+        lazy = self.map(SelectColumns(columns))
         n_entries = self.n_entries * len(columns) // self.shape[1]
         return replace(lazy, shape=(self.shape[0], len(columns)), n_entries=n_entries, names=names).cached()
 
@@ -81,7 +81,7 @@ class Source(ABC):
 
     def densified(self) -> Self:
         """Defer storing each block densely."""
-        lazy = self.map(lambda block: DenseBlock(block.rows, block.to_dense()))
+        lazy = self.map(Densify())
         return replace(lazy, is_sparse=False, n_entries=self.shape[0] * self.shape[1])
 
     def require_in_memory(self, what: str, alternative: str = "Subset it") -> Self:
@@ -117,17 +117,17 @@ class Source(ABC):
             add(batch, totals)
         return totals
 
-    def results(self, function: Callable[[Any], T]) -> Iterator[T]:
+    def results(self, function: Callable[[Block], T]) -> Iterator[T]:
         """Make one pass, and yield `function(block)` in row order."""
         for batch in self.raw_batches():
             yield from parallel.run(lambda block: function(self.prepare(block)), batch)
 
-    def visit(self, function: Callable[[Any], None]) -> None:
+    def visit(self, function: Callable[[Block], None]) -> None:
         """Make one pass, and call `function` on each block for its effect."""
         for _ in self.results(function):
             pass
 
-    def total(self, function: Callable[[Any], Array], shape: tuple[int, ...]) -> Array:
+    def total(self, function: Callable[[Block], Array], shape: tuple[int, ...]) -> Array:
         """Sum `function(block)` over the blocks, in float64."""
         prepare = self.prepare
 
@@ -137,7 +137,9 @@ class Source(ABC):
 
         return self.fold(add, lambda: [np.zeros(shape)])[0]
 
-    def stack(self, function: Callable[[Any], Array], row_shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    def stack(
+        self, function: Callable[[Block], Array], row_shape: tuple[int, ...], dtype: DTypeLike
+    ) -> Array:
         """Stack `function(block)`, which has one row per row of the block."""
         out = np.empty((self.shape[0], *row_shape), dtype)
 

@@ -10,6 +10,7 @@ from .design import Design, least_squares
 from .operator import Operator
 from .reductions.sums import explaining_nonfinite, require_finite, take_sums
 from .source import Source
+from .steps.basic import Clip, Pad
 from .steps.shift import provisional_shift, shifted
 
 CONSTANT = 1e-12  # Share of a column's sum of squares that rounding alone can leave after centring.
@@ -102,6 +103,7 @@ def _fit(
     varies = residual > CONSTANT * sums.squares
     scale = np.ones(n_columns)
     if recipe.scale:
+        varies &= residual > n_rows * _last_bit(source, shift) ** 2
         scale[varies] = np.sqrt(residual[varies] / (n_rows - 1))
     if not removes_fit:
         shift = np.zeros_like(shift)
@@ -126,6 +128,13 @@ def _fit(
     return Operator(weighted(rows), weighted_design, offsets, varies / scale, dtype, sums), scaling
 
 
+def _last_bit(source: Source, levels: Array) -> Array:
+    """Give the spacing of the stored numbers near each level. Scaling would make a signal of such rounding."""
+    if not levels.any() or (stored := source.head(1).stored().dtype).kind != "f":
+        return np.zeros(len(levels))
+    return np.abs(levels, dtype=np.float64) * float(np.finfo(stored).eps)
+
+
 def _clipped(source: Source, design: Design, fit: Array, scaling: Scaling, dtype: Precision) -> Source:
     """Clip in the original units, where sparse data stay sparse."""
     if np.isinf(scaling.upper):
@@ -135,6 +144,5 @@ def _clipped(source: Source, design: Design, fit: Array, scaling: Scaling, dtype
     if source.is_sparse:
         # A zero is clipped only where the fit lies further from it than the bound.
         exposed = np.flatnonzero(design.reach(fit) > np.minimum(below, above))
-        source = source.map(lambda block: block.pad(exposed))
-    fit = np.ascontiguousarray(fit)
-    return source.map(lambda block: block.clip(design[block.rows], fit, below, above, dtype))
+        source = source.map(Pad(exposed))
+    return source.map(Clip(design, np.ascontiguousarray(fit), below, above, dtype))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,9 +12,8 @@ from scpca_ext._util.types import Array
 
 from . import kernels
 from .dense import DenseBlock
+from .protocol import Block as Block
 from .sparse import SparseBlock, index_type
-
-Block: TypeAlias = DenseBlock | SparseBlock
 
 # Large blocks spread the cost of Python and of adding up their results. Small matrices still get
 # several, so that threads can share them.
@@ -47,10 +46,10 @@ def dense_ranges(n_rows: int, n_columns: int, total: int | None = None) -> list[
 
 def to_blocks(
     matrix: Any, columns: Array | None = None, first_row: int = 0, total: int | None = None
-) -> list[Any]:
+) -> list[Block]:
     """Check a dense or CSR matrix and cut it into blocks. Arrays already in a fit form are not copied."""
     n_rows, n_columns = matrix.shape
-    blocks: list[Any]
+    blocks: list[Block]
     if isinstance(matrix, np.ndarray):
         ranges = dense_ranges(n_rows, n_columns if columns is None else len(columns), total)
         blocks = parallel.run(lambda rows: dense_block(np.asarray(matrix)[rows], rows, columns), ranges)
@@ -60,10 +59,7 @@ def to_blocks(
         blocks = parallel.run(
             lambda rows: csr_block(*arrays, rows, n_columns, columns), row_ranges(indptr, total)
         )
-    return [
-        replace(block, rows=slice(first_row + block.rows.start, first_row + block.rows.stop))
-        for block in blocks
-    ]
+    return [block.at(first_row + block.rows.start) for block in blocks]
 
 
 def dense_block(values: Array, rows: slice, columns: Array | None) -> DenseBlock:
@@ -94,12 +90,12 @@ def checked(matrix: Any) -> Any:
     return matrix
 
 
-def sparsify(block: DenseBlock, shift: Array) -> SparseBlock:
+def sparsify(block: Block, shift: Array) -> SparseBlock:
     """Store `block - shift` as a sparse block, in the precision of `shift`."""
     n_rows, n_columns = block.shape
-    size = block.values.size
+    size = n_rows * n_columns
     out = np.zeros(n_rows + 1, np.int64), np.empty(size, index_type(n_columns)), np.empty(size, shift.dtype)
-    kernels.layout.sparsify(_as_float(block.values), shift, out)
+    kernels.layout.sparsify(_as_float(block.to_dense()), shift, out)
     indptr, indices, data = out
     return SparseBlock(block.rows, n_columns, indptr, indices[: indptr[-1]].copy(), data[: indptr[-1]].copy())
 

@@ -1,4 +1,4 @@
-"""A block of dense rows. `SparseBlock` offers the same operations."""
+"""A block of dense rows."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,6 +25,10 @@ class DenseBlock:
     def shape(self) -> tuple[int, int]:
         """Rows by columns."""
         return self.values.shape[0], self.values.shape[1]
+
+    def at(self, first_row: int) -> "DenseBlock":
+        """Move the block to start at this row."""
+        return replace(self, rows=slice(first_row, first_row + self.shape[0]))
 
     def take(self, rows: slice) -> "DenseBlock":
         """View a range of this block's rows."""
@@ -54,6 +58,10 @@ class DenseBlock:
     def select_columns(self, columns: Array) -> "DenseBlock":
         """Keep these columns, in this order."""
         return replace(self, values=self.values.take(columns, axis=1))
+
+    def pad(self, columns: Array) -> "DenseBlock":
+        """Change nothing: every zero is stored."""
+        return self
 
     def shift(self, offsets: Array, dtype: Precision) -> "DenseBlock":
         """Subtract an offset from each column."""

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scpca_ext._util.types import Array
 
 _CACHE_LINE = 64
-_NARROW = 4
+_NARROW = 4  # A narrower panel would be no faster, and would be one more kernel to compile.
 _WIDE_BYTES = 256  # Fills half the vector registers of AVX2, which leaves room for a partial sum.
 
 

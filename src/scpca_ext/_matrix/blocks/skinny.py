@@ -10,7 +10,7 @@ from scpca_ext._util.types import Array
 from . import kernels
 from .panels import aligned_zeros
 
-WIDTH = 4
+WIDTH = 4  # The sums of two rows against this many vectors fit in the registers of AVX2.
 _LEAST_ENTRIES = 250_000  # Smaller products are not worth loading the kernels for.
 
 

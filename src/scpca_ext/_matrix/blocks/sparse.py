@@ -1,4 +1,4 @@
-"""A block of sparse rows. `DenseBlock` offers the same operations."""
+"""A block of sparse rows."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -41,6 +41,10 @@ class SparseBlock:
     def arrays(self) -> tuple[Array, Array, Array]:
         """The leading arguments of every kernel."""
         return self.indptr, self.indices, self.data
+
+    def at(self, first_row: int) -> "SparseBlock":
+        """Move the block to start at this row."""
+        return replace(self, rows=slice(first_row, first_row + self.shape[0]))
 
     def take(self, rows: slice) -> "SparseBlock":
         """View a range of this block's rows."""

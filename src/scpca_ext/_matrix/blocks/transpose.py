@@ -9,24 +9,27 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
 from . import kernels
+from .protocol import Block
 from .sparse import SparseBlock, index_type
 
 
 def transpose(
-    blocks: Sequence[SparseBlock],
+    blocks: Sequence[Block],
     labels: Array,
     *,
-    prepare: Callable[[Any], Any] = lambda block: block,
+    prepare: Callable[[Block], Any] = lambda block: block,
+    n_columns: int | None = None,
     order: Array | None = None,
     dtype: Precision = np.float32,
 ) -> SparseBlock:
     """Transpose consecutive blocks into one.
 
     Row i becomes column `labels[i]`, or is dropped if that is negative. Column `order[j]` becomes
-    row j. `prepare` is applied to each block twice rather than kept, to save memory.
+    row j. `prepare` is applied to each block twice rather than kept, to save memory;
+    `n_columns` counts the columns that it leaves.
     Values get at least the precision `dtype`.
     """
-    first, n_columns = blocks[0].rows.start, blocks[0].n_columns
+    first, n_columns = blocks[0].rows.start, n_columns or blocks[0].shape[1]
     groups = [blocks[span] for span in parallel.spans(len(blocks), -(-len(blocks) // parallel.n_threads()))]
     ranked = slice(None) if order is None else order
     value_types = {np.dtype(dtype)}
@@ -34,7 +37,7 @@ def transpose(
     def labels_of(block: SparseBlock) -> Array:
         return labels[block.rows.start - first : block.rows.stop - first]
 
-    def count(group: Sequence[SparseBlock]) -> Array:
+    def count(group: Sequence[Block]) -> Array:
         counts = np.zeros(n_columns, np.int64)
         for block in map(prepare, group):
             kernels.layout.count_columns(block.indptr, block.indices, labels_of(block), counts)

@@ -7,6 +7,7 @@ import numpy as np
 
 from scpca_ext._matrix.blocks import kernels
 from scpca_ext._matrix.blocks.panels import aligned_zeros, widest
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.blocks.sparse import SparseBlock
 from scpca_ext._matrix.blocks.transpose import transpose
 from scpca_ext._matrix.source import Source, Totals
@@ -14,7 +15,7 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
 _TILE_ROWS = 2048  # A panel of this many rows fills half of a 1 MB L2; more rows mean fewer float64 updates.
-_SAMPLE_ROWS = 1024
+_SAMPLE_ROWS = 1024  # They only rank the columns by how full they are, so a rough count will do.
 _DENSE_STRIP = 512  # Wide strips suit BLAS; narrow ones give the threads more tasks.
 _ignoring_overflow = np.errstate(over="ignore", invalid="ignore")  # The float64 sums reveal it.
 
@@ -49,10 +50,11 @@ class Gram:
         return np.split(aligned_zeros((sum(heights), self.width), np.float64), np.cumsum(heights)[:-1])
 
     @_ignoring_overflow
-    def tiles(self, block: Any) -> list[Any]:
+    def tiles(self, block: Block) -> list[Any]:
         """Lay out a prepared block for :meth:`add`. With a single dense strip, that is its whole product."""
-        if not self.is_sparse:
-            return [block.values.T @ block.values if len(self.strips) == 1 else block.values]
+        if not isinstance(block, SparseBlock):
+            values = block.to_dense()
+            return [values.T @ values if len(self.strips) == 1 else values]
         parts = (block.take(rows) for rows in parallel.spans(block.shape[0], _TILE_ROWS))
         return [transpose([part], np.arange(part.shape[0]), order=self.order) for part in parts]
 

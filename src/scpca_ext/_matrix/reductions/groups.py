@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.operator import Operator
 from scpca_ext._matrix.source import Totals
 from scpca_ext._util import parallel
@@ -70,7 +71,7 @@ def group_scatters(
     gram, prepare = Gram(source, np.float64), source.prepare
     stride = 1 + len(gram.strips)  # Each group's totals are its sums, and then its strips.
 
-    def split(raw: Any) -> list[tuple[int, Array, list[Any]]]:
+    def split(raw: Block) -> list[tuple[int, Array, list[Any]]]:
         block, parts = prepare(raw), []
         own = codes[block.rows]
         for group in np.unique(own[own >= 0]):
@@ -78,7 +79,7 @@ def group_scatters(
             parts.append((group, part.sums(indicators[labels[block.rows][is_member]])[:-1], gram.tiles(part)))
         return parts
 
-    def add(batch: Sequence[Any], totals: Totals) -> None:
+    def add(batch: Sequence[Block], totals: Totals) -> None:
         tiles_by_group: dict[int, list[Any]] = defaultdict(list)
         for group, sums, tiles in chain(*parallel.run(split, batch)):
             totals[group * stride] += sums

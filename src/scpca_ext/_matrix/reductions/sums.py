@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scpca_ext._matrix.blocks.canonical import Block
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.design import Design
 from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._util import parallel
@@ -74,7 +74,7 @@ def explaining_nonfinite(source: Source) -> Iterator[None]:
         raise _explanation(source, error.args) from None
 
 
-def _faults(block: Any) -> tuple[int, int, int]:
+def _faults(block: Block) -> tuple[int, int, int]:
     """Count a block's values that are not finite, and give the row and column of the first."""
     rows, columns = block.locate(np.flatnonzero(~np.isfinite(block.stored())))
     if not len(rows):

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from scpca_ext._matrix.blocks.canonical import Block, dense_ranges, row_ranges, to_blocks
+from scpca_ext._matrix.blocks.canonical import dense_ranges, row_ranges, to_blocks
 from scpca_ext._matrix.blocks.dense import DenseBlock
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.blocks.sparse import SparseBlock
 from scpca_ext._matrix.blocks.transpose import transpose
 from scpca_ext._matrix.source import Source
@@ -25,7 +26,7 @@ _MIN_BATCHES = 4
 class MemorySource(Source):
     """A source whose blocks are all at hand."""
 
-    blocks: Sequence[Any]
+    blocks: Sequence[Block]
     may_cache: bool = True
     """False if the blocks are already a copy nearly as large as the user's matrix."""
 
@@ -57,7 +58,8 @@ class MemorySource(Source):
         blocks, start = [], 0
         for block in self.results(lambda block: block.select_rows(mask[block.rows])):
             if block.shape[0]:
-                blocks.append(replace(block, rows=slice(start, start := start + block.shape[0])))
+                blocks.append(block.at(start))
+                start += block.shape[0]
         names = self.names and (np.asarray(self.names[0])[mask].tolist(), self.names[1])
         return held(self, blocks, shape=(start, self.shape[1]), names=names)
 
@@ -72,7 +74,8 @@ def held(source: Source, blocks: Sequence[Block], **changes: Any) -> MemorySourc
 def transposed(source: Source, scales: Array, dtype: Precision) -> MemorySource:
     """Return the transpose of `X * scales`, as one copy."""
     source.require_in_memory("Transposing")
-    blocks = (_sparse_transpose if source.is_sparse else _dense_transpose)(source, scales.astype(dtype))
+    transposer = _sparse_transpose if source.is_sparse else _dense_transpose
+    blocks = transposer(source, scales.astype(dtype))
     return held(source, blocks, shape=source.shape[::-1], names=None)
 
 
@@ -80,9 +83,11 @@ def _sparse_transpose(source: Source, factors: Array) -> Sequence[Block]:
     def scale(block: SparseBlock) -> None:
         np.multiply(block.data, np.repeat(factors[block.rows], np.diff(block.indptr)), out=block.data)
 
-    raw: list[Any] = [block for batch in source.raw_batches() for block in batch]
+    raw = [block for batch in source.raw_batches() for block in batch]
     labels = np.arange(source.shape[0])
-    blocks = _split(transpose(raw, labels, prepare=source.prepare, dtype=factors.dtype.type))
+    blocks = _split(
+        transpose(raw, labels, prepare=source.prepare, n_columns=source.shape[1], dtype=factors.dtype.type)
+    )
     if (factors != 1).any():
         parallel.run(scale, blocks)
     return blocks

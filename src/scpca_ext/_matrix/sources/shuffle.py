@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[So
     """Yield shuffled copies of a source in memory, without end. Its storage does not affect the draws."""
     n_rows, n_columns = source.shape
     rows = as_sparse(source.require_in_memory("Shuffling"))
-    blocks = transposed(rows, np.ones(n_columns), source.precision).blocks
+    blocks = cast("list[SparseBlock]", transposed(rows, np.ones(n_columns), source.precision).blocks)
     n_entries = sum(len(block.data) for block in blocks)
     is_full = n_entries > SPARSE_DENSITY * n_rows * n_columns
 

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from scpca_ext._matrix.blocks.canonical import sparsify
 from scpca_ext._matrix.reductions.sums import explaining_nonfinite, require_finite
 from scpca_ext._matrix.source import Source
 from scpca_ext._util.types import Array, Precision
 
-_SAMPLE_ROWS = 256
+from .basic import Shift, Sparsify
+
+_SAMPLE_ROWS = 256  # Enough to tell a column with hardly any zeros, and costs next to nothing.
 _MEDIAN_ROWS = 31  # Odd, so that the median is one of the values.
 # Shifting a sparse column stores its zeros, so it is kept for columns whose squared mean is this many
 # times their variance. They have hardly any zeros, and the others lose at most three digits.
@@ -41,7 +42,7 @@ def shifted(source: Source, shift: Array, dtype: Precision) -> Source:
         return replace(as_sparse(source, shift), n_entries=n_entries)
     if source.is_sparse and not shift.any():
         return source
-    return source.map(lambda block: block.shift(shift, dtype))
+    return source.map(Shift(shift, dtype))
 
 
 def as_sparse(source: Source, shift: Array | None = None) -> Source:
@@ -49,7 +50,7 @@ def as_sparse(source: Source, shift: Array | None = None) -> Source:
     if source.is_sparse:
         return source
     offsets = np.zeros(source.shape[1], source.precision) if shift is None else shift
-    return replace(source.map(lambda block: sparsify(block, offsets)), is_sparse=True).cached()
+    return replace(source.map(Sparsify(offsets)), is_sparse=True).cached()
 
 
 def sparse_if_cheaper(source: Source, n_nonzero: int) -> Source:

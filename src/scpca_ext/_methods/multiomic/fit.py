@@ -19,7 +19,7 @@ from .factor_posterior import Posterior
 from .view_data import Tile
 from .view_posterior import ViewPosterior
 
-_PRUNE_EVERY = 10
+_PRUNE_EVERY = 10  # Steps. Pruning sooner saves work, but may drop a factor that has yet to grow.
 _PATIENCE = 200  # A trial is given up if this many steps at its present pace would not catch up.
 
 

@@ -20,7 +20,7 @@ _WINDOW = 10  # Iterations over which progress is measured, since the loss can r
 
 @dataclass
 class _Momentum:
-    """Grows while the loss falls, and is cut when it rises."""
+    """Grows while the loss falls, and is cut when it rises. Growing slowly avoids repeated overshoots."""
 
     size: float = 0.5
     ceiling: float = 1.0

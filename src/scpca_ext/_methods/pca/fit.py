@@ -15,7 +15,7 @@ from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array, Precision, Seed
 
 DEFAULT_COMPONENTS = 50
-_COUNTS_SAMPLE_ROWS = 64
+_COUNTS_SAMPLE_ROWS = 64  # Normalised values show a fraction in any row, so a few suffice.
 _COUNTS_MIN_LARGEST = 10  # Genotypes and presence calls are small integers too, and need no logarithm.
 
 
