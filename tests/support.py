@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 import warnings
+from collections.abc import Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -144,15 +146,28 @@ def reloaded(adata, folder, suffix):
 
 
 def slots(adata):
-    return [
-        sorted(map(str, getattr(adata, name).keys()))
-        for name in ("obs", "var", "obsm", "varm", "uns", "layers")
-    ]
+    """Everything in the object, in a form that compares by value. Matrices in files are known by their type."""
+    names = ("X", "obs", "var", "obsm", "varm", "obsp", "uns", "layers")
+    return {name: _snapshot(getattr(adata, name, None)) for name in names}
+
+
+def _snapshot(value):
+    if isinstance(value, Mapping):
+        return {key: _snapshot(part) for key, part in value.items()}
+    if isinstance(value, pd.DataFrame):
+        columns = [(name, str(column.dtype), repr(column.tolist())) for name, column in value.items()]
+        return value.index.tolist(), columns
+    if sparse.issparse(value):
+        arrays = ("data", "indices", "indptr", "row", "col")
+        return value.format, value.shape, [_snapshot(getattr(value, name, None)) for name in arrays]
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, repr(value.tolist()) if value.dtype.hasobject else value.tobytes()
+    return repr(value) if value is None or np.isscalar(value) or isinstance(value, list) else type(value)
 
 
 @contextmanager
 def refused(adata, error, match):
-    """The block raises, and adds nothing to `adata`."""
+    """The block raises, and leaves `adata` as it was."""
     before = slots(adata)
     with pytest.raises(error, match=match):
         yield
@@ -169,8 +184,6 @@ def texts(figure):
 
 def embedded(scores, **obs):
     """An object that has only an embedding and annotations."""
-    import pandas as pd
-
     return ad.AnnData(
         obs=pd.DataFrame(obs, index=[f"s{i}" for i in range(len(scores))]), obsm={"X_pca": scores}
     )

@@ -17,7 +17,7 @@ BELOW = {
     "_linalg": {"_matrix"},
     "_methods": {"_linalg", "_matrix"},
     "_slots": {"_methods", "_matrix"},
-    "_workflows": {"_slots", "_methods", "_matrix", "get"},
+    "_workflows": {"_slots", "_methods", "_matrix"},
     **{layer: {"_workflows", "_slots", "_methods"} for layer in ("tl", "pp", "get", "io")},
     "datasets": {"io"},
     "pl": {"get", "_workflows"},

@@ -9,7 +9,7 @@ import pytest
 
 import scpca_ext as sx
 from scpca_ext._slots.entries import FORMAT_VERSION
-from support import assert_columns_close, numpy_pca, quietly, reloaded
+from support import assert_columns_close, numpy_pca, quietly, refused, reloaded
 
 
 @pytest.fixture(
@@ -38,3 +38,16 @@ def test_stored_results_are_read_whole(stored):
     assert len(sx.pl.contrast_path(stored, show=False)) == 4
     stored.X = None  # The count must now come from the stored analysis.
     assert sx.tl.choose_n_pcs(stored) == 2
+
+
+def test_stored_results_are_protected_and_follow_their_columns(stored):
+    for key in ("pcoa", "permanova", "batch_check", "pc_association", "parallel_analysis", "correct_batch"):
+        with refused(stored, ValueError, "already holds the result of"):
+            sx.tl.nmf(stored, 2, key_added=key)
+    second = sx.get.top_loadings(stored, 2)["loading"]
+    stored.obsm["X_pca"] = stored.obsm["X_pca"][:, 1:]
+    np.testing.assert_array_equal(sx.get.top_loadings(stored, 1)["loading"], second)
+    stored.obsm["X_pca"] = 2 * stored.obsm["X_pca"]
+    with pytest.raises(ValueError, match="scores have been changed"):
+        sx.get.reconstruction(stored)
+    assert sx.pl.before_after(stored, "batch", key="adjusted", show=False)

@@ -23,7 +23,7 @@ def table_of(adata, *keys, **options):
 def test_matches_r(name):
     adata, expected = prepared(name), reference(f"{name}.pc_association")
     sx.tl.pca_svd(adata, 10, dtype="float64")
-    table = table_of(adata, list(expected["by_key"]))
+    table = table_of(adata, list(expected["by_key"]), sample_key=None)
     for key, fit in expected["by_key"].items():
         for ours, theirs in [("r2", "r2"), ("adj_r2", "adj_r2"), ("pvalue", "p")]:
             np.testing.assert_allclose(table.loc[key, ours], fit[theirs], rtol=1e-5, atol=1e-290)

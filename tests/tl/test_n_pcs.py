@@ -157,8 +157,15 @@ def test_rules(n_comps, fit):
         <= adata.uns["pca"]["variance_ratio"][:count].sum()
     )
     assert sx.tl.choose_n_pcs(adata, "purpose") == min(30, n_comps)
-    assert sx.tl.choose_n_pcs(adata, "purpose", purpose="view") in {2, 3}
     assert slots(adata) == before
+
+
+@pytest.mark.parametrize(("strengths", "expected"), [((9, 6, 5.8), 3), ((9, 6, 3), 2), ((9, 0, 0), 2)])
+def test_a_third_axis_is_shown_only_if_it_is_signal_and_nearly_ties(strengths, expected):
+    random = np.random.default_rng(0)
+    left, right = (np.linalg.qr(random.normal(size=(size, 3)))[0] for size in (300, 100))
+    adata = fitted(20 * (left * strengths) @ right.T + random.normal(size=(300, 100)), 10)
+    assert sx.tl.choose_n_pcs(adata, "purpose", purpose="view") == expected
 
 
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])

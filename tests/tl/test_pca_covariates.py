@@ -88,14 +88,10 @@ def test_projection_refuses_what_the_fit_cannot_predict():
 
 def test_bad_covariates():
     adata = cells()
-    adata.obs = adata.obs.assign(
-        barcode=adata.obs_names, gaps=np.r_[np.nan, np.ones(399)], coded=np.arange(400) % 3
-    )
+    adata.obs = adata.obs.assign(barcode=adata.obs_names, gaps=np.r_[np.nan, np.ones(399)])
     for key, match in [("barcode", "identify samples"), ("gaps", "missing or infinite for 1 of")]:
         with refused(adata, ValueError, match):
             sx.tl.pca_svd(adata, regress_out=key)
-    with pytest.warns(UserWarning, match="as a trend"):
-        sx.tl.pca_svd(adata, 2, regress_out="coded")
     adata.obs["flat"] = 3.3
     sx.tl.pca_svd(adata, 3, regress_out="flat")
     assert_columns_close(adata.obsm["X_pca"], fitted(adata.X, 3).obsm["X_pca"], 1e-4)

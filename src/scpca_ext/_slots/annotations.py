@@ -11,8 +11,7 @@ from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-_MOST_CODES = 20
-_ROWS_PER_CODE = 3
+from .columns import ambiguity, as_labels, as_numbers, holds_numbers, reading
 
 
 def column(adata: AnnData, axis: str, key: str) -> pd.Series:
@@ -29,47 +28,32 @@ def column(adata: AnnData, axis: str, key: str) -> pd.Series:
     values = frame[key]
     if isinstance(values, pd.DataFrame):
         raise ValueError(f"adata.{axis} has several columns named {key!r}. Rename all but one.")
-    return values if isinstance(values, pd.Series) else values.to_pandas()
-
-
-def is_numeric(values: pd.Series) -> bool:
-    """Tell whether a column holds quantities. Booleans and categoricals are labels."""
-    return pd.api.types.is_any_real_numeric_dtype(values.dtype)
-
-
-def as_labels(values: pd.Series) -> pd.Categorical:
-    """Read a column as text labels, in the order of its categories or else sorted."""
-    labels = pd.Categorical(values)
-    # A batch coded 1, 2 keeps those names when a missing value has turned the column into floats.
-    names = [str(int(c)) if isinstance(c, float) and c.is_integer() else str(c) for c in labels.categories]
-    codes, unique = pd.factorize(np.array(names, dtype=object))
-    merged = labels.codes if len(unique) == len(names) else np.append(codes, -1)[labels.codes]
-    return pd.Categorical.from_codes(merged, unique)
-
-
-def is_coded(values: pd.Series) -> bool:
-    """Tell whether integers look like codes: a few values, each repeated."""
-    if not pd.api.types.is_integer_dtype(values.dtype):
-        return False
-    most = min(_MOST_CODES, len(values) // _ROWS_PER_CODE)
-    return values.iloc[:1000].nunique() <= most and values.nunique() <= most
-
-
-def holds_labels(values: pd.Series) -> bool:
-    """Tell labels from quantities. Reading codes as a trend can hide a large effect; the reverse cannot."""
-    return not is_numeric(values) or is_coded(values)
+    return values if isinstance(values, pd.Series) else values.to_pandas().rename(key)
 
 
 def covariate(adata: AnnData, key: str, *, categorical: bool | None = None) -> Covariate:
-    """Read an `obs` column. `categorical` settles what numbers are; labels never become numbers."""
+    """Read an `obs` column for a model. Without `categorical`, one that can be read both ways is refused."""
     values = column(adata, "obs", key)
-    if categorical or not is_numeric(values) or (categorical is None and is_coded(values)):
-        labels = as_labels(values)
-        return Covariate(key, labels.codes.astype(np.intp), tuple(labels.categories)).take(slice(None))
-    numbers = values.to_numpy(np.float64, na_value=np.nan)
-    return Covariate(
-        key, np.where(np.isinf(numbers), np.nan, numbers) if np.isinf(numbers).any() else numbers
+    if categorical is None:
+        if (kind := reading(values)) == "either":
+            raise ambiguity(values)
+        categorical = kind == "labels"
+    return (
+        _as_factor(values) if categorical or not holds_numbers(values) else Covariate(key, as_numbers(values))
     )
+
+
+def readings(adata: AnnData, key: str) -> list[Covariate]:
+    """Read an `obs` column in each way that it allows, labels first."""
+    values = column(adata, "obs", key)
+    kind = reading(values)
+    as_factor = [] if kind == "numbers" else [_as_factor(values)]
+    return as_factor + ([] if kind == "labels" else [Covariate(key, as_numbers(values))])
+
+
+def _as_factor(values: pd.Series) -> Covariate:
+    labels = as_labels(values)
+    return Covariate(values.name, labels.codes.astype(np.intp), tuple(labels.categories)).take(slice(None))
 
 
 def factor(adata: AnnData, key: str) -> Covariate:

@@ -1,6 +1,6 @@
 """What every public computation does before and after its work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 from anndata import AnnData
 
 from scpca_ext._util import log, parallel
+from scpca_ext._util.types import Seed
 
-from .entries import FORMAT_VERSION
-from .keys import uns_key
+from . import origin
+from .entries import FORMAT_VERSION, is_ours, written_by
+from .keys import METHOD_OF, METHODS, RESULTS, uns_key
 from .matrix import require_anndata
 
 
@@ -18,6 +20,9 @@ from .matrix import require_anndata
 class Call:
     """Collects results, which reach `adata` only if the work ends without an error."""
 
+    function: str
+    key_added: str | None
+    origin: dict[str, Any]
     pending: list[tuple[str, str, Any]] = field(default_factory=list)
     result: AnnData | None = None
     """What the public function returns: the copy, if one was asked for."""
@@ -26,21 +31,32 @@ class Call:
         """Queue `adata.<slot>[key] = value`. A value of `None` removes the key."""
         self.pending.append((slot, key, value))
 
-    def write_entry(self, default_key: str, key_added: str | None, entry: dict[str, Any]) -> None:
-        """Queue an entry of `.uns`, marked with the version of its format."""
-        self.write("uns", uns_key(default_key, key_added), {**entry, "format_version": FORMAT_VERSION})
+    def write_entry(self, entry: Mapping[str, Any]) -> None:
+        """Queue the function's entry of `.uns`. Its `origin` says what was read; the rest is added here."""
+        record = {"origin": self.origin | entry["origin"], "format_version": FORMAT_VERSION}
+        self.write("uns", uns_key(RESULTS[self.function].key, self.key_added), {**entry, **record})
 
 
 @contextmanager
-def computing(what: str, adata: AnnData, *, n_jobs: int | None, copy: bool = False) -> Iterator[Call]:
-    """Log the work, give it threads, and then write its results."""
+def computing(
+    function: str,
+    adata: AnnData,
+    *,
+    n_jobs: int | None,
+    copy: bool = False,
+    key_added: str | None = None,
+    rng: Seed = None,
+) -> Iterator[Call]:
+    """Check that a function of `RESULTS` can store its result, log its work, give it threads, and then write."""
     require_anndata(adata)
     if adata.isbacked and (copy or adata.is_view):
         fault = "copied" if copy else "changed through a view"
         raise ValueError(
             f"A backed AnnData cannot be {fault}. Use it whole, with `mask_var`, or call `.to_memory()`."
         )
-    start, call = log.info(f"computing {what}"), Call()
+    require_free_key(adata, function, key_added)
+    start = log.info(f"computing {RESULTS[function].what}")
+    call = Call(function, key_added, origin.of_call(function, adata, rng))
     with parallel.threads(n_jobs):
         yield call
     if copy:
@@ -52,3 +68,23 @@ def computing(what: str, adata: AnnData, *, n_jobs: int | None, copy: bool = Fal
         elif key in getattr(adata, slot):
             del getattr(adata, slot)[key]
     log.finished(start, [f"{slot}[{key!r}]" for slot, key, value in call.pending if value is not None])
+
+
+def require_free_key(adata: AnnData, function: str, key_added: str | None) -> None:
+    """Refuse to write over anything but this function's own result, or another tool's of the same kind."""
+    key = uns_key(RESULTS[function].key, key_added)
+    entry = adata.uns.get(key)
+    owner, slot = written_by(entry), "uns"
+    for method in METHODS.values() if function in METHOD_OF else ():
+        for name in ("obsm", "varm"):
+            if key_added == getattr(method.keys, name) and key in getattr(adata, name):
+                owner, slot = method.function, name
+    is_same_kind = key == RESULTS[function].key or is_ours(entry)
+    is_same_kind |= function == "pca_svd" and isinstance(entry, Mapping) and "variance_ratio" in entry
+    if owner == function or (owner is None and (entry is None or is_same_kind)):
+        return
+    holder = f"the result of `{owner}`" if owner else "something else"
+    raise ValueError(
+        f"{slot}[{key!r}] already holds {holder}, which `{function}` would destroy. "
+        f"Pass another `key_added`, or first run `del adata.{slot}[{key!r}]`."
+    )

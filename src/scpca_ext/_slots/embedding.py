@@ -1,8 +1,12 @@
-"""The result shape that all methods share, also read from Scanpy's or anyone's embedding."""
+"""The result shape that all methods share, also read from Scanpy's or anyone's embedding.
+
+:func:`read_embedding` is the one reader: it pairs scores with loadings and statistics only as far as the
+record of origin shows that they belong together.
+"""
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,42 +14,48 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._matrix import dense
-from scpca_ext._util import parallel
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array
 
 from .call import Call
-from .entries import read_entry
-from .keys import METHODS, Keys, find_keys, keys_to_write, rival_keys
+from .entries import is_ours, is_partial, plain_params, read_entry, written_by
+from .keys import METHOD_OF, METHODS, Keys, find_keys, keys_to_write, rival_keys
 from .matrix import require_anndata
+from .signature import Match, by_squares, moments, recognise, signature
 
 SUPERSEDED = "superseded"  # Marks a fit whose scores a projection onto another has replaced.
 _FINGERPRINT_ROWS = 4096
-_UNCHANGED = 1e-4  # Relative change in a sum of squares that a change of type can cause.
-_UNCHANGED_FOREIGN = 1e-3  # Other tools compute their variances in float32.
+_SAME_FOREIGN = 1e-3  # Other tools compute their variances in float32.
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """Scores, with loadings and stored statistics where the method has them."""
+    """Scores, with the loadings and stored statistics of the same components where those are known."""
 
     keys: Keys
     scores: Array
-    loadings: Array | None
-    info: Mapping[str, Any]
-    """The `.uns` entry, empty if there is none."""
+    moments: Array
+    """The sums and sums of squares of the score columns."""
+    match: Match
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """The `.uns` entry, empty unless it describes these scores."""
+    loadings: Array | None = None
+    has_same_features: bool = True
+    """Whether every feature with a loading is still there."""
+    unpaired: str = ""
+    """Why a stored fit is not read with these scores, as a sentence."""
 
     @property
     def method(self) -> str | None:
         """The method's name in `METHODS`, if it is one of them."""
-        if self.params.get("method") in METHODS:
-            return str(self.params["method"])
+        if is_ours(self.info):
+            return METHOD_OF[self.info["origin"]["function"]]
         return "pca" if "variance_ratio" in self.info or self.keys.uns == "pca" else None
 
-    @property
+    @cached_property
     def params(self) -> Mapping[str, Any]:
         """The arguments of the fit."""
-        return self.info.get("params", {})
+        return plain_params(self.info)
 
     @property
     def n_comps(self) -> int:
@@ -53,9 +63,9 @@ class Embedding:
         return int(self.scores.shape[1])
 
     def axis_name(self, component: int) -> str:
-        """Name a component, numbered from 1."""
+        """Name a column, numbered from 1, as the fit did."""
         if self.method:
-            return f"{METHODS[self.method].axis}{component}"
+            return f"{METHODS[self.method].axis}{self.match.components[component - 1] + 1}"
         return f"{self.keys.obsm.removeprefix('X_')} {component}"
 
     def columns(self, components: Any) -> Array:
@@ -65,6 +75,10 @@ class Embedding:
         if not numbers:
             raise ValueError("No components were given. Pass at least one, numbered from 1.")
         return np.array([require_count("component", n, 1, self.n_comps, why) - 1 for n in numbers])
+
+    def columns_up_to(self, n_fitted: int) -> int:
+        """Count the columns up to the last that is among the fit's first `n_fitted` components."""
+        return int(np.flatnonzero(self.match.components < n_fitted).max(initial=-1)) + 1
 
     def leading(self, n_pcs: int | None, default: int | None = None) -> Array:
         """Return the first `n_pcs` score columns, all finite."""
@@ -84,16 +98,18 @@ class Embedding:
     def require_loadings(self) -> Array:
         """Return the loadings, or say why there are none."""
         if self.loadings is None:
-            raise KeyError(
-                f"obsm[{self.keys.obsm!r}] has no loadings in varm[{self.keys.varm!r}]. "
-                "Pass the key of a fit on this object's features, such as key='pca'."
-            )
+            remedy = self.unpaired or "Pass the key of a fit on this object's features, such as key='pca'."
+            raise KeyError(f"obsm[{self.keys.obsm!r}] has no loadings in varm[{self.keys.varm!r}]. {remedy}")
         return self.loadings
 
     def statistic(self, name: str) -> Array | None:
-        """Return a stored per-component statistic, if it covers every component."""
-        values = np.asarray(self.info.get(name, ()), np.float64)
-        return values[: self.n_comps] if len(values) >= self.n_comps else None
+        """Return a stored statistic for each column. The user may have trimmed it along with the scores."""
+        if (values := _numbers(self.info, name)) is None:
+            return None
+        n_fitted = len(self.info["origin"]["scores"]["squares"]) if is_ours(self.info) else len(values)
+        if len(values) == n_fitted > self.match.components.max():
+            return values[self.match.components]
+        return values if len(values) == self.n_comps else None
 
     @cached_property
     def variance_ratio(self) -> Array | None:
@@ -108,43 +124,20 @@ class Embedding:
             return "total sum of squares"
         return METHODS[self.method or "pca"].denominator
 
-    @cached_property
+    @property
     def score_variance(self) -> Array:
         """The variance of each score column, as it is now."""
-        n_obs = len(self.scores)
-        centred = self.score_squares - self._moments[0] ** 2 / n_obs
-        return np.maximum(centred, 0) / max(1, n_obs - 1)
-
-    @cached_property
-    def _moments(self) -> Array:
-        return _moments(self.scores)
+        return _variances(self.moments, len(self.scores))
 
     @property
     def score_squares(self) -> Array:
         """Each component's sum of squared scores."""
-        return self._moments[1]
+        return self.moments[1]
 
-    @cached_property
+    @property
     def has_same_samples(self) -> bool:
-        """Whether the scores are still those of the fit, in any order."""
-        n_obs = len(self.scores)
-        if fit := self.info.get("fit"):
-            return fit["n_obs"] == n_obs and _matches(self.score_squares, fit["score_squares"], _UNCHANGED)
-        if (variance := self.statistic("variance")) is None:
-            return True
-        # scikit-learn divides by n when it does not centre.
-        divisors = (1, (n_obs - 1) / n_obs)
-        return any(_matches(self.score_variance * ratio, variance, _UNCHANGED_FOREIGN) for ratio in divisors)
-
-    @cached_property
-    def has_same_features(self) -> bool:
-        """Whether every feature with a loading is still there."""
-        if self.loadings is None:
-            return True
-        fit = self.info.get("fit")
-        if fit and "n_features" in fit:
-            return bool(self.loadings.any(axis=1).sum() == fit["n_features"])
-        return _matches(_moments(self.loadings)[1], np.ones(self.n_comps), _UNCHANGED_FOREIGN)
+        """Whether the rows are still those of the fit, in any order."""
+        return self.match.has_all_rows
 
     @property
     def is_current(self) -> bool:
@@ -157,43 +150,63 @@ class Embedding:
         sample = self.scores[:: 1 + len(self.scores) // _FINGERPRINT_ROWS].astype(np.float32, order="C")
         return hashlib.sha256(repr(self.scores.shape).encode() + sample.tobytes()).hexdigest()[:16]
 
+    def as_origin(self) -> dict[str, Any]:
+        """Describe these scores as the input of another result, which also keeps their `fingerprint`."""
+        return {"matrix": f"obsm/{self.keys.obsm}"}
+
 
 def read_embedding(adata: AnnData, key: str) -> Embedding:
     """Read the result that `key` names."""
     require_anndata(adata)
     keys = find_keys(adata, key)
-    info = read_entry(adata, keys.uns)
     scores = np.asarray(dense(adata.obsm[keys.obsm]))
     if scores.ndim != 2 or scores.dtype.kind not in "iuf" or not scores.size:
         raise ValueError(
             f"obsm[{keys.obsm!r}] is not a numeric samples x components matrix. Pass another key."
         )
-    loadings = np.asarray(adata.varm[keys.varm])[:, : scores.shape[1]] if keys.varm in adata.varm else None
+    sums = moments(scores)
+
+    def alone(why: str = "") -> Embedding:
+        return Embedding(keys, scores, sums, Match.in_order(scores.shape[1], has_all_rows=True), unpaired=why)
+
+    info, refit = read_entry(adata, keys.uns), "Fit again, and keep other embeddings under keys of their own."
+    if is_partial(adata, keys.uns):
+        return alone(
+            f"uns[{keys.uns!r}] has lost parts, as when objects with different fits are joined. Fit again."
+        )
+    if is_ours(info) and written_by(info) not in METHOD_OF:
+        return alone()
     if info.get(SUPERSEDED):
-        return Embedding(keys, scores, None, {})
-    return Embedding(keys, scores, loadings, info)
+        return alone(f"A projection has replaced the scores of the fit in uns[{keys.uns!r}]. {refit}")
+    if is_ours(info):
+        match = recognise(scores, sums[1], info["origin"]["scores"])
+    else:
+        match = _match_foreign(_variances(sums, len(scores)), len(scores), info)
+    if match is None:
+        return alone(f"The scores have been changed since the fit in uns[{keys.uns!r}]. {refit}")
+    if "components" in info:  # Scanpy's PCA of a matrix in `obsm`, which leaves older loadings in place.
+        why = "It is a PCA of a matrix in obsm, not of the genes. Pass the key of one that is."
+        return Embedding(keys, scores, sums, match, info, unpaired=why)
+    if keys.varm not in adata.varm:
+        return Embedding(keys, scores, sums, match, info)
+    loadings, is_whole = _paired_loadings(np.asarray(dense(adata.varm[keys.varm])), match, info)
+    why = "Those that are there belong to other components. Fit again." if loadings is None else ""
+    return Embedding(keys, scores, sums, match, info, loadings, is_whole, why)
 
 
-def write_embedding(
-    call: Call,
-    method: str,
-    key_added: str | None,
-    scores: Array,
-    loadings: Array | None,
-    info: dict[str, Any],
-) -> None:
-    """Queue a result in place of the method's earlier one. `info` holds `params` and the statistics."""
-    keys = keys_to_write(method, key_added)
+def write_embedding(call: Call, scores: Array, loadings: Array | None, info: dict[str, Any]) -> None:
+    """Queue a result in place of the method's earlier one. `info` holds `params`, `origin` and the statistics."""
+    method = METHOD_OF[call.function]
+    keys = keys_to_write(method, call.key_added)
     scores = np.ascontiguousarray(scores)
-    fit = {"n_obs": len(scores), "score_squares": _moments(scores)[1]}
+    origin = {**info["origin"], "scores": signature(scores)}
     if loadings is not None:
-        fit["n_features"] = int(loadings.any(axis=1).sum())
+        origin["loadings"] = signature(loadings[loadings.any(axis=1)])
     write_scores(call, method, keys, scores)
     call.write("varm", keys.varm, loadings)
     for rival in rival_keys(method, keys):
         call.write("varm", rival.varm, None)
-    params = {"method": method, **info["params"]}
-    call.write_entry(keys.uns, None, {**info, "params": params, "fit": fit})
+    call.write_entry({**info, "params": {"method": method, **info["params"]}, "origin": origin})
 
 
 def write_scores(call: Call, method: str, keys: Keys, scores: Array) -> None:
@@ -203,19 +216,52 @@ def write_scores(call: Call, method: str, keys: Keys, scores: Array) -> None:
         call.write("obsm", rival.obsm, None)
 
 
-def _moments(matrix: Array) -> Array:
-    """Return the columns' sums and sums of squares."""
+def _match_foreign(variances: Array, n_obs: int, info: Mapping[str, Any]) -> Match | None:
+    """Match another tool's scores to its variances, which is all the record that it keeps."""
+    if (stored := _numbers(info, "variance")) is None or stored.ndim != 1:
+        return Match.in_order(len(variances), has_all_rows=True)
+    for factor in (1, (n_obs - 1) / n_obs):  # scikit-learn divides by n when it does not centre.
+        if match := by_squares(variances * factor, stored, _SAME_FOREIGN):
+            return match
+    return Match.in_order(len(variances), has_all_rows=False) if len(variances) == len(stored) else None
 
-    def part(rows: slice) -> Array:
-        block = matrix[rows].astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            return np.array([np.ones(len(block)) @ block, np.einsum("ij,ij->j", block, block)])
 
-    return np.sum(parallel.run(part, parallel.spans(len(matrix), 4096)), axis=0)
+def _paired_loadings(stored: Array, scores: Match, info: Mapping[str, Any]) -> tuple[Array | None, bool]:
+    """Take the loadings of each score column, and tell whether all the fit's features are there."""
+    used = stored[stored.any(axis=1)]
+    squares = moments(used)[1]
+    recorded = info["origin"].get("loadings", {}) if is_ours(info) else {}
+    match: Match | None
+    if "squares" in recorded and "count" in recorded:
+        match = recognise(used, squares, recorded)
+    else:
+        is_unit = np.allclose(squares, 1, rtol=_SAME_FOREIGN) or "variance_ratio" not in info
+        is_whole = len(used) == recorded["count"] if "count" in recorded else is_unit
+        # With no signature, loadings are in the fit's order, or trimmed as the scores were.
+        if stored.shape[1] == len(scores.components) <= scores.components.max():
+            return stored, is_whole
+        is_known = (
+            stored.shape[1] == len(scores.components)
+            or _numbers(info, "variance") is not None
+            or is_ours(info)
+        )
+        match = Match.in_order(stored.shape[1], has_all_rows=is_whole) if is_known else None
+    if match is None or not np.isin(scores.components, match.components).all():
+        return None, True
+    columns = (scores.components[:, None] == match.components).argmax(axis=1)
+    signs = scores.signs * match.signs[columns]
+    if np.array_equal(columns, np.arange(len(columns))) and (signs > 0).all():
+        return stored[:, : len(columns)], match.has_all_rows
+    return stored[:, columns] * signs + 0.0, match.has_all_rows
 
 
-def _matches(actual: Array, expected: Array, tolerance: float) -> bool:
-    expected = np.asarray(expected)[: len(actual)]
-    return len(expected) == len(actual) and np.allclose(
-        actual, expected, rtol=tolerance, atol=1e-10 * expected.max()
-    )
+def _numbers(info: Mapping[str, Any], name: str) -> Array | None:
+    """Read an array of statistics. Other tools keep other things under these names, such as muon's dicts."""
+    values = info.get(name)
+    is_array = isinstance(values, np.ndarray | list) and np.ndim(values) and len(values)
+    return np.asarray(values, np.float64) if is_array else None
+
+
+def _variances(sums: Array, n_obs: int) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.maximum(sums[1] - sums[0] ** 2 / n_obs, 0) / max(1, n_obs - 1)

@@ -1,4 +1,4 @@
-"""The one table of where each method keeps its result."""
+"""The tables of where each function keeps its result."""
 
 from dataclasses import dataclass
 
@@ -44,7 +44,44 @@ METHODS = {
         Keys("mofa", "X_mofa", "LFs"), "LF", "multiomic_factors", "variance, averaged over views", "Weight"
     ),
 }
+METHOD_OF = {method.function: name for name, method in METHODS.items()}
 PCA_LAYOUTS = (METHODS["pca"].keys, Keys("pca", "pca", "pca"))
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a function computes, its default key in `.uns`, and the fields without which its entry cannot be read."""
+
+    what: str
+    key: str
+    fields: tuple[str, ...] = ()
+
+
+_FIT = ("origin/scores/count", "origin/scores/squares", "variance_ratio")
+_MODEL = ("model/features", "model/positions", "model/loadings", "model/scaling/coefficients", "params/dtype")
+RESULTS = {
+    "pca_svd": Result("PCA", "pca", (*_FIT, *_MODEL, "variance")),
+    "pcoa": Result("PCoA", "pcoa", _FIT),
+    "lda_scores": Result("LDA", "lda", (*_FIT, "cv_accuracy", "chance")),
+    "contrastive_pca": Result("contrastive PCA", "cpca", (*_FIT, "alpha")),
+    "sparse_pca": Result("sparse PCA", "spca", _FIT),
+    "nmf": Result("NMF", "nmf", _FIT),
+    "multiomic_factors": Result("multi-omic factors", "mofa", (*_FIT, "views", "total_variance_ratio")),
+    "project": Result("projection", "pca_projection"),
+    "pc_association": Result(
+        "associations of components", "pc_association", ("ranking", "table", "fingerprint")
+    ),
+    "batch_check": Result("batch check", "batch_check", ("verdict", "message", "table", "fingerprint")),
+    "parallel_analysis": Result(
+        "parallel analysis",
+        "parallel_analysis",
+        ("observed", "threshold", "rank", "n_pcs", "capped", "fingerprint"),
+    ),
+    "permanova": Result("PERMANOVA", "permanova", ("statistic",)),
+    "correct_batch": Result(
+        "batch correction", "correct_batch", ("params/batch_key", "params/keep", "params/method")
+    ),
+}
 
 
 def uns_key(default: str, key_added: str | None) -> str:
@@ -69,14 +106,14 @@ def rival_keys(method: str, keys: Keys) -> list[Keys]:
     return [layout for layout in layouts if layout.uns == keys.uns and layout != keys]
 
 
+def holds_embedding(adata: AnnData, key: str) -> bool:
+    """Tell whether :func:`find_keys` would find one."""
+    return any(keys.obsm in adata.obsm for keys in _layouts(adata, key))
+
+
 def find_keys(adata: AnnData, key: str) -> Keys:
     """Find a result by its method's name, its `key_added` or its key in `.obsm`."""
-    candidates = [Keys(key, key, key)] if key in adata.uns else []
-    for name, method in METHODS.items():
-        if key in {name, method.keys.obsm}:
-            layouts = [keys_to_write(name, None), method.keys, Keys(name, name, name)]
-            candidates = layouts + candidates if key == name else candidates + layouts
-    for keys in [*candidates, Keys(key, key, key), Keys(key, f"X_{key}", key)]:
+    for keys in _layouts(adata, key):
         if keys.obsm in adata.obsm:
             return keys
     known = next((method for name, method in METHODS.items() if key in {name, method.keys.obsm}), None)
@@ -86,6 +123,20 @@ def find_keys(adata: AnnData, key: str) -> Keys:
     )
 
 
+def _layouts(adata: AnnData, key: str) -> list[Keys]:
+    candidates = [Keys(key, key, key)] if key in adata.uns else []
+    for name, method in METHODS.items():
+        if key in {name, method.keys.obsm}:
+            layouts = [keys_to_write(name, None), method.keys, Keys(name, name, name)]
+            candidates = layouts + candidates if key == name else candidates + layouts
+    return [*candidates, Keys(key, key, key), Keys(key, f"X_{key}", key)]
+
+
 def correction_key(layer: str) -> str:
     """Name the `.uns` entry of a corrected layer. The layer's own name is left free for a PCA of it."""
     return "correct_batch" if layer == "corrected" else f"correct_batch_{layer}"
+
+
+def corrected_layer(key: str) -> str:
+    """Undo :func:`correction_key`."""
+    return "corrected" if key == "correct_batch" else key.removeprefix("correct_batch_")

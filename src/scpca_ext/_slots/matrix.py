@@ -1,7 +1,6 @@
 """The matrix that a method works on."""
 
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +10,7 @@ from anndata import AnnData
 from scpca_ext._matrix import Source, as_source, is_in_memory, to_array
 from scpca_ext._util import parallel
 from scpca_ext._util.log import listing
-from scpca_ext._util.types import Array
+from scpca_ext._util.types import DEFAULT, Array, Default
 
 from .annotations import column
 from .selection import aligned_mask
@@ -19,16 +18,6 @@ from .selection import aligned_mask
 HIGHLY_VARIABLE = "highly_variable"
 
 
-class Default(Enum):
-    """Marks an argument that was left out, where `None` has a meaning of its own."""
-
-    DEFAULT = "default"
-
-    def __repr__(self) -> str:
-        return "<default>"
-
-
-DEFAULT = Default.DEFAULT
 Mask: TypeAlias = "str | Array | pd.Series | Default | None"
 
 
@@ -83,13 +72,18 @@ def require_anndata(adata: object) -> None:
         )
 
 
+def layer_names(adata: AnnData) -> list[str]:
+    """List the layers, without `X`, which newer releases of anndata count among them."""
+    return [name for name in adata.layers if name is not None] if isinstance(adata, AnnData) else []
+
+
 def stored_matrix(adata: AnnData, layer: str | None) -> Any:
     """Return `X` or a layer as it is stored."""
     if hasattr(adata, "mod"):
         raise TypeError(
             f"A MuData has no matrix of its own. Pass one of its modalities: {listing(adata.mod)}."
         )
-    layers = [name for name in adata.layers if name is not None]
+    layers = layer_names(adata)
     if layer is not None and layer not in layers:
         raise KeyError(f"There is no layer {layer!r}. Pass layer=None for X, or one of: {listing(layers)}.")
     matrix = adata.X if layer is None else adata.layers[layer]
@@ -104,6 +98,17 @@ def read_matrix(adata: AnnData, layer: str | None, columns: Array | None = None)
     return as_source(stored_matrix(adata, layer), columns, names)
 
 
+def sample_rows(
+    adata: AnnData, layer: str | None, columns: Array | None, rows: Array
+) -> tuple[Source, Array]:
+    """Read a few rows and say which: those wanted, or as many of the first if the matrix is not in memory."""
+    matrix, rows = stored_matrix(adata, layer), rows[rows < adata.n_obs]
+    if is_in_memory(matrix):
+        return as_source(matrix[rows], columns), rows
+    head = read_matrix(adata, layer, columns).head(len(rows)).to_dense()
+    return as_source(head), np.arange(len(head))
+
+
 def detected_features(adata: AnnData) -> Array | None:
     """Count each sample's non-zero values in `X`, unless that would mean reading a file."""
     if adata.isbacked or not has_matrix(adata, None) or not is_in_memory(adata.X):
@@ -113,7 +118,9 @@ def detected_features(adata: AnnData) -> Array | None:
 
 def has_matrix(adata: AnnData, layer: str | None) -> bool:
     """Tell whether there are features to read. An object may hold only distances or embeddings."""
-    return isinstance(adata, AnnData) and bool(adata.n_vars) and (layer is not None or adata.X is not None)
+    if not isinstance(adata, AnnData) or not adata.n_vars:
+        return False
+    return adata.X is not None if layer is None else layer in layer_names(adata)
 
 
 def feature_values(adata: AnnData, columns: Array, layer: str | None) -> Array:

@@ -16,6 +16,7 @@ from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
 from .annotations import covariate
+from .columns import label_text
 from .embedding import Embedding
 from .matrix import Features
 
@@ -28,6 +29,7 @@ class Model:
 
     features: Array
     positions: Array
+    """Of the features in the object that the model belongs to; -1 where one has been removed."""
     loadings: Array
     scaling: Scaling
     terms: Sequence[Term]
@@ -57,20 +59,22 @@ class Model:
             entry["unestimable"] = self.unestimable
         return entry
 
-    def locate(self, var_names: pd.Index) -> Array:
-        """Find each of the model's features among `var_names`; -1 where it is missing."""
-        if self.positions.max() < len(var_names) and (var_names[self.positions] == self.features).all():
-            return self.positions
-        present = np.flatnonzero(var_names.isin(self.features))
-        names, own = var_names[present], pd.Index(self.features)
-        if np.array_equal(names, self.features):
-            return present
-        if len(repeated := names[names.duplicated() | names.isin(own[own.duplicated()])].unique()):
-            raise ValueError(
-                f"Features are matched by name, and {listing(repeated)} occur more than once. "
-                "Call `var_names_make_unique()` on both objects, and refit if the reference changed."
-            )
-        return np.append(present, -1)[names.get_indexer(own)]
+    def present_names(self, own_names: pd.Index) -> Array:
+        """Name the features as the model's own object does now."""
+        names = self.features.copy()
+        names[self.positions >= 0] = own_names[self.positions[self.positions >= 0]]
+        return names
+
+    def locate(self, var_names: pd.Index, own_names: pd.Index) -> Array:
+        """Find the features in another object; -1 where one is missing.
+
+        It may name them as the model's own object does now (`own_names`), or as that did in the fit.
+        """
+        namings = (self.present_names(own_names), self.features)
+        best = max(
+            namings, key=lambda names: (pd.Index(names).isin(var_names).sum(), pd.Index(names).is_unique)
+        )
+        return _by_name(best, self.positions, var_names)
 
     def design(self, adata: AnnData, rows: Array | None = None) -> Design:
         """Code the regressed covariates of other samples as the fit did."""
@@ -87,23 +91,64 @@ class Model:
         return design
 
 
-def read_model(embedding: Embedding) -> Model:
-    """Load the model of a fit by `pca_svd`."""
+def read_model(adata: AnnData, embedding: Embedding) -> Model:
+    """Load the model of a fit by `pca_svd`, for the score columns and the features that the object has now."""
     if embedding.method != "pca" or "model" not in embedding.info:
+        why = embedding.unpaired or "Fit it with `scpca_ext.tl.pca_svd`."
         raise ValueError(
-            f"uns[{embedding.keys.uns!r}] holds no PCA model, so its centre and scale are unknown. "
-            "Fit it with `scpca_ext.tl.pca_svd`."
+            f"uns[{embedding.keys.uns!r}] holds no PCA model of obsm[{embedding.keys.obsm!r}], so its centre and "
+            f"scale are unknown. {why}"
         )
-    stored = embedding.info["model"]
+    stored, params = embedding.info["model"], embedding.params
+    features = np.asarray(stored["features"], dtype=object)
+    loadings = stored["loadings"][:, embedding.match.components] * embedding.match.signs
+    # `anndata.concat` drops empty dicts, and can add the parts of another fit, so the arguments say what belongs.
+    terms = [_load_term(stored["terms"][str(index)]) for index in range(len(params.get("regress_out", ())))]
     return Model(
-        np.asarray(stored["features"], dtype=object),
-        stored["positions"],
-        stored["loadings"],
+        features,
+        _own_positions(features, stored["positions"], loadings, adata.var_names, embedding.loadings),
+        loadings,
         Scaling(**stored["scaling"]),
-        [_load_term(stored["terms"][str(index)]) for index in range(len(stored["terms"]))],
-        stored.get("unestimable", np.empty(0)),
-        Filler(**stored["filler"]) if "filler" in stored else None,
+        terms,
+        stored.get("unestimable", np.empty(0)) if terms else np.empty(0),
+        Filler(**stored["filler"]) if params.get("missing") and "filler" in stored else None,
     )
+
+
+def _own_positions(
+    features: Array, positions: Array, loadings: Array, var_names: pd.Index, in_varm: Array | None
+) -> Array:
+    """Follow the features by their loadings, which move with them in `varm` whatever they are renamed to."""
+    if in_varm is None:
+        return _by_name(features, positions, var_names)
+    fitted, present = (values.astype(np.float32) + np.float32(0) for values in (loadings, in_varm))
+    if positions.max() < len(present) and np.array_equal(present[positions], fitted):
+        return positions
+    found = np.full(len(features), -1)
+    # Names tell apart features with equal loadings, and are all that is known of constant ones.
+    for uses_names in (True, False):
+        waiting: dict[object, list[int]] = {}
+        for place in np.setdiff1d(np.arange(len(present)), found)[::-1]:
+            waiting.setdefault((present[place].tobytes(), uses_names and var_names[place]), []).append(place)
+        for index in np.flatnonzero((found < 0) & (uses_names | fitted.any(axis=1))):
+            if places := waiting.get((fitted[index].tobytes(), uses_names and features[index])):
+                found[index] = places.pop()
+    return found
+
+
+def _by_name(features: Array, positions: Array, var_names: pd.Index) -> Array:
+    if 0 <= positions.min() <= positions.max() < len(var_names) and (var_names[positions] == features).all():
+        return positions
+    present = np.flatnonzero(var_names.isin(features))
+    names, own = var_names[present], pd.Index(features)
+    if np.array_equal(names, features):
+        return present
+    if len(repeated := names[names.duplicated() | names.isin(own[own.duplicated()])].unique()):
+        raise ValueError(
+            f"Features are matched by name, and {listing(repeated)} occur more than once. "
+            "Call `var_names_make_unique()` on both objects, and refit if the reference changed."
+        )
+    return np.append(present, -1)[names.get_indexer(own)]
 
 
 def _store_term(term: Term) -> dict[str, Any]:
@@ -112,4 +157,9 @@ def _store_term(term: Term) -> dict[str, Any]:
 
 def _load_term(stored: Mapping[str, Any]) -> Term:
     levels = stored.get("levels")
-    return Term(stored["name"], None if levels is None else tuple(levels), stored["center"], stored["spread"])
+    return Term(
+        stored["name"],
+        None if levels is None else tuple(map(label_text, levels)),
+        stored["center"],
+        stored["spread"],
+    )

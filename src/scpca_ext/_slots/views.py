@@ -8,10 +8,11 @@ import pandas as pd
 
 from scpca_ext._matrix import Source
 from scpca_ext._util.log import listing
-from scpca_ext._util.types import Array
+from scpca_ext._util.types import DEFAULT, Array
 
-from .annotations import as_labels, column
-from .matrix import DEFAULT, Mask, or_default, read_matrix
+from .annotations import column
+from .columns import as_labels
+from .matrix import Mask, or_default, read_matrix
 from .selection import aligned_mask
 
 
@@ -64,13 +65,14 @@ def _modality(data: Any, name: str, layer: str | None, mask_var: Mask) -> View:
 
 
 def _places(data: Any, name: str, axis: str) -> Array:
-    """Locate a modality's samples or features in the whole, by name unless names repeat across modalities."""
+    """Locate a modality's samples or features in the whole, by name: it may have been reordered since."""
     whole, own = (getattr(part, f"{axis}_names") for part in (data, data.mod[name]))
-    if whole.is_unique:
-        places = whole.get_indexer(own)
+    # Where modalities share names, the map says which of the whole's are this one's.
+    within = np.arange(len(whole)) if whole.is_unique else np.flatnonzero(getattr(data, f"{axis}map")[name])
+    if whole[within].is_unique:
+        places = np.append(within, -1)[whole[within].get_indexer(own)]
     else:
-        numbers = np.ravel(getattr(data, f"{axis}map")[name])
-        places = np.flatnonzero(numbers)[np.argsort(numbers[numbers > 0])]
+        places = within if whole[within].equals(own) else within[:0]
     if len(places) != len(own) or (places < 0).any() or not pd.Index(places).is_unique:
         raise ValueError(
             f"The {axis}_names of modality {name!r} repeat, or differ from the MuData's. "

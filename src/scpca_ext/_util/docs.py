@@ -18,6 +18,11 @@ _SHARED = {
     "key_added": "Store the result under this key, in every slot, in place of the default keys.",
     "gene_symbols": "A `var` column with the names to show in place of `var_names`.",
     "sample_key": "The `obs` column of independent units, such as donors.",
+    "found_sample_key": (
+        "The `obs` column of independent units, such as donors. Left out, a column named donor, patient, subject,\n"
+        "mouse, individual or sample (also with `_id`) is used if the tested variable is constant within it.\n"
+        "`None` takes every row as independent."
+    ),
     "batch_key": "The `obs` column of batches. It is always read as labels, even if coded 1, 2, 3.",
     "n_permutations": "The most permutations to use. If the design has no more, all are used and p is exact.",
     "metric": (
@@ -33,7 +38,10 @@ _SHARED = {
         "half the smallest positive value."
     ),
     "rng": "Seed or generator.",
-    "n_jobs": "Number of threads; by default, the cores this process may use. It never changes the result.",
+    "n_jobs": (
+        "Number of threads, which never changes the result. By default, the cores this process may use, within\n"
+        "`sc.settings.n_jobs` if you have set it."
+    ),
     "copy": "Return a changed copy and leave `adata` as it is.",
     "size": "Marker area in points². By default, it shrinks with the number of samples.",
     "ax": "Draw here, in place of a new figure.",
@@ -47,7 +55,10 @@ def shared_parameters(function: F) -> F:
 
     def entries(match: re.Match[str]) -> str:
         names = match[2].split(", ")
-        return indent("\n".join(f"{name}\n{indent(_SHARED[name], '    ')}" for name in names), match[1])
+        return indent(
+            "\n".join(f"{name.removeprefix('found_')}\n{indent(_SHARED[name], '    ')}" for name in names),
+            match[1],
+        )
 
     if function.__doc__:
         function.__doc__ = re.sub(r"^( *)\{([a-z_, ]+)\}$", entries, function.__doc__, flags=re.MULTILINE)

@@ -1,6 +1,7 @@
 """Messages to the user: Scanpy's log for what ran, Python warnings for what needs attention."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -27,6 +28,14 @@ def info(message: str) -> datetime:
 def hint(message: str) -> None:
     """Log advice."""
     _log("hint", message)
+
+
+def notice(message: str) -> None:
+    """Say something that is no fault but must be seen, such as a choice made on the user's behalf."""
+    if scanpy := scanpy_settings.configured():
+        scanpy.logging.warning(message)
+    else:
+        print(message, file=sys.stderr)
 
 
 def finished(start: datetime, added: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
-"""The entry of `tl.pc_association`, which plots also compute for themselves."""
+"""The entry of `tl.pc_association`, which tables and plots also compute for themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ from anndata import AnnData
 from scpca_ext._methods.stats.association import Association, associate, why_unusable
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.sample_test import permute_samples
-from scpca_ext._slots import annotations
+from scpca_ext._slots import annotations, columns, origin, units
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list, require_count
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Array, SampleKey, Seed
+
+from .adjustment import Adjustment
 
 PERMUTATIONS = 9999
 _IDENTIFIER_SAMPLE = 5000
@@ -27,85 +29,123 @@ def association_result(
     key: str = "pca",
     n_pcs: int | None = None,
     batch_key: str | Sequence[str] | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_permutations: int = PERMUTATIONS,
     rng: Seed = 0,
-) -> dict[str, Any]:
-    """Compute the entry of `tl.pc_association`."""
-    from scipy.stats import false_discovery_control
-
+    reuse: bool = False,
+) -> Mapping[str, Any]:
+    """Compute the entry of `tl.pc_association`, or with `reuse` find a stored one of the same inputs."""
     embedding = read_embedding(adata, key)
     batches = as_list(batch_key)
     scores = embedding.leading(n_pcs)
     random = np.random.default_rng(rng)
     require_count("n_permutations", n_permutations)
     covariates, skipped = _covariates(adata, keys, batches, sample_key)
-    tables = [_table(*pair) for pair in zip(covariates, associate(scores, covariates), strict=True)]
-    if sample_key is not None:
-        samples = annotations.factor(adata, sample_key)
-        for table, covariate in zip(tables, covariates, strict=True):
-            test = permute_samples(scores, covariate, samples, n_permutations, random)
-            table["pvalue"], table["min_pvalue"] = test.pvalues, test.min_pvalue
+    samples = _units(adata, sample_key, covariates)
+    adjustment = Adjustment.of(adata, embedding)
+    distinct_units = {own.name: own for own in samples if own}
+    inputs = origin.digest(
+        embedding.fingerprint,
+        embedding.score_squares[: scores.shape[1]].astype(np.float32),
+        [own and own.name for own in samples],
+        *covariates,
+        *distinct_units.values(),
+        *adjustment.covariates,
+    )
+    if reuse and (stored := origin.reusable(adata, "pc_association", inputs)):
+        return stored
 
+    effects = associate(scores, covariates)
+    tables = [
+        _table(covariate, effect) | _test(scores, covariate, effect, own, adjustment, n_permutations, random)
+        for covariate, effect, own in zip(covariates, effects, samples, strict=True)
+    ]
     variances = embedding.leading_variances(scores.shape[1])
-    ranking = pd.DataFrame({"covariate": [covariate.name for covariate in covariates]})
+    ranking = pd.DataFrame({name: [table[name] for table in tables] for name in ("covariate", "kind")})
     for name in ("r2", "adj_r2"):
         ranking[f"weighted_{name}"] = [np.average(table[name], weights=variances) for table in tables]
     ranking = ranking.sort_values("weighted_r2", ascending=False, kind="stable")
-    whole = pd.concat([tables[index] for index in ranking.index], ignore_index=True)
-    whole["padj"] = false_discovery_control(whole["pvalue"])
-    params = {"key": key, "n_pcs": n_pcs, "batch_key": batches, "sample_key": sample_key}
+    whole = pd.concat([pd.DataFrame(tables[index]) for index in ranking.index], ignore_index=True)
+    whole["padj"] = _benjamini_hochberg(whole["pvalue"].to_numpy())
+    used = next(iter(distinct_units), None)
+    params = {"key": key, "n_pcs": n_pcs, "batch_key": batches, "sample_key": used}
     return {
-        "params": params | {"keys": None if keys is None else as_list(keys)},
+        "params": params
+        | {"keys": None if keys is None else as_list(keys), "finds_units": sample_key is DEFAULT},
         "table": whole,
         "ranking": ranking.reset_index(drop=True),
         "denominator": f"variance in the first {scores.shape[1]} components of {embedding.keys.obsm}",
         "skipped": skipped,
+        "withheld": adjustment.explain([t["covariate"] for t in tables if np.isnan(t["pvalue"]).any()]),
         "fingerprint": embedding.fingerprint,
+        "origin": embedding.as_origin() | {"inputs": inputs},
     }
 
 
-def _table(covariate: Covariate, effect: Association) -> pd.DataFrame:
-    columns = {
+def _table(covariate: Covariate, effect: Association) -> dict[str, Any]:
+    return {
         "covariate": covariate.name,
         "pc": np.arange(1, len(effect.r2) + 1),
         "r2": effect.r2,
         "adj_r2": effect.adjusted_r2,
-        "pvalue": effect.pvalues,
+        "pvalue": np.nan,
         "padj": np.nan,
         "n": effect.n_samples,
         "kind": "numeric" if covariate.levels is None else "categorical",
     }
-    return pd.DataFrame(columns)
+
+
+def _test(
+    scores: Array,
+    covariate: Covariate,
+    effect: Association,
+    samples: Covariate | None,
+    adjustment: Adjustment,
+    n_permutations: int,
+    random: np.random.Generator,
+) -> dict[str, Any]:
+    adjusted = adjustment.pvalues(scores, covariate, samples)
+    if samples is None:
+        return {"pvalue": effect.pvalues if adjusted is None else adjusted, "sample_key": ""}
+    test = permute_samples(scores, covariate, samples, n_permutations, random)
+    pvalues = test.pvalues if adjusted is None else np.maximum(test.pvalues, adjusted)
+    return {"pvalue": pvalues, "sample_key": samples.name, "min_pvalue": test.min_pvalue}
+
+
+def _benjamini_hochberg(pvalues: Array) -> Array:
+    from scipy.stats import false_discovery_control
+
+    adjusted, is_known = pvalues.copy(), ~np.isnan(pvalues)
+    adjusted[is_known] = false_discovery_control(pvalues[is_known])
+    return adjusted
+
+
+def _units(adata: AnnData, sample_key: SampleKey, covariates: list[Covariate]) -> list[Covariate | None]:
+    """Give each covariate its independent units, or `None` for rows."""
+    if sample_key is not DEFAULT:
+        return [None if sample_key is None else annotations.factor(adata, sample_key)] * len(covariates)
+    candidates = units.candidate_units(adata)
+    found = parallel.run(lambda covariate: units.units_holding(covariate, candidates), covariates)
+    for name in dict.fromkeys(own.name for own in found if own):
+        held = (c.name for c, own in zip(covariates, found, strict=True) if own and own.name == name)
+        units.announce(name, as_list(list(held)))
+    return found
 
 
 def _covariates(
-    adata: AnnData, keys: str | Sequence[str] | None, batches: list[str], sample_key: str | None
+    adata: AnnData, keys: str | Sequence[str] | None, batches: list[str], sample_key: SampleKey
 ) -> tuple[list[Covariate], list[str]]:
     """Read the columns asked for, or else all usable ones, with a sentence on each that is left out."""
 
-    def read(name: str) -> Covariate:
-        return annotations.covariate(adata, name, categorical=name in batches or None)
-
-    def usable(name: str) -> Covariate | str:
-        if name == sample_key:
-            return "it is the sample_key"
-        column = annotations.column(adata, "obs", name)
-        head = column.iloc[:_IDENTIFIER_SAMPLE]
-        try:
-            # Spares sorting a million barcodes only to throw them away.
-            if len(head) == _IDENTIFIER_SAMPLE and not annotations.is_numeric(column) and head.is_unique:
-                return "it looks like an identifier"
-            covariate = read(name)
-        except TypeError:
-            return "it holds neither labels nor numbers"
-        is_identifier = covariate.n_levels > covariate.known.sum() / 2
-        return why_unusable(covariate) or ("it looks like an identifier" if is_identifier else covariate)
+    def read(name: str) -> list[Covariate] | str:
+        if name in batches:
+            return [annotations.factor(adata, name)]
+        if keys is not None:
+            return annotations.readings(adata, name)
+        return "it is the sample_key" if name == sample_key else _usable(adata, name)
 
     names = as_list([*batches, *(adata.obs.columns if keys is None else as_list(keys))])
-    results = parallel.run(
-        lambda name: usable(name) if keys is None and name not in batches else read(name), names
-    )
+    results = parallel.run(read, names)
     skipped = [
         f"{name!r}: {result}" for name, result in zip(names, results, strict=True) if isinstance(result, str)
     ]
@@ -113,4 +153,17 @@ def _covariates(
         raise ValueError(
             f"There is no obs column to test ({'; '.join(skipped) or 'none given'}). Add annotations."
         )
-    return [result for result in results if isinstance(result, Covariate)], skipped
+    return [covariate for result in results if isinstance(result, list) for covariate in result], skipped
+
+
+def _usable(adata: AnnData, name: str) -> list[Covariate] | str:
+    head = annotations.column(adata, "obs", name).iloc[:_IDENTIFIER_SAMPLE]
+    try:
+        # Spares sorting a million barcodes only to throw them away.
+        if len(head) == _IDENTIFIER_SAMPLE and not columns.holds_numbers(head) and head.is_unique:
+            return "it looks like an identifier"
+        readings = annotations.readings(adata, name)
+    except TypeError:
+        return "it holds neither labels nor numbers"
+    usable = [c for c in readings if not why_unusable(c) and c.n_levels <= c.known.sum() / 2]
+    return usable or why_unusable(readings[0]) or "it looks like an identifier"

@@ -51,4 +51,5 @@ def batch_result(
         "conclusive": check.is_conclusive,
         "min_pvalue": check.min_pvalue,
         "fingerprint": embedding.fingerprint,
+        "origin": embedding.as_origin(),
     }

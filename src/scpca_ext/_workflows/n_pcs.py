@@ -1,13 +1,16 @@
 """The rules of `tl.choose_n_pcs`, applied to a stored fit."""
 
+import numpy as np
 from anndata import AnnData
 
 from scpca_ext._methods.n_pcs import scree_rules
 from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
 from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._slots.keys import holds_embedding
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_choice
 
+from .fitted import require_current
 from .parallel_analysis import current_parallel, describe
 
 RULES = ("parallel", "elbow", "cumulative", "gavish_donoho", "purpose")
@@ -28,9 +31,8 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
         )
         raise NoChoiceError(f"There are no components to pass on: {describe(result)}; {cause}.")
     if rule == "purpose":
-        return scree_rules.for_purpose(
-            read_embedding(adata, key).score_variance, int(result["n_pcs"]), purpose
-        )
+        fit = read_embedding(adata, key if holds_embedding(adata, key) else result["params"]["key"])
+        return scree_rules.for_purpose(fit.score_variance, int(result["n_pcs"]), purpose)
     if result["capped"]:
         log.warn(f"This is a lower bound: {describe(result)}. Refit with a larger n_comps to find the end.")
     return int(result["n_pcs"])
@@ -39,8 +41,7 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
 def _from_variances(fit: Embedding, rule: str, threshold: float) -> int:
     ratios = fit.variance_ratio
     variances = fit.statistic("variance")
-    if not fit.is_current:
-        raise NoChoiceError("The data have changed since the fit, so its variances are stale. Refit first.")
+    require_current(fit)
     if rule == "elbow":
         return scree_rules.elbow(fit.score_variance if variances is None else variances)
     if ratios is None or variances is None:
@@ -48,7 +49,9 @@ def _from_variances(fit: Embedding, rule: str, threshold: float) -> int:
     if rule == "cumulative":
         return scree_rules.cumulative(ratios, threshold)
     shape = len(fit.scores), int(fit.require_loadings().any(axis=1).sum())
-    if count := scree_rules.gavish_donoho(variances, variances[0] / ratios[0], shape):
+    # The threshold rests on all the fit's variances, also those of columns that have been dropped.
+    rank = scree_rules.gavish_donoho(np.asarray(fit.info["variance"], float), variances[0] / ratios[0], shape)
+    if count := fit.columns_up_to(rank):
         return count
     raise NoChoiceError(
         "No component exceeds the Gavish–Donoho threshold. Weak signal may: use method='parallel'."

@@ -8,15 +8,19 @@ from anndata import AnnData
 
 from scpca_ext._methods.n_pcs.parallel_analysis import parallel_analysis
 from scpca_ext._methods.pca.missing import fit_filler
+from scpca_ext._slots import origin
 from scpca_ext._slots.embedding import Embedding
-from scpca_ext._slots.entries import read_entry, stored_params
-from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
-from scpca_ext._slots.pca import pca_input, read_recipe, stored_pca
+from scpca_ext._slots.entries import entries_by, plain_params, read_entry, written_by
+from scpca_ext._slots.matrix import Mask, read_matrix, select_features
+from scpca_ext._slots.pca import read_recipe
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
 
-_WELL_SHORT = 0.7
+from .fitted import StaleFitError, fitted_input, pca_recipe, stored_pca
+
+_WELL_SHORT = 0.7  # A fit that carries less than this share of the components above noise gets a warning.
+_SETTINGS = ("method", "quantile", "n_draws")
 
 
 def parallel_result(
@@ -33,15 +37,16 @@ def parallel_result(
 ) -> dict[str, Any]:
     """Compute the entry of `tl.parallel_analysis`. `overrides` replace arguments of the stored PCA."""
     fit = stored_pca(adata, key)
-    params, columns = pca_input(adata, key)
     overrides = {name: value for name, value in overrides.items() if value is not DEFAULT}
     is_as_fitted = mask_var is DEFAULT and not overrides
-    params |= overrides | {"regress_out": as_list(overrides.get("regress_out", params["regress_out"]))}
-    if mask_var is not DEFAULT:
-        columns = select_features(adata, mask_var).positions
+    given = fitted_input(adata, fit) if is_as_fitted else pca_recipe(adata, fit)
+    params = given.params | overrides
+    params["regress_out"] = as_list(params["regress_out"])
+    columns = given.columns if mask_var is DEFAULT else select_features(adata, mask_var).positions
     source = read_matrix(adata, params["layer"], columns)
+    record = origin.of_matrix(adata, params["layer"], columns, source) | {"is_as_fitted": is_as_fitted}
     if n_comps is None and fit:
-        n_comps = min(fit.n_comps, *source.shape)
+        n_comps = min(_n_fitted(fit), *source.shape)
     recipe = read_recipe(adata, params)[0]
     # Imputed values would follow the fitted components, and so vouch for them.
     if filler := fit_filler(source, params["missing"] and "mean", rng):
@@ -49,22 +54,30 @@ def parallel_result(
 
     result = parallel_analysis(source, recipe, n_comps, method, quantile, n_draws, np.random.default_rng(rng))
 
-    if fit is None or (params["scale"] and params["zero_center"] and is_as_fitted):
-        n_pcs = min(result.rank, fit.n_comps) if fit else result.rank
+    if fit is None:
+        n_pcs = result.rank
+    elif params["scale"] and params["zero_center"] and is_as_fitted:
+        n_pcs = fit.columns_up_to(result.rank)
     else:
         n_pcs = result.components_with_signal(fit.leading(None))
-        if not params["scale"]:
+        if not params["scale"] and is_as_fitted:
             _report_lost_signal(result.rank, n_pcs, fit.n_comps)
+    settings = {"method": method, "quantile": quantile, "n_draws": n_draws, "key": key}
     return {
-        "params": {"method": method, "quantile": quantile, "n_draws": n_draws, "key": key},
+        "params": settings | {name: params[name] for name in ("layer", "regress_out", "balance_by")},
         "n_pcs": n_pcs,
         "rank": result.rank,
         "observed": result.observed,
         "threshold": result.threshold,
         "capped": result.rank == len(result.observed),
         **({} if result.pvalues is None else {"pvalues": result.pvalues}),
-        "fingerprint": _fingerprint(adata, fit),
+        "fingerprint": fit.fingerprint if fit else "no fit",
+        "origin": record,
     }
+
+
+def _n_fitted(fit: Embedding) -> int:
+    return int(fit.match.components.max()) + 1
 
 
 def _report_lost_signal(rank: int, n_pcs: int, n_stored: int) -> None:
@@ -76,15 +89,50 @@ def _report_lost_signal(rank: int, n_pcs: int, n_stored: int) -> None:
 
 
 def stored_parallel(adata: AnnData, key: str) -> Mapping[str, Any] | None:
-    """Return the stored parallel analysis, if it describes this embedding as it is now."""
-    entry = read_entry(adata, "parallel_analysis")
-    return entry if entry and entry["fingerprint"] == _fingerprint(adata, stored_pca(adata, key)) else None
+    """Find a stored parallel analysis, under any key, of just what this PCA was fitted on."""
+    fit = stored_pca(adata, key)
+    return next(
+        (entry for _, entry in entries_by(adata, "parallel_analysis") if _serves(adata, entry, fit)), None
+    )
+
+
+def _serves(adata: AnnData, entry: Mapping[str, Any], fit: Embedding | None) -> bool:
+    if fit is None:
+        is_intact = origin.holds_values(adata, entry["origin"], entry["params"].get("layer"))
+        return entry["fingerprint"] == "no fit" and bool(is_intact)
+    stopped_early = entry["capped"] and len(entry["observed"]) < _n_fitted(fit)
+    return (
+        entry["fingerprint"] == fit.fingerprint
+        and entry["origin"].get("is_as_fitted", True)
+        and not stopped_early
+    )
 
 
 def current_parallel(adata: AnnData, key: str) -> Mapping[str, Any]:
-    """Return the stored parallel analysis, or redo it with the same settings if the fit has changed."""
-    settings: dict[str, Any] = {**stored_params(adata, "parallel_analysis"), "key": key}
-    return stored_parallel(adata, key) or parallel_result(adata, **settings)
+    """Return the analysis that `key` names, or one of the PCA that it names: stored, or else computed."""
+    if written_by(adata.uns.get(key)) == "parallel_analysis" and (named := read_entry(adata, key)):
+        if not _is_of_present_scores(adata, named):
+            raise StaleFitError(
+                f"uns[{key!r}] was counted on an earlier fit. Run `tl.parallel_analysis` again."
+            )
+        return named
+    stored = stored_parallel(adata, key)
+    if stored and "is_as_fitted" in stored["origin"]:
+        return stored
+    earlier = plain_params(stored or next((entry for _, entry in entries_by(adata, "parallel_analysis")), {}))
+    try:
+        return parallel_result(
+            adata, key=key, **{name: earlier[name] for name in _SETTINGS if name in earlier}
+        )
+    except StaleFitError:
+        if stored:  # Format 1 does not say which genes were counted, so it serves only when no recount can.
+            return stored
+        raise
+
+
+def _is_of_present_scores(adata: AnnData, entry: Mapping[str, Any]) -> bool:
+    fit = stored_pca(adata, entry["params"]["key"])
+    return entry["fingerprint"] == fit.fingerprint if fit else _serves(adata, entry, None)
 
 
 def describe(result: Mapping[str, Any]) -> str:
@@ -94,7 +142,3 @@ def describe(result: Mapping[str, Any]) -> str:
     if result["capped"]:
         return f"at least {result['rank']} components stand above noise: all that were tested"
     return f"{result['rank']} component{'s stand' if result['rank'] > 1 else ' stands'} above noise"
-
-
-def _fingerprint(adata: AnnData, fit: Embedding | None) -> str:
-    return fit.fingerprint if fit else f"no fit, {adata.n_obs} x {adata.n_vars}"

@@ -1,8 +1,10 @@
 """Tables of results. Nothing here changes an AnnData."""
 
+from ._association import pc_association
 from ._extremes import extremes
 from ._flags import technical_flags
 from ._loadings import top_loadings
+from ._n_pcs import parallel_analysis
 from ._reconstruction import reconstruction
 from ._scores import scores
 from ._variance import variance
@@ -10,6 +12,8 @@ from ._view_variance import view_variance
 
 __all__ = [
     "extremes",
+    "parallel_analysis",
+    "pc_association",
     "reconstruction",
     "scores",
     "technical_flags",

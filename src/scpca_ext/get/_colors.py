@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._slots import annotations
+from scpca_ext._slots import annotations, columns
 from scpca_ext._slots.matrix import feature_values
 from scpca_ext._util.log import listing
+
+_LEGEND_VALUES = 10
 
 
 def sample_values(
@@ -30,9 +32,13 @@ def sample_values(
         if len(matches):
             return pd.Series(feature_values(adata, matches, layer)[:, 0], name=key)
     column = annotations.column(adata, "obs", key)
-    if not (categorical or annotations.holds_labels(column)):
-        return pd.Series(annotations.covariate(adata, key).values, name=key)
-    values = pd.Series(annotations.as_labels(column), name=key)
+    kind = "labels" if categorical else columns.reading(column)
+    # A legend in order and a colour bar both show either reading, so take whichever is easier to read.
+    if kind == "numbers" or (kind == "either" and column.nunique() > _LEGEND_VALUES):
+        numbers = pd.Series(columns.as_numbers(column), name=key)
+        numbers.attrs["is_date"] = columns.holds_dates(column)
+        return numbers
+    values = pd.Series(columns.as_labels(column), name=key)
     if len(colors := annotations.stored_colors(adata, key)) >= len(values.cat.categories):
         values.attrs["colors"] = colors
     return values

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._slots.annotations import as_labels, column
+from scpca_ext._slots.annotations import column
+from scpca_ext._slots.columns import as_labels
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array

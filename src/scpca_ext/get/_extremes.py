@@ -3,9 +3,11 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.matrix import DEFAULT, Default, feature_values
+from scpca_ext._slots.matrix import feature_values
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import DEFAULT, Default
+from scpca_ext._workflows.fitted import fitted_layer
 
 from ._loadings import top_loadings
 
@@ -32,7 +34,7 @@ def extremes(
         How many to take at each end.
     {key}
     layer
-        Left out, the layer of the fit; `None`, `X`.
+        Left out, wherever the values of the fit are; `None`, `X`.
     {gene_symbols}
 
     Returns
@@ -56,7 +58,7 @@ def extremes(
     if 2 * require_count("n_cells", n_cells) < len(cells):
         cells = np.r_[cells[:n_cells], cells[-n_cells:]]
     values = feature_values(
-        adata, genes["position"].to_numpy(), embedding.params.get("layer") if layer is DEFAULT else layer
+        adata, genes["position"].to_numpy(), fitted_layer(adata, embedding) if layer is DEFAULT else layer
     )
     everyone = pd.DataFrame(values, copy=False)  # Its statistics pass over missing values.
     z = (everyone.iloc[cells] - everyone.mean()) / everyone.std().replace(0, 1)

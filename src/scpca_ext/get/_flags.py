@@ -8,6 +8,7 @@ from scpca_ext._methods.stats.association import associate, why_unusable
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.flags import DEPTH_R2, FAMILIES, family_enrichment
 from scpca_ext._slots import annotations
+from scpca_ext._slots.columns import holds_numbers
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import detected_features
 from scpca_ext._slots.selection import aligned_mask
@@ -82,7 +83,7 @@ def _depth(adata: AnnData, depth_key: str | None) -> Covariate | None:
     name = depth_key or next((name for name in _DEPTH_COLUMNS if name in adata.obs.columns), None)
     if name is None:
         values = detected_features(adata)
-    elif annotations.is_numeric(annotations.column(adata, "obs", name)):
+    elif holds_numbers(annotations.column(adata, "obs", name)):
         values = annotations.covariate(adata, name, categorical=False).values
     else:
         raise ValueError(f"obs[{name!r}] holds labels, not depths. Pass a numeric column as `depth_key`.")

@@ -1,5 +1,3 @@
-"""The numbers behind the plots of how many components to keep."""
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +6,40 @@ from anndata import AnnData
 
 from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
 from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.entries import plain_params
 from scpca_ext._util import parallel
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._workflows.fitted import StaleFitError
 from scpca_ext._workflows.n_pcs import RULES, choose
 from scpca_ext._workflows.parallel_analysis import current_parallel, describe, stored_parallel
 
 
-def noise_table(adata: AnnData, key: str) -> pd.DataFrame:
-    """Tabulate a current parallel analysis, with its conclusion in `attrs`."""
-    with parallel.threads(None):
+@shared_parameters
+def parallel_analysis(adata: AnnData, *, key: str = "pca", n_jobs: int | None = None) -> pd.DataFrame:
+    """Tabulate each standardised component's variance beside what noise reaches.
+
+    A stored :func:`~scpca_ext.tl.parallel_analysis` of the PCA is used; otherwise it is run, and not stored.
+
+    Parameters
+    ----------
+    {adata}
+    key
+        The PCA, or the `key_added` of a parallel analysis.
+    {n_jobs}
+
+    Returns
+    -------
+    `observed` and `threshold` for each component. `attrs` has `rank`, `n_pcs`, a `summary` and the settings.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.bladder()
+    >>> sx.tl.pca_svd(adata, 5, scale=True)
+    >>> sx.get.parallel_analysis(adata).attrs["rank"]
+    5
+    """
+    with parallel.threads(n_jobs):
         result = current_parallel(adata, key)
     table = pd.DataFrame({name: result[name] for name in ("observed", "threshold")})
     table.index = pd.Index(np.arange(1, len(table) + 1))
@@ -23,7 +47,7 @@ def noise_table(adata: AnnData, key: str) -> pd.DataFrame:
         "rank": int(result["rank"]),
         "n_pcs": int(result["n_pcs"]),
         "summary": describe(result),
-        **result["params"],
+        **plain_params(result),
     }
     return table
 
@@ -36,8 +60,7 @@ def scree_marks(adata: AnnData, key: str, rules: bool | Sequence[str]) -> dict[s
     everything = RULES[:-1] if is_pca else ("elbow", "cumulative")
     for rule in everything if rules is True else [rules] if isinstance(rules, str) else rules or ():
         try:
-            with parallel.threads(None):
-                marks[rule] = marks[rule] if rule in marks else choose(adata, rule, key)
-        except NoChoiceError:
+            marks[rule] = marks[rule] if rule in marks else choose(adata, rule, key)
+        except (NoChoiceError, StaleFitError):
             marks[rule] = None
     return marks

@@ -12,6 +12,7 @@ from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.log import listing
 from scpca_ext._util.memory import require_memory
+from scpca_ext._workflows.fitted import fitted_layer
 
 
 @shared_parameters
@@ -45,10 +46,14 @@ def reconstruction(
     (4, 2)
     """
     embedding = read_embedding(adata, key)
-    model = read_model(embedding)
+    model = read_model(adata, embedding)
+    if (
+        adata.n_obs > embedding.info["origin"]["scores"]["count"]
+    ):  # The added cells may have scores of another fit.
+        fitted_layer(adata, embedding)
     scores = embedding.leading(n_pcs)
     rows = positions(adata.obs_names, cells, "cells")
-    fitted = pd.Index(model.features)
+    fitted = pd.Index(model.present_names(adata.var_names))
     if genes is not None and (isinstance(genes, slice) or np.asarray(genes).dtype.kind in "biu"):
         genes = adata.var_names[positions(adata.var_names, genes, "genes")]
     if genes is not None and len(outside := pd.Index(np.atleast_1d(genes)).difference(fitted)):

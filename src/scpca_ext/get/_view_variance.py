@@ -1,4 +1,3 @@
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
@@ -31,10 +30,10 @@ def view_variance(adata: AnnData, *, key: str = "mofa") -> pd.DataFrame:
     (2, 3)
     """
     embedding = read_embedding(adata, key)
-    if embedding.method != "mofa":
-        raise ValueError(f"key={key!r} has no views. Run `tl.multiomic_factors`, or use `pl.scree`.")
-    ratios = np.asarray(embedding.info["variance_ratio"]).T
-    names = [embedding.axis_name(i + 1) for i in range(ratios.shape[1])]
-    table = pd.DataFrame(ratios, index=list(embedding.info["views"]), columns=names)
+    if embedding.method != "mofa" or (ratios := embedding.statistic("variance_ratio")) is None:
+        remedy = embedding.unpaired or "Run `tl.multiomic_factors`, or use `pl.scree`."
+        raise ValueError(f"key={key!r} has no shares of variance by view. {remedy}")
+    names = [embedding.axis_name(i + 1) for i in range(len(ratios))]
+    table = pd.DataFrame(ratios.T, index=list(embedding.info["views"]), columns=names)
     table.attrs = {"total": list(embedding.info["total_variance_ratio"]), "current": embedding.is_current}
     return table

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 
 from ._batch_view import PANEL_HEIGHT, STRIP_WIDTH, BatchView, batch_colors
@@ -21,6 +22,7 @@ def batch_first_pca(
     layer: str | None = None,
     gene_symbols: str | None = None,
     size: float | None = None,
+    n_jobs: int | None = None,
     axes: Sequence[Axes] | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -38,7 +40,7 @@ def batch_first_pca(
         first column, or against any that is confounded with it.
     components
         The two axes, numbered from 1. By default, the first two.
-    {key, sample_key, layer, gene_symbols, size}
+    {key, sample_key, layer, gene_symbols, size, n_jobs}
     axes
         Draw here, in place of a new figure: one for batch, one for each colour, and one for the strip.
     {show, return_fig}
@@ -51,7 +53,8 @@ def batch_first_pca(
     >>> figure = sx.pl.batch_first_pca(adata, "batch", "cell_type", return_fig=True)
     """
     colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
-    view = BatchView.of(adata, colors, key, components, sample_key)
+    with parallel.threads(n_jobs):
+        view = BatchView.of(adata, colors, key, components, sample_key)
     if axes is None:
         width, heights = view.size()
         drawn = view.draw(new_figure(width, sum(heights)), size)

@@ -1,7 +1,7 @@
 """The parts of the batch figure, which three public plots share."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from scpca_ext._util.arguments import as_list
-from scpca_ext._workflows.diagnostics import batch_verdict, explained_shares
+from scpca_ext.get._association import explained_shares
+from scpca_ext.get._batch import batch_verdict
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import plotted_scores
 
@@ -50,7 +51,7 @@ class BatchView:
     panel_r2: list[np.ndarray]
     strip_names: list[str]
     strip_r2: list[np.ndarray]
-    check: dict[str, Any]
+    check: Mapping[str, Any]
 
     @classmethod
     def of(

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from anndata import AnnData
 
+from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._workflows.before_after import before_and_after
 
@@ -20,6 +21,7 @@ def before_after(
     components: Sequence[int] | None = None,
     sample_key: str | None = None,
     size: float | None = None,
+    n_jobs: int | None = None,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
@@ -32,12 +34,12 @@ def before_after(
         The biology: `obs` columns, one panel each.
     corrected
         A layer from :func:`~scpca_ext.pp.correct_batch`: it and its input each get a PCA, with the
-        features and scaling of the stored one, and neither is stored. Or an embedding, such as Harmony's
+        features and scaling of the stored one, unless such a fit is stored already. Or an embedding, such as Harmony's
         or a fit with `regress_out`, to compare with `key`.
     {key}
     components
         The two axes, numbered from 1. By default, the first two.
-    {sample_key, size, show, return_fig}
+    {sample_key, size, n_jobs, show, return_fig}
 
     Examples
     --------
@@ -48,10 +50,9 @@ def before_after(
     >>> figure = sx.pl.before_after(adata, "batch", "cell_type", return_fig=True)
     """
     colors = batch_colors(adata, batch_key, color)
-    views = [
-        BatchView.of(side, colors, name, components, sample_key)
-        for side, name in before_and_after(adata, corrected, key)
-    ]
+    with parallel.threads(n_jobs):
+        sides = before_and_after(adata, corrected, key)
+        views = [BatchView.of(side.adata, colors, side.key, components, sample_key) for side in sides]
     heights = [sum(view.size()[1]) for view in views]
     halves = bands(new_figure(views[0].size()[0], sum(heights)), heights)
     drawn = [

@@ -98,8 +98,10 @@ def finish(axes: Sequence[Axes], *, given: object, show: bool | None, return_fig
     return axes[0] if len(axes) == 1 else list(axes)
 
 
-def color_bar(ax: Axes, drawn: Any, title: str = "") -> None:
-    """Add a slim colour bar beside a panel."""
+def color_bar(ax: Axes, drawn: Any, title: str = "", *, is_date: bool = False) -> None:
+    """Add a slim colour bar beside a panel. Dates are days since 1970."""
     bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)))
+    if is_date:
+        bar.ax.yaxis.set_major_formatter(lambda days, _: str(np.datetime64(int(days), "D")))
     bar.ax.tick_params(labelsize="small")
     bar.set_label(title, fontsize="small")

@@ -1,6 +1,8 @@
 from anndata import AnnData
 
+from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import DEFAULT
 from scpca_ext.get._scores import has_loadings
 
 from ._association import pc_association
@@ -23,6 +25,7 @@ def overview(
     sample_key: str | None = None,
     layer: str | None = None,
     gene_symbols: str | None = None,
+    n_jobs: int | None = None,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
@@ -33,7 +36,7 @@ def overview(
     {adata, batch_key}
     color
         The biology: an `obs` column or a feature.
-    {key, sample_key, layer, gene_symbols, show, return_fig}
+    {key, sample_key, layer, gene_symbols, n_jobs, show, return_fig}
 
     Examples
     --------
@@ -43,15 +46,23 @@ def overview(
     >>> figure = sx.pl.overview(adata, "batch", "cell_type", return_fig=True)
     """
     colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
-    view = BatchView.of(adata, colors, key, None, sample_key)
+    with parallel.threads(n_jobs):
+        view = BatchView.of(adata, colors, key, None, sample_key)
     width, top_heights = view.size()
     heights = [sum(top_heights), PANEL, *[PANEL] * has_loadings(adata, key)]
     top, middle, *bottom = bands(new_figure(max(width, _WIDTH), sum(heights)), heights)
     axes = view.draw(top, None)
     left, right = middle.subplots(1, 2, width_ratios=[4, 5])
-    scree(adata, key=key, ax=left)
+    scree(adata, key=key, n_jobs=n_jobs, ax=left)
     pc_association(
-        adata, n_pcs=8, n_covariates=10, key=key, batch_key=batch_key, sample_key=sample_key, ax=right
+        adata,
+        n_pcs=8,
+        n_covariates=10,
+        key=key,
+        batch_key=batch_key,
+        sample_key=sample_key or DEFAULT,
+        n_jobs=n_jobs,
+        ax=right,
     )
     axes += [left, right]
     for row in bottom:

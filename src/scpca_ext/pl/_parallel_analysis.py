@@ -2,8 +2,8 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from scpca_ext import get
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext.get._n_pcs import noise_table
 
 from ._figure import BLUE, GREY, PANEL, RED, Drawn, finish, panels
 from ._scree import component_axes, log_ticks
@@ -15,20 +15,23 @@ def parallel_analysis(
     *,
     key: str = "pca",
     log: bool = True,
+    n_jobs: int | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
 ) -> Drawn:
     """Draw the standardised components' variances against what noise reaches.
 
-    :func:`~scpca_ext.tl.parallel_analysis` is run, and not stored, if it is missing or describes another fit.
+    The numbers are those of :func:`~scpca_ext.get.parallel_analysis`.
 
     Parameters
     ----------
-    {adata, key}
+    {adata}
+    key
+        The PCA, or the `key_added` of a parallel analysis.
     log
         Use a logarithmic scale, which shows where the curves cross.
-    {ax, show, return_fig}
+    {n_jobs, ax, show, return_fig}
 
     Examples
     --------
@@ -37,7 +40,7 @@ def parallel_analysis(
     >>> sx.tl.parallel_analysis(adata, 20)
     >>> ax = sx.pl.parallel_analysis(adata, show=False)
     """
-    table = noise_table(adata, key)
+    table = get.parallel_analysis(adata, key=key, n_jobs=n_jobs)
     facts = table.attrs
     [panel] = panels(ax, [1.6 * PANEL], PANEL)
     component_axes(panel, len(table))

@@ -52,7 +52,7 @@ def draw_points(
             x[order], y[order], c=numbers[order], cmap=colormap, plotnonfinite=True, **limits, **style
         )
         if with_key:
-            color_bar(ax, points)
+            color_bar(ax, points, is_date=values.attrs.get("is_date", False))
 
 
 def draw_strip(ax: Axes, x: Array, values: pd.Series | None, **options: Any) -> None:

@@ -5,6 +5,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._n_pcs import scree_marks
 from scpca_ext.get._variance import plotted_variance
@@ -30,6 +31,7 @@ def scree(
     log: bool = False,
     cumulative: bool = True,
     rules: bool | Sequence[str] = False,
+    n_jobs: int | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -49,7 +51,7 @@ def scree(
     rules
         Also mark these methods of :func:`~scpca_ext.tl.choose_n_pcs`, or all if true. A stored parallel
         analysis of this fit is always marked.
-    {ax, show, return_fig}
+    {n_jobs, ax, show, return_fig}
 
     Examples
     --------
@@ -59,7 +61,8 @@ def scree(
     >>> ax = sx.pl.scree(adata, log=True, show=False)
     """
     table = plotted_variance(adata, n_pcs, key)
-    marks = scree_marks(adata, key, rules)
+    with parallel.threads(n_jobs):
+        marks = scree_marks(adata, key, rules)
     [panel] = panels(ax, [1.6 * PANEL], PANEL)
     component_axes(panel, len(table))
     panel.bar(table.index, table["variance_ratio"], color=BLUE, width=0.8, linewidth=0, log=log)

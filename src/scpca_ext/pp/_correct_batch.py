@@ -7,6 +7,7 @@ from scpca_ext._methods.batch import correction
 from scpca_ext._methods.pca.fit import looks_like_counts
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
+from scpca_ext._slots.correction import correction_origin
 from scpca_ext._slots.keys import correction_key, uns_key
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util import log
@@ -60,9 +61,9 @@ def correct_batch(
     >>> sx.pp.correct_batch(adata, "batch", keep="cell_type")
     >>> sx.tl.pca_svd(adata, layer="corrected")
     """
-    with computing("batch correction", adata, n_jobs=n_jobs, copy=copy) as call:
+    name = uns_key("corrected", key_added)
+    with computing("correct_batch", adata, n_jobs=n_jobs, copy=copy, key_added=correction_key(name)) as call:
         require_choice("method", method, ["limma", "combat"])
-        name = uns_key("corrected", key_added)
         columns = select_features(adata, mask_var).positions
         batch = factor(adata, batch_key)
         kept = [covariate(adata, key) for key in as_list(keep)]
@@ -79,5 +80,5 @@ def correct_batch(
         corrected = correction.correct_batch(source, columns, batch, kept, method)
         call.write("layers", name, corrected)
         params = {"batch_key": batch_key, "keep": as_list(keep), "method": method, "layer": layer}
-        call.write_entry(correction_key(name), None, {"params": params})
+        call.write_entry({"params": params, "origin": correction_origin(adata, layer, source, corrected)})
     return call.result

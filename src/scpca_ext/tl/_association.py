@@ -5,7 +5,7 @@ from anndata import AnnData
 from scpca_ext._slots.call import computing
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, SampleKey, Seed
 from scpca_ext._workflows.association import PERMUTATIONS, association_result
 from scpca_ext._workflows.batch import batch_result
 
@@ -18,7 +18,7 @@ def pc_association(
     key: str = "pca",
     n_pcs: int | None = None,
     batch_key: str | Sequence[str] | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_permutations: int = PERMUTATIONS,
     key_added: str | None = None,
     rng: Seed = 0,
@@ -28,7 +28,7 @@ def pc_association(
     """Measure how much of each component each `obs` column explains.
 
     Labels get a one-way ANOVA and numbers a regression, on the samples where the column is known.
-    Integer columns with a few repeated values count as labels; cast one to float to fit a trend.
+    Integers or dates that could be either, such as doses, get both, told apart by `kind`.
 
     Parameters
     ----------
@@ -40,9 +40,7 @@ def pc_association(
         How many leading components to test. By default, all.
     batch_key
         Columns that are always included, and always as labels.
-    sample_key
-        The `obs` column of independent units, such as donors. P-values then come from permuting whole
-        samples; without it they take every cell as independent, and are far too small.
+    {found_sample_key}
     {n_permutations, key_added, rng, n_jobs, copy}
 
     Returns
@@ -50,12 +48,15 @@ def pc_association(
     The copy if `copy=True`. Writes `uns['pc_association']`:
 
     `table`
-        `covariate`, `pc`, `r2`, `adj_r2`, `pvalue`, `padj` (Benjamini–Hochberg over the table), `n` and
-        `kind`, strongest covariate first. With `sample_key`, also `min_pvalue`, the least the design allows.
+        `covariate`, `pc`, `r2`, `adj_r2`, `pvalue`, `padj` (Benjamini–Hochberg over the table), `n`,
+        `kind` and the `sample_key` whose units were permuted, strongest covariate first. With units, also
+        `min_pvalue`, the least the design allows.
     `ranking`
         Each covariate's R² averaged over the components by their variance. `denominator` names the total.
     `skipped`
         Why each remaining column was left out.
+    `withheld`
+        Why any p-values are missing: after a correction there are none for the columns that it used.
 
     Examples
     --------
@@ -67,7 +68,7 @@ def pc_association(
     >>> adata.uns["pc_association"]["ranking"]["covariate"].tolist()
     ['cell_type', 'batch']
     """
-    with computing("associations of components", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("pc_association", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         result = association_result(
             adata,
             keys,
@@ -80,7 +81,9 @@ def pc_association(
         )
         for reason in result["skipped"]:
             log.info(f"    skipped {reason}")
-        call.write_entry("pc_association", key_added, result)
+        if result["withheld"]:
+            log.notice(result["withheld"])
+        call.write_entry(result)
     return call.result
 
 
@@ -149,7 +152,7 @@ def batch_check(
     >>> adata.uns["batch_check"]["verdict"]
     'batch dominates'
     """
-    with computing("batch check", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("batch_check", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         result = batch_result(
             adata,
             batch_key,
@@ -161,5 +164,5 @@ def batch_check(
             rng=rng,
         )
         log.info(f"    {result['verdict']}: {result['message']}")
-        call.write_entry("batch_check", key_added, result)
+        call.write_entry(result)
     return call.result

@@ -6,14 +6,16 @@ from anndata import AnnData
 
 from scpca_ext._methods.contrastive import fit as contrastive
 from scpca_ext._methods.contrastive.search import ALPHAS
+from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import factor, two_groups
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util import log
+from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
 
 
 @shared_parameters
@@ -83,8 +85,9 @@ def contrastive_pca(
     >>> adata.uns["cpca"]["contrast_found"]
     True
     """
-    with computing("contrastive PCA", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("contrastive_pca", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         alphas = _checked_alphas(alpha)
+        scale = require_flag("scale", scale)
         features = select_features(adata, mask_var)
         roles, labels = two_groups(adata, groupby, target=target, background=background)
         samples = None if sample_key is None else factor(adata, sample_key)
@@ -98,13 +101,14 @@ def contrastive_pca(
         params = {
             "groupby": groupby,
             **labels,
-            "scale": bool(scale),
+            "scale": scale,
             "sample_key": sample_key,
             "layer": layer,
         }
-        info = {"params": params, **_statistics(result)}
+        record = origin.of_matrix(adata, layer, features.positions, source)
+        info = {"params": params, "origin": record, **_statistics(result)}
         scores = result.scores.astype(source.precision)
-        write_embedding(call, "cpca", key_added, scores, features.expand(result.loadings), info)
+        write_embedding(call, scores, features.expand(result.loadings), info)
         path = None if result.path is None else result.path[1].astype(np.float32)
         call.write("obsm", keys_to_write("cpca", key_added).path, path)
     return call.result

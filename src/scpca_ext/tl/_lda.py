@@ -77,7 +77,7 @@ def lda_scores(
     >>> adata.uns["lda"]["cv_accuracy"] > 2 * adata.uns["lda"]["chance"]
     True
     """
-    with computing("LDA", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("lda_scores", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         _check_options(use_rep, shrinkage, priors)
         classes = require_classes(factor(adata, groupby))
         samples = None if sample_key is None else factor(adata, sample_key)
@@ -109,8 +109,9 @@ def lda_scores(
             "confusion": lda.confusion,
             "scaling": lda.scaling,
             "fingerprint": embedding.fingerprint,
+            "origin": embedding.as_origin(),
         }
-        write_embedding(call, "lda", key_added, lda.scores, lda.weights, info)
+        write_embedding(call, lda.scores, lda.weights, info)
         call.write("obs", f"{key_added or 'lda'}_predicted", pd.Categorical.from_codes(lda.predicted, names))
     return call.result
 

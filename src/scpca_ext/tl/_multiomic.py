@@ -4,14 +4,16 @@ import numpy as np
 
 from scpca_ext._methods.multiomic import fit as multiomic
 from scpca_ext._methods.multiomic.view_data import tiles_of
+from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
-from scpca_ext._slots.matrix import DEFAULT, Mask
+from scpca_ext._slots.matrix import Mask
 from scpca_ext._slots.views import read_views
 from scpca_ext._util import log
+from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
 
 
 @shared_parameters
@@ -81,7 +83,8 @@ def multiomic_factors(
     >>> adata.uns["mofa"]["variance_ratio"].shape
     (2, 2)
     """
-    with computing("multi-omic factors", data, n_jobs=n_jobs, copy=copy) as call:
+    with computing("multiomic_factors", data, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
+        scale_views = require_flag("scale_views", scale_views)
         views = read_views(data, view_key, layer, mask_var)
         groups = np.zeros(data.n_obs, int) if group_key is None else factor(data, group_key).complete().values
         tiles = [tiles_of(view.name, view.source, view.rows, groups) for view in views]
@@ -100,12 +103,13 @@ def multiomic_factors(
             weights[view.columns] = own
         params = {"n_factors": n_factors, "view_key": view_key, "group_key": group_key, "layer": layer}
         info = {
-            "params": params | {"scale_views": bool(scale_views), "min_variance": min_variance},
+            "params": params | {"scale_views": scale_views, "min_variance": min_variance},
             "views": [view.name for view in views],
             "variance_ratio": result.variance_ratio,
             "total_variance_ratio": result.total_variance_ratio,
             "elbo": result.elbo,
             "converged": result.converged,
+            "origin": origin.of_matrix(data, layer, np.concatenate([view.columns for view in views])),
         }
-        write_embedding(call, "mofa", key_added, result.factors, weights, info)
+        write_embedding(call, result.factors, weights, info)
     return call.result

@@ -4,10 +4,10 @@ from typing import Literal
 from anndata import AnnData
 
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.matrix import DEFAULT, Default, Mask
+from scpca_ext._slots.matrix import Mask
 from scpca_ext._util import log, parallel
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Default, Seed
 from scpca_ext._workflows.n_pcs import choose
 from scpca_ext._workflows.parallel_analysis import describe, parallel_result
 
@@ -77,7 +77,9 @@ def parallel_analysis(
     >>> adata.uns["parallel_analysis"]["n_pcs"]
     3
     """
-    with computing("parallel analysis", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing(
+        "parallel_analysis", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng
+    ) as call:
         result = parallel_result(
             adata,
             n_comps,
@@ -92,7 +94,7 @@ def parallel_analysis(
             rng=rng,
         )
         log.info(f"    {describe(result)}; n_pcs={result['n_pcs']}")
-        call.write_entry("parallel_analysis", key_added, result)
+        call.write_entry(result)
     return call.result
 
 
@@ -112,10 +114,10 @@ def choose_n_pcs(
     ----------
     {adata}
     method
-        `'parallel'`: the `n_pcs` of :func:`parallel_analysis`, which is run, and not stored, if it is
-        missing or describes another fit. `'elbow'`: the bend in log variance. `'cumulative'`: enough to
-        reach `threshold`. `'gavish_donoho'`: the optimal cut if all entries have the same noise.
-        `'purpose'`: the customary number.
+        `'parallel'`: the `n_pcs` of :func:`parallel_analysis`, which is run, and not stored, unless one
+        of just what the PCA was fitted on is stored under some key. `'elbow'`: the bend in log variance.
+        `'cumulative'`: enough to reach `threshold`. `'gavish_donoho'`: the optimal cut if all entries have
+        the same noise. `'purpose'`: the customary number.
     threshold
         The share of variance for `'cumulative'`.
     purpose
@@ -130,7 +132,8 @@ def choose_n_pcs(
     Raises
     ------
     ValueError
-        If there is no signal, no clear elbow, or the stored components fall short of `threshold`.
+        If the cells, genes or values have changed since the fit, there is no signal, no
+        clear elbow, or the stored components fall short of `threshold`.
 
     Examples
     --------

@@ -2,12 +2,13 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._methods.nmf import fit as method
+from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
-from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
 
 
 @shared_parameters
@@ -62,7 +63,7 @@ def nmf(
     >>> adata.uns["nmf"]["stability"].shape
     (4,)
     """
-    with computing("NMF", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("nmf", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         features = select_features(adata, mask_var)
         source = read_matrix(adata, layer, features.positions)
 
@@ -82,8 +83,9 @@ def nmf(
             "reconstruction_error": result.error,
             "n_iter": result.n_iter,
             "converged": result.converged,
+            "origin": origin.of_matrix(adata, layer, features.positions, source),
             **({} if result.stability is None else {"stability": result.stability}),
         }
         scores = result.usages.astype(source.precision)
-        write_embedding(call, "nmf", key_added, scores, features.expand(result.programs), info)
+        write_embedding(call, scores, features.expand(result.programs), info)
     return call.result

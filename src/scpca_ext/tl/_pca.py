@@ -7,14 +7,18 @@ from numpy.typing import DTypeLike
 
 from scpca_ext._methods.pca.fit import Pca, fit_pca, looks_like_counts
 from scpca_ext._methods.pca.missing import fit_filler
+from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.matrix import DEFAULT, Features, Mask, read_matrix, select_features
+from scpca_ext._slots.keys import keys_to_write
+from scpca_ext._slots.matrix import Features, Mask, read_matrix, select_features
 from scpca_ext._slots.model import Model
 from scpca_ext._slots.pca import read_recipe, write_pca
 from scpca_ext._util import log
-from scpca_ext._util.arguments import as_list, require_choice
+from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
+
+_SCANPY_IGNORES_PCA = 50  # Up to this many features.
 
 
 @shared_parameters
@@ -55,7 +59,7 @@ def pca_svd(
     max_value
         Clip the scaled values at this magnitude; only from above if `zero_center=False`.
     regress_out
-        `obs` columns, numeric or categorical, whose joint least-squares fit is removed before scaling.
+        `obs` columns of labels or numbers, whose joint least-squares fit is removed before scaling.
     balance_by
         An `obs` column whose groups count equally in the means, scales, regression and axes,
         whatever their sizes.
@@ -95,11 +99,11 @@ def pca_svd(
     >>> adata.obsm["X_pca"].shape
     (500, 10)
     """
-    with computing("PCA", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("pca_svd", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         require_choice("dtype", np.dtype(dtype).name, ["float32", "float64"])
         params: dict[str, Any] = {
-            "zero_center": bool(zero_center),
-            "scale": bool(scale),
+            "zero_center": require_flag("zero_center", zero_center),
+            "scale": require_flag("scale", scale),
             "max_value": max_value,
             "regress_out": as_list(regress_out),
             "balance_by": balance_by,
@@ -116,9 +120,9 @@ def pca_svd(
             log.hint("the values look like raw counts: run sc.pp.normalize_total and sc.pp.log1p before PCA")
         _hint_dominant_feature(pca, features)
         params |= {"layer": layer, "missing": missing, "dtype": np.dtype(dtype).name}
-        write_pca(
-            call, pca, Model.of(pca, features, recipe.design, terms, filler), features, params, key_added
-        )
+        model = Model.of(pca, features, recipe.design, terms, filler)
+        write_pca(call, pca, model, features, params, origin.of_matrix(adata, layer, features.positions))
+        _note_few_features(adata, keys_to_write("pca", key_added).obsm)
     return call.result
 
 
@@ -129,4 +133,12 @@ def _hint_dominant_feature(pca: Pca, features: Features) -> None:
         log.hint(
             f"feature {features.names[largest]!r} holds {share:.0%} of the variance and will be PC1: "
             "consider a log transform or scale=True"
+        )
+
+
+def _note_few_features(adata: AnnData, key: str) -> None:
+    if adata.n_vars <= _SCANPY_IGNORES_PCA:
+        log.notice(
+            f"With {adata.n_vars} features, `sc.pp.neighbors` and `sc.tl.tsne` ignore this PCA and read X. "
+            f"To use it, pass them use_rep={key!r}."
         )

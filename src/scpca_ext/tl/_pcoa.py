@@ -6,13 +6,14 @@ from anndata import AnnData
 from scpca_ext._methods.distances.metrics import Metric
 from scpca_ext._methods.distances.ordination import feature_correlations, ordinate
 from scpca_ext._methods.distances.pcoa import CORRECTIONS, Pcoa
+from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
-from scpca_ext._slots.matrix import DEFAULT, Mask, has_matrix, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask, has_matrix, read_matrix, select_features
 from scpca_ext._util import log
-from scpca_ext._util.arguments import require_choice
+from scpca_ext._util.arguments import require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
 from scpca_ext._workflows.geometry import DistanceInput
 
 _NEGATIVE_MATTERS = 0.1  # Of the largest eigenvalue.
@@ -76,8 +77,9 @@ def pcoa(
     >>> adata.obsm["X_pcoa"].shape
     (300, 10)
     """
-    with computing("PCoA", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("pcoa", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         require_choice("correction", correction, CORRECTIONS)
+        proportions = require_flag("proportions", proportions)
         given = DistanceInput(metric, obsp_key, use_rep, n_pcs, layer, mask_var, proportions, pseudocount)
         geometry, source = given.read(adata)
 
@@ -101,7 +103,8 @@ def pcoa(
             "min_eigenvalue": result.min_eigenvalue,
             **result.details,
         }
-        write_embedding(call, "pcoa", key_added, result.scores, loadings, info)
+        info["origin"] = origin.of_distances(adata, given.params(geometry), mask_var)
+        write_embedding(call, result.scores, loadings, info)
     return call.result
 
 

@@ -7,13 +7,14 @@ from anndata import AnnData
 from scpca_ext._methods.distances import permanova as method
 from scpca_ext._methods.distances.metrics import Metric
 from scpca_ext._methods.stats.association import require_usable
+from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.matrix import DEFAULT, Mask
+from scpca_ext._slots.matrix import Mask
 from scpca_ext._util import log
-from scpca_ext._util.arguments import require_count
+from scpca_ext._util.arguments import require_count, require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
 from scpca_ext._workflows.geometry import DistanceInput
 
 
@@ -46,8 +47,8 @@ def permanova(
     ----------
     {adata}
     groupby
-        An `obs` column of labels or numbers. Samples without a value are left out. Integers with a few
-        repeated values count as labels; cast them to float to test a trend.
+        An `obs` column of labels or numbers. Samples without a value are left out. Integers that could be
+        either are refused: cast them to `category` or `float`.
     {metric, obsp_key, n_permutations}
     strata
         Permute only within the groups of this `obs` column, such as subjects measured at several sites.
@@ -75,12 +76,13 @@ def permanova(
     >>> adata.uns["permanova"]["pvalue"]
     0.001
     """
-    with computing("PERMANOVA", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("permanova", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         require_count("n_permutations", n_permutations)
         variable = require_usable(covariate(adata, groupby))
         known = variable.known
         blocks = None if strata is None else factor(adata, strata).take(known)
         samples = None if sample_key is None else factor(adata, sample_key).take(known)
+        proportions = require_flag("proportions", proportions)
         given = DistanceInput(metric, obsp_key, use_rep, n_pcs, layer, mask_var, proportions, pseudocount)
         geometry, _ = given.read(adata if known.all() else adata[known])
 
@@ -96,12 +98,13 @@ def permanova(
             "n_permutations": len(result.arrangements.values),
             "n_samples": int(known.sum()),
             "message": _message(groupby, result),
+            "origin": origin.of_distances(adata, given.params(geometry), mask_var),
         }
         if result.dispersion:
             groups = {"groups": list(variable.levels or ()), "mean_distance": result.spreads}
             entry["dispersion"] = asdict(result.dispersion) | groups
         log.info(f"    {entry['message']}")
-        call.write_entry("permanova", key_added, entry)
+        call.write_entry(entry)
     return call.result
 
 

@@ -2,15 +2,16 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._methods.pca import fit as pca
-from scpca_ext._slots.call import computing
+from scpca_ext._slots import origin
+from scpca_ext._slots.call import computing, require_free_key
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import DEFAULT, Default, read_matrix
+from scpca_ext._slots.matrix import read_matrix
 from scpca_ext._slots.model import Model, read_model
 from scpca_ext._slots.pca import write_projection
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Array
+from scpca_ext._util.types import DEFAULT, Array, Default
 
 
 @shared_parameters
@@ -35,7 +36,7 @@ def project(
     query
         The new samples.
     reference
-        Holds the fit. It may have been subset, saved and reloaded since.
+        Holds the fit. It may have been subset, saved and reloaded since, and its genes renamed.
     key
         The fit's `key_added`, if it had one. The result then has the same key.
     layer
@@ -54,6 +55,8 @@ def project(
     `obs['pca_residual']`
         Each sample's distance from the components' span, in standardised units. Samples unlike any in
         the reference have large ones.
+    `uns['pca_projection']`
+        What was projected, and onto which fit.
 
     If the query had a PCA of its own under that key, its `uns` entry is marked `superseded`, and its loadings
     and variances are no longer shown with the scores.
@@ -68,23 +71,28 @@ def project(
     >>> query.obsm["X_pca"].shape
     (100, 10)
     """
-    with computing("projection", query, n_jobs=n_jobs, copy=copy) as call:
-        fit = read_embedding(reference, key)
-        model = read_model(fit)
-        keys = keys_to_write("pca", key_added or (None if fit.keys.uns == "pca" else fit.keys.uns))
-        columns = model.locate(query.var_names)
+    fit = read_embedding(reference, key)
+    model = read_model(reference, fit)
+    key_added = key_added or (None if fit.keys.uns == "pca" else fit.keys.uns)
+    keys = keys_to_write("pca", key_added)
+    with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=f"{keys.uns}_projection") as call:
+        require_free_key(query, "pca_svd", key_added)
+        layer = fit.params.get("layer") if layer is DEFAULT else layer
+        columns = model.locate(query.var_names, reference.var_names)
         found = np.flatnonzero(columns >= 0)
-        _report_missing(model, columns < 0, fit.info["variance"], max_missing)
-        source = read_matrix(query, fit.params.get("layer") if layer is DEFAULT else layer, columns[found])
+        variance = fit.statistic("variance")
+        _report_missing(model, columns < 0, fit.score_variance if variance is None else variance, max_missing)
+        source = read_matrix(query, layer, columns[found])
         source = model.filler.select(found).apply(source) if model.filler else source
 
         scores, residuals = pca.project(
             source, model.scaling.select(found), model.design(query), model.loadings[found]
         )
 
-        write_projection(
-            call, query, keys, model, np.ascontiguousarray(scores, fit.params["dtype"]), residuals
-        )
+        write_projection(call, query, keys, fit, np.ascontiguousarray(scores, fit.params["dtype"]), residuals)
+        params = {"key": key, "layer": layer, "max_missing": max_missing}
+        record = origin.of_matrix(query, layer, columns[found]) | {"reference": fit.fingerprint}
+        call.write_entry({"params": params, "origin": record})
     return call.result
 
 

@@ -3,12 +3,14 @@ from anndata import AnnData
 
 from scpca_ext._methods import sparse_pca as method
 from scpca_ext._methods.pca.fit import Recipe
+from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
-from scpca_ext._slots.matrix import DEFAULT, Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util import log
+from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, Seed
 
 
 @shared_parameters
@@ -57,7 +59,8 @@ def sparse_pca(
     >>> (adata.varm["sPCs"] != 0).sum(axis=0).tolist()
     [8, 8, 8]
     """
-    with computing("sparse PCA", adata, n_jobs=n_jobs, copy=copy) as call:
+    with computing("sparse_pca", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
+        scale = require_flag("scale", scale)
         features = select_features(adata, mask_var)
         source = read_matrix(adata, layer, features.positions)
 
@@ -70,11 +73,12 @@ def sparse_pca(
                 f"Sparse PCA was still improving after {method.MAX_SWEEPS} sweeps. Try fewer components."
             )
         info = {
-            "params": {"n_genes": n_genes, "scale": bool(scale), "max_value": max_value, "layer": layer},
+            "params": {"n_genes": n_genes, "scale": scale, "max_value": max_value, "layer": layer},
             "variance": result.variance,
             "variance_ratio": result.variance / result.total_variance,
             "converged": result.converged,
+            "origin": origin.of_matrix(adata, layer, features.positions, source),
         }
         scores = result.scores.astype(source.precision)
-        write_embedding(call, "spca", key_added, scores, features.expand(result.loadings), info)
+        write_embedding(call, scores, features.expand(result.loadings), info)
     return call.result
