@@ -12,6 +12,8 @@ from .operator import Operator
 from .reductions.groups import Scatter, group_scatters
 from .reductions.pairs import Overlaps, within_group_sums
 from .source import Source
+from .sources.damage import reading
+from .sources.files import FileMatrix, MatrixFile, open_root
 from .sources.shuffle import shuffled_columns
 from .sources.storage import as_source, is_in_memory
 from .standardize import CONSTANT, Recipe, Scaling, project_rows, standardize
@@ -30,6 +32,8 @@ __all__ = [
     "EXACT_IN_FLOAT32",
     "Block",
     "Design",
+    "FileMatrix",
+    "MatrixFile",
     "Operator",
     "Overlaps",
     "Recipe",
@@ -51,7 +55,9 @@ __all__ = [
     "missing_and_product",
     "missing_counts",
     "missing_indicator",
+    "open_root",
     "project_rows",
+    "reading",
     "row_sums",
     "shuffled_columns",
     "skinny",

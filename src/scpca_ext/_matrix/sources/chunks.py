@@ -1,37 +1,77 @@
-"""A dask array's chunks as rows: sampled, joined and cut into parts of even size."""
+"""Rows as parts of even size, one for each dask task: from a dask array's chunks, or a file's pieces."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+import anndata as ad
 import dask
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._matrix.blocks.canonical import Block, checked, to_blocks
+from scpca_ext._matrix.blocks.canonical import checked, to_blocks
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.design import dense
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .disk import Reader
-from .spill import spill_columns
+from .damage import file_name, reading, require_all_chunks
+from .spill import Scratch, spill_columns
+from .stream import Reader
 
 # A part carries its own Gram matrix, so it should be much larger than one; small ones balance better.
 PART_ENTRIES = 8_000_000
-_MIN_PARTS = 8
-_MIN_PART_ROWS = 4096
-_TALLEST = 4  # A chunk is split only if it would make this many parts.
+_MIN_PARTS = 8  # Smaller matrices still get enough parts to keep a few workers busy,
+_MIN_PART_ROWS = 4096  # unless adding up their Gram matrices would then cost more than making them.
+_SPLIT_FACTOR = 4  # Splitting a chunk copies it, which pays only if it would make this many parts.
 FULL_BLOCKS = 2**40  # As a total number of entries, it asks for blocks of the full size.
-_SAMPLE_ROWS = 1024
+_SAMPLE_ROWS = 1024  # Enough to estimate the density and the means, and small to send to the client.
 
 
 @dataclass(frozen=True)
 class Part:
-    """Consecutive rows, as a grid of delayed chunks."""
+    """Consecutive rows, and what a task makes their blocks from: delayed chunks, or pieces of a file."""
 
     rows: slice
-    grid: list[list[Any]]
+    inputs: Any
+
+
+def checked_files(array: Any) -> list[str]:
+    """Name the files that anndata's lazy arrays in this graph read, and check their sparse zarr matrices.
+
+    A task cannot do that: a lost chunk reaches it as mere zeros.
+    """
+    names = []
+    for layer in array.dask.layers.values():
+        for argument, _ in getattr(layer, "indices", ()):
+            if isinstance(argument, partial) and argument.args:
+                if isinstance(stored := argument.args[0], Path):
+                    names.append(str(stored))
+                elif isinstance(stored, ad.abc.CSRDataset | ad.abc.CSCDataset):
+                    names.append(file_name(stored.group))
+                    with reading(names[-1]):
+                        require_all_chunks(stored)
+    return names
+
+
+def grid_blocks(rows: slice, grid: list[list[Any]], *, columns: Array | None, is_sparse: bool) -> list[Block]:
+    """Make a part's blocks from its chunks."""
+    return to_blocks(join(grid, is_sparse=is_sparse), columns, rows.start, FULL_BLOCKS)
+
+
+def piece_parts(pieces: Sequence[slice], entries_per_row: float) -> list[Part]:
+    """Group a reader's pieces into parts."""
+    n_rows = pieces[-1].stop
+    groups = parallel.spans(len(pieces), _part_rows(n_rows, entries_per_row) * len(pieces) // n_rows)
+    return [Part(slice(pieces[g.start].start, pieces[g.stop - 1].stop), pieces[g]) for g in groups]
+
+
+def _part_rows(n_rows: int, entries_per_row: float) -> int:
+    by_entries = PART_ENTRIES / max(entries_per_row, 1)
+    return max(1, int(min(by_entries, max(n_rows / _MIN_PARTS, _MIN_PART_ROWS))))
 
 
 def join(grid: list[list[Any]], *, is_sparse: bool) -> Any:
@@ -65,19 +105,18 @@ def column_reader(array: Any, columns: Array | None) -> Reader:
     first = checked(chunks[0].compute())
     n_entries = first.size * (array.shape[1] if columns is None else len(columns)) // max(1, first.shape[1])
     return spill_columns(
-        array.shape, cuts, lambda span: checked(chunk_at[span.start].compute()), columns, n_entries
+        array.shape, cuts, lambda span: checked(chunk_at[span.start].compute()), columns, n_entries, Scratch()
     )
 
 
 def cut(array: Any, density: float) -> list[Part]:
     """Join short chunks and split tall ones, so that parts have similar sizes whatever the chunking."""
     n_rows, n_columns = array.shape
-    by_entries = PART_ENTRIES / max(density * n_columns, 1)
-    target = max(1, int(min(by_entries, max(n_rows / _MIN_PARTS, _MIN_PART_ROWS))))
+    target = _part_rows(n_rows, density * n_columns)
     bounds = pairwise(np.cumsum([0, *array.chunks[0]]).tolist())
     parts, start, held = [], 0, []
     for (top, bottom), chunks in zip(bounds, array.to_delayed().tolist(), strict=True):
-        pieces = parallel.spans(bottom - top, _TALLEST * target) if top < bottom else []
+        pieces = parallel.spans(bottom - top, _SPLIT_FACTOR * target) if top < bottom else []
         for rows in pieces:
             trim = dask.delayed(partial(_rows_of, rows=rows))
             held.append(chunks if len(pieces) == 1 else [trim(chunk) for chunk in chunks])

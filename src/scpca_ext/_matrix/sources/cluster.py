@@ -1,23 +1,29 @@
-"""Dask arrays. Each pass is one graph: block work runs where the chunks are, and is summed in a tree."""
+"""Dask arrays, and files on a cluster.
+
+Each pass is one graph: block work runs where the chunks are, and is summed in a tree.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scpca_ext._matrix.blocks.canonical import Block, to_blocks
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import Progress, progress
 from scpca_ext._util.types import Array
 
-from .chunks import FULL_BLOCKS, Part, join
+from .chunks import Part
+from .damage import suspecting
 
-_FAN_IN = 4
-_BATCH_BLOCKS = 4
+_FAN_IN = 4  # A wider tree has fewer tasks, but each waits for, and holds, more Gram matrices.
+_BATCH_BLOCKS = 4  # As in memory: a longer batch spreads the cost of a sum, and holds more temporaries.
+
+Load: TypeAlias = Callable[[slice, Any], list[Block]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +31,11 @@ class DaskSource(Source):
     """A source whose blocks are made, and used, inside dask tasks."""
 
     parts: Sequence[Part]
-    columns: Array | None
+    load: Load
+    """Makes a part's blocks from its rows and its computed inputs."""
     first: Block
-    has_sparse_chunks: bool
+    files: Sequence[str] = ()
+    """Those that the graph reads, for messages."""
 
     def raw_head(self) -> Block:
         """Return the first rows before any step."""
@@ -35,7 +43,9 @@ class DaskSource(Source):
 
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Refuse: the blocks stay with the workers."""
-        raise ValueError("This would bring every row of a dask array to one process. Use svd_solver='auto'.")
+        raise ValueError(
+            "This would bring every row from dask's workers to one process. Use svd_solver='auto'."
+        )
 
     def fold(self, add: Callable[[Sequence[Block], Totals], None], zeros: Callable[[], Totals]) -> Totals:
         """Add up each part on its own, and then the parts in a fixed tree."""
@@ -49,7 +59,7 @@ class DaskSource(Source):
         level = leaves = self._tasks(fold_part)
         while len(level) > 1:
             level = [dask.delayed(_add_up)(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
-        [totals] = _compute(level, leaves)
+        [totals] = _compute(level, leaves, self.files)
         return list(totals)
 
     def stack(self, function: Callable[[Any], Array], row_shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -59,26 +69,24 @@ class DaskSource(Source):
         tasks = self._tasks(
             lambda blocks: np.concatenate([function(prepare(b)).astype(dtype, copy=False) for b in blocks])
         )
-        for part, values in zip(self.parts, _compute(tasks, tasks), strict=True):
+        for part, values in zip(self.parts, _compute(tasks, tasks, self.files), strict=True):
             out[part.rows] = values
         return out
 
     def _tasks(self, work: Callable[[list[Block]], Any]) -> list[Any]:
         # One node of the graph, so that the operands are sent once and not with every task.
-        job = dask.delayed(_Job(work, self.columns, self.has_sparse_chunks), traverse=False)
-        return [dask.delayed(_Job.run)(job, part.rows.start, part.grid) for part in self.parts]
+        job = dask.delayed(_Job(work, self.load), traverse=False)
+        return [dask.delayed(_Job.run)(job, part.rows, part.inputs) for part in self.parts]
 
 
 class _Job:
     """What every task of a pass needs. Dask would take a dataclass apart."""
 
-    def __init__(self, work: Callable[[list[Block]], Any], columns: Array | None, is_sparse: bool) -> None:
-        self.work, self.columns, self.is_sparse = work, columns, is_sparse
+    def __init__(self, work: Callable[[list[Block]], Any], load: Load) -> None:
+        self.work, self.load = work, load
 
-    def run(self, first_row: int, grid: list[list[Any]]) -> Any:
-        return self.work(
-            to_blocks(join(grid, is_sparse=self.is_sparse), self.columns, first_row, FULL_BLOCKS)
-        )
+    def run(self, rows: slice, inputs: Any) -> Any:
+        return self.work(self.load(rows, inputs))
 
 
 def _add_up(*terms: Totals) -> Totals:
@@ -91,9 +99,9 @@ def client() -> Any:
     return owner if hasattr(owner, "gather") else None
 
 
-def _compute(wanted: list[Any], leaves: list[Any]) -> Iterator[Any]:
+def _compute(wanted: list[Any], leaves: list[Any], files: Sequence[str]) -> Iterator[Any]:
     """Yield the wanted results in order, letting go of each, and count the leaves for the progress bar."""
-    with progress("computing", len(leaves), "parts") as tracker:
+    with suspecting(files), progress("computing", len(leaves), "parts") as tracker:
         if (cluster := client()) is None:
             yield from _on_threads(wanted, leaves, tracker)
         else:

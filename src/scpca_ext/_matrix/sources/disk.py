@@ -1,15 +1,14 @@
-"""Arrays in h5ad and zarr files. They are only ever read, and by slices of their own datasets."""
+"""One matrix in an h5ad or zarr file. It is only ever read, and by slices of its own datasets."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import h5py
 import numpy as np
 from scipy import sparse
 
 from scpca_ext._matrix.blocks.canonical import (
-    Block,
     checked_indices,
     checked_indptr,
     csr_block,
@@ -17,101 +16,110 @@ from scpca_ext._matrix.blocks.canonical import (
     dense_ranges,
     row_ranges,
 )
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._util.types import Array
 
-from .spill import SLAB_ENTRIES, spill_columns
+from . import hdf5
+from .damage import file_name, reading, require_all_chunks
+from .spill import Scratch, spill_columns
+from .stream import Reader
 
-Reader = tuple[list[slice], Callable[[slice], list[Block]]]
-
-_DAMAGED = "The file is truncated or damaged: {}. Copy or download it again."
-
-
-class _Checked:
-    """A dataset whose failed reads say what they mean."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-        # HDF5 answers a read beyond the end of a file with zeros.
-        file = getattr(dataset, "file", None)
-        self.path = Path(file.filename) if file and file.driver == "sec2" else None
-        self.size = file.id.get_filesize() if file and self.path and file.mode == "r" else 0
-
-    def __len__(self) -> int:
-        return int(self.dataset.shape[0])
-
-    def __getitem__(self, rows: slice) -> Array:
-        with _reading():
-            values = np.asarray(self.dataset[rows])
-        if self.path and self.path.exists() and self.path.stat().st_size < self.size:
-            raise OSError(
-                _DAMAGED.format(f"{self.path.name} has {self.path.stat().st_size:,} of {self.size:,} bytes")
-            )
-        return values
+# Entries read at a time where more than a block pays: fewer reads, against 32 MB for each one in flight.
+SLAB_ENTRIES = 4_000_000
+_CHUNKS_PER_PIECE = 4  # The chunk on the border of two pieces is decompressed for both, which adds a quarter.
+_MOST_SLABS = 16  # A chunk larger than this many slabs is decompressed repeatedly, to bound the memory.
 
 
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, RuntimeError, ValueError, EOFError) as error:  # Each codec has its own.
-        raise OSError(_DAMAGED.format(error)) from error
+def file_reader(
+    matrix: Any, columns: Array | None, *, by_name: bool = False, scratch: Callable[[], Scratch] = Scratch
+) -> Reader:
+    """Read an HDF5 or zarr array, or anndata's backed sparse matrix, by rows.
 
+    With `by_name`, the reader outlives the open file. A CSC matrix is first copied to `scratch()`.
+    """
 
-def dense_reader(dataset: Any, columns: Array | None) -> Reader:
-    """Read an HDF5 or zarr array by rows."""
-    values = _Checked(dataset)
-    n_rows, n_columns = dataset.shape
-    blocks = dense_ranges(n_rows, n_columns)
-    # Reading part of a stored chunk decompresses all of it, so a piece is at least a chunk high.
-    height = (dataset.chunks or (1,))[0]
-    step = min(-(-height // blocks[0].stop), max(1, 16 * SLAB_ENTRIES // (blocks[0].stop * n_columns)))
-    groups = {blocks[at].start: blocks[at : at + step] for at in range(0, len(blocks), step)}
+    def rows_of(dataset: Any) -> Any:
+        return hdf5.open_rows(dataset, by_name=by_name) if isinstance(dataset, h5py.Dataset) else dataset
+
+    is_sparse = hasattr(matrix, "format")
+    name = file_name(matrix.group if is_sparse else matrix)
+    if not is_sparse:
+        with reading(name):
+            reader = _dense_reader(matrix, rows_of(matrix), columns)
+    else:
+        # Slicing through anndata would check or load too much.
+        with reading(name):
+            require_all_chunks(matrix)
+            group = {key: matrix.group[key] for key in ("indptr", "indices", "data")}
+            n_entries = min(group["indices"].size, group["data"].size)
+            indptr, *entries = map(rows_of, group.values())
+            indptr = checked_indptr(indptr[:], matrix.shape[matrix.format == "csc"], n_entries)
+        if matrix.format == "csc":
+            return _csc_reader(name, matrix.shape, (indptr, *entries), columns, scratch())
+        chunk = max((group[key].chunks or (1,))[0] for key in ("indices", "data"))
+        reader = _csr_reader(matrix.shape[1], (indptr, *entries), chunk, columns)
 
     def read(piece: slice) -> list[Block]:
-        held = values[piece]
+        with reading(name):
+            return reader.read(piece)
+
+    return replace(reader, read=read)
+
+
+def _pieces(blocks: list[slice], block_entries: int, chunk_entries: int) -> dict[int, list[slice]]:
+    """Group blocks into pieces, by first row. Reading part of a stored chunk decompresses all of it."""
+    wanted = min(
+        _CHUNKS_PER_PIECE * chunk_entries, max(chunk_entries, SLAB_ENTRIES), _MOST_SLABS * SLAB_ENTRIES
+    )
+    step = max(1, round(wanted / max(1, block_entries)))
+    return {blocks[at].start: blocks[at : at + step] for at in range(0, len(blocks), step)}
+
+
+def _spans(pieces: dict[int, list[slice]]) -> list[slice]:
+    return [slice(start, blocks[-1].stop) for start, blocks in pieces.items()]
+
+
+def _dense_reader(dataset: Any, values: Any, columns: Array | None) -> Reader:
+    n_rows, n_columns = dataset.shape
+    blocks = dense_ranges(n_rows, n_columns)
+    pieces = _pieces(blocks, blocks[0].stop * n_columns, (dataset.chunks or (1,))[0] * n_columns)
+
+    def read(piece: slice) -> list[Block]:
+        held, top = np.asarray(values[piece]), piece.start
+        return [dense_block(held[rows.start - top : rows.stop - top], rows, columns) for rows in pieces[top]]
+
+    return Reader(_spans(pieces), read)
+
+
+def _csr_reader(n_columns: int, arrays: tuple[Any, ...], chunk: int, columns: Array | None) -> Reader:
+    indptr, indices, data = arrays
+    blocks = row_ranges(indptr)
+    pieces = _pieces(blocks, int(indptr[-1]) // len(blocks), chunk)
+
+    def read(piece: slice) -> list[Block]:
+        top, entries = piece.start, slice(int(indptr[piece.start]), int(indptr[piece.stop]))
+        held = indptr[top : piece.stop + 1] - entries.start, indices[entries], data[entries]
         return [
-            dense_block(held[r.start - piece.start : r.stop - piece.start], r, columns)
-            for r in groups[piece.start]
+            csr_block(*held, slice(rows.start - top, rows.stop - top), n_columns, columns).at(rows.start)
+            for rows in pieces[top]
         ]
 
-    return [slice(group[0].start, group[-1].stop) for group in groups.values()], read
+    return Reader(_spans(pieces), read)
 
 
-def sparse_reader(matrix: Any, columns: Array | None) -> Reader:
-    """Read anndata's backed CSR or CSC matrix. Slicing it through anndata would check or load too much."""
-    is_csr = matrix.format == "csr"
-    n_rows, n_columns = matrix.shape
-    for name in ("data", "indices") if min(matrix.shape) > 1 else ():
-        _require_all_chunks(matrix.group[name], name)
-    indices = _Checked(matrix.group["indices"])
-    data = _Checked(matrix.group["data"])
-    indptr = checked_indptr(
-        _Checked(matrix.group["indptr"])[:], n_rows if is_csr else n_columns, min(len(indices), len(data))
-    )
-    if is_csr:
-        return row_ranges(indptr), lambda rows: [csr_block(indptr, indices, data, rows, n_columns, columns)]
+def _csc_reader(
+    name: str, shape: tuple[int, int], arrays: tuple[Any, ...], columns: Array | None, scratch: Scratch
+) -> Reader:
+    indptr, indices, data = arrays
 
     def slab(span: slice) -> sparse.csc_array:
-        entries = slice(indptr[span.start], indptr[span.stop])
-        rows = indices[entries]
-        checked_indices(rows, n_rows)
-        return sparse.csc_array(
-            (data[entries], rows, indptr[span.start : span.stop + 1] - entries.start),
-            (n_rows, span.stop - span.start),
-        )
+        entries = slice(int(indptr[span.start]), int(indptr[span.stop]))
+        with reading(name):
+            checked_indices(rows := indices[entries], shape[0])
+            values = data[entries]
+        own_indptr = indptr[span.start : span.stop + 1] - entries.start
+        return sparse.csc_array((values, rows, own_indptr), (shape[0], span.stop - span.start))
 
-    cuts = np.unique(
-        [0, *np.searchsorted(indptr, np.arange(0, indptr[-1], SLAB_ENTRIES)), n_columns]
-    ).tolist()
+    cuts = np.unique([0, *np.searchsorted(indptr, np.arange(0, indptr[-1], SLAB_ENTRIES)), shape[1]]).tolist()
     kept = np.diff(indptr)[slice(None) if columns is None else columns].sum()
-    return spill_columns(matrix.shape, cuts, slab, columns, int(kept))
-
-
-def _require_all_chunks(array: Any, name: str) -> None:
-    """Zarr answers a read of a missing chunk with zeros, which no chunk of a sparse matrix's entries is."""
-    if (
-        hasattr(array, "nchunks_initialized")
-        and array.shape[0] > 1
-        and array.nchunks_initialized < array.nchunks
-    ):
-        raise OSError(_DAMAGED.format(f"chunks of the matrix's {name!r} are missing"))
+    return spill_columns(shape, cuts, slab, columns, int(kept), scratch)

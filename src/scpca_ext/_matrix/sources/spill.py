@@ -1,46 +1,59 @@
 """Rows of a matrix that is stored by columns, by way of a temporary file."""
 
+import os
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._matrix.blocks.canonical import Block, to_blocks
+from scpca_ext._matrix.blocks.canonical import to_blocks
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-SLAB_ENTRIES = 4_000_000
-_PIECE_ENTRIES = 1_000_000
+from .stream import Reader
+
+_PIECE_ENTRIES = 1_000_000  # About one block, so that a piece needs no more memory than one from a CSR file.
 _MOST_PIECES = 2000  # Every slab writes to every piece, so their product must stay modest.
 
+Place: TypeAlias = tuple[int, int, np.dtype[Any]]
 
-class _Scratch:
-    """Arrays in an unnamed file, which goes when this object or the process does."""
+
+class Scratch:
+    """Flat arrays in an unnamed file, which goes when this object or the process does. It is thread-safe."""
 
     def __init__(self) -> None:
         self.file, self.lock = tempfile.TemporaryFile(prefix="scpca_ext"), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
-    def write(self, array: Array) -> tuple[int, int, Any]:
-        place = self.file.tell(), array.nbytes, array.dtype
-        try:
-            self.file.write(np.ascontiguousarray(array).data)
-        except OSError as error:
-            raise OSError(
-                f"A CSC matrix is copied to {tempfile.gettempdir()}: {error}. Set TMPDIR, or save it as CSR."
-            ) from error
+    def write(self, array: Array) -> Place:
+        """Append an array, and return its place."""
+        with self.lock:
+            place = self.file.seek(0, os.SEEK_END), array.size, array.dtype
+            try:
+                self.file.write(np.ascontiguousarray(array).data)
+                self.file.flush()
+            except OSError as error:
+                raise OSError(
+                    f"Part of the matrix is copied to {tempfile.gettempdir()}, which failed: {error}. "
+                    "Set TMPDIR to a folder with more room."
+                ) from error
         return place
 
-    def read(self, place: tuple[int, int, Any]) -> Array:
+    def read(self, place: Place) -> Array:
+        """Read an array back."""
+        offset, size, dtype = place
+        array = np.empty(size, dtype)
         with self.lock:
-            self.file.seek(place[0])
-            return np.frombuffer(self.file.read(place[1]), place[2])
+            self.file.seek(offset)
+            self.file.readinto(array.data)
+        return array
 
 
 def spill_columns(
@@ -49,14 +62,14 @@ def spill_columns(
     read_slab: Callable[[slice], Any],
     columns: Array | None,
     n_entries: int,
-) -> tuple[list[slice], Callable[[slice], list[Block]]]:
-    """Read the slabs of columns between `cuts` once; return pieces of rows and a reader for them."""
+    scratch: Scratch,
+) -> Reader:
+    """Read the slabs of columns between `cuts` once, and copy them to `scratch` in pieces of rows."""
     n_rows, n_columns = shape
-    scratch = _Scratch()
     wanted = np.arange(n_columns) if columns is None else np.sort(columns)
     order = None if columns is None or (wanted == columns).all() else np.searchsorted(wanted, columns)
     pieces = parallel.spans(n_rows, -(-n_rows // min(_MOST_PIECES, 1 + n_entries // _PIECE_ENTRIES)))
-    places: dict[int, list[list[tuple[int, int, Any]]]] = {rows.start: [] for rows in pieces}
+    places: dict[int, list[list[Place]]] = {rows.start: [] for rows in pieces}
     with progress("transposing", n_columns, "features") as tracker:
         for start, stop in pairwise(cuts):
             if len(chosen := wanted[(wanted >= start) & (wanted < stop)] - start):
@@ -75,4 +88,4 @@ def spill_columns(
         piece = sparse.csc_array((data, indices, indptr), (rows.stop - rows.start, len(wanted)))
         return to_blocks(piece.tocsr(), order, rows.start, n_entries)
 
-    return pieces, read
+    return Reader(pieces, read)

@@ -1,19 +1,25 @@
 """Recognise how a matrix is stored."""
 
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import anndata as ad
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._matrix.blocks.canonical import Block, checked, to_blocks
+from scpca_ext._matrix.blocks.canonical import checked, to_blocks
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.blocks.sparse import SparseBlock
 from scpca_ext._matrix.source import Source
 from scpca_ext._util.types import Array, Precision
 
-from . import disk
+from .damage import suspecting
+from .disk import file_reader
+from .files import FileMatrix
 from .memory import MemorySource, csc_blocks
-from .stream import StreamSource
+from .stream import Reader, StreamSource
 
 TINY = 50_000  # Entries. LAPACK is done with these before a kernel could even be loaded.
 
@@ -33,8 +39,9 @@ def as_source(
         return _in_memory(matrix, columns, common)
     if kind == "dask":
         return _lazy(matrix, columns, common)
-    open_reader = disk.sparse_reader if kind == "sparse file" else disk.dense_reader
-    return _streamed(open_reader(matrix, columns), common)
+    if kind == "named files":
+        return _from_files(matrix, columns, common)
+    return _streamed(file_reader(matrix, columns), common)
 
 
 def is_in_memory(matrix: Any) -> bool:
@@ -52,10 +59,10 @@ def _storage_kind(matrix: Any) -> str:
         return "memory"
     if hasattr(matrix, "__dask_graph__"):
         return "dask"
-    if package in {"h5py", "zarr"}:
-        return "dense file"
-    if package == "anndata" and getattr(matrix, "format", None) in {"csr", "csc"}:
-        return "sparse file"
+    if isinstance(matrix, FileMatrix):
+        return "named files"
+    if package in {"h5py", "zarr"} or isinstance(matrix, ad.abc.CSRDataset | ad.abc.CSCDataset):
+        return "open file"
     raise TypeError(
         f"A matrix of type {package}.{type(matrix).__name__} is not supported. Convert it to a NumPy or SciPy array."
     )
@@ -90,29 +97,46 @@ def _in_memory(matrix: Any, columns: Array | None, common: dict[str, Any]) -> So
     )
 
 
-def _streamed(reader: disk.Reader, common: dict[str, Any]) -> Source:
-    pieces, read = reader
-    first = read(pieces[0])
-    return StreamSource(
-        **common, **_estimated_layout(first[0], common["shape"]), pieces=pieces, read=read, first=first
+def _streamed(reader: Reader, common: dict[str, Any]) -> Source:
+    first = reader.read(reader.pieces[0])
+    layout = _estimated_layout(first[0], common["shape"])
+    return StreamSource(**common, **layout, pieces=reader.pieces, read=reader.read, first=first)
+
+
+def _from_files(matrix: FileMatrix, columns: Array | None, common: dict[str, Any]) -> Source:
+    reader = matrix.reader(columns)
+    # A CSC matrix is read through a temporary file, which only this process has.
+    if not sys.modules.get("distributed") or any(file.layout == "csc" for file in matrix.files):
+        return _streamed(reader, common)
+    from . import chunks, cluster
+
+    if cluster.client() is None:
+        return _streamed(reader, common)
+    first = reader.read(reader.pieces[0])[0]
+    return cluster.DaskSource(
+        **common,
+        **_estimated_layout(first, common["shape"]),
+        parts=chunks.piece_parts(reader.pieces, first.stored().size / first.shape[0]),
+        load=lambda _, pieces: [block for piece in pieces for block in reader.read(piece)],
+        first=first,
     )
 
 
 def _lazy(array: Any, columns: Array | None, common: dict[str, Any]) -> Source:
     from . import chunks, cluster
 
-    is_sparse = sparse.issparse(array._meta)
-    if array.numblocks[0] == 1 and array.numblocks[1] > 1 and cluster.client() is None:
-        return _streamed(chunks.column_reader(array, columns), common)
-    first, density = chunks.sample(array, columns, is_sparse=is_sparse)
-    parts = chunks.cut(array, density)
+    files, is_sparse = chunks.checked_files(array), sparse.issparse(array._meta)
+    with suspecting(files):
+        if array.numblocks[0] == 1 and array.numblocks[1] > 1 and cluster.client() is None:
+            return _streamed(chunks.column_reader(array, columns), common)
+        first, density = chunks.sample(array, columns, is_sparse=is_sparse)
     return cluster.DaskSource(
         **common,
         **_estimated_layout(first, common["shape"]),
-        parts=parts,
-        columns=columns,
+        parts=chunks.cut(array, density),
+        load=partial(chunks.grid_blocks, columns=columns, is_sparse=is_sparse),
         first=first,
-        has_sparse_chunks=is_sparse,
+        files=files,
     )
 
 

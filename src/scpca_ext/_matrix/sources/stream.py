@@ -6,12 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
-from scpca_ext._matrix.blocks.canonical import Block
+from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.source import Source
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 
-_PIECES_PER_THREAD = 2
+_PIECES_PER_THREAD = 2  # Evens out slow and quick pieces within a batch; two batches are held at a time.
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Consecutive ranges of rows, and a thread-safe function that reads one of them."""
+
+    pieces: Sequence[slice]
+    read: Callable[[slice], list[Block]]
 
 
 @dataclass(frozen=True, kw_only=True)
