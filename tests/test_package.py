@@ -18,7 +18,8 @@ BELOW = {
     "_methods": {"_linalg", "_matrix"},
     "_slots": {"_methods", "_matrix"},
     "_workflows": {"_slots", "_methods", "_matrix"},
-    **{layer: {"_workflows", "_slots", "_methods"} for layer in ("tl", "pp", "get", "io")},
+    **{layer: {"_workflows", "_slots", "_methods"} for layer in ("tl", "pp", "get")},
+    "io": {"_workflows", "_slots", "_methods", "_matrix"},
     "datasets": {"io"},
     "pl": {"get", "_workflows"},
 }

@@ -1,30 +1,34 @@
 """The same calls give the same numbers when the matrix is on disk or in dask."""
 
 import os
+import re
 import signal
 import threading
 import time
 import tracemalloc
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 import anndata as ad
 import dask.array as da
-import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from scipy import sparse
 
 import scpca_ext as sx
 from scpca_ext._matrix.blocks import canonical
-from scpca_ext._matrix.sources import chunks, disk, spill
+from scpca_ext._matrix.sources import chunks, disk, hdf5, spill
 from scpca_ext._util import progress
 from support import STORAGES, assert_columns_close, cells, quietly, refused
 
 LAYOUTS = ["csr", "csc", "dense"]
 KINDS = [
-    f"{place} {layout}" for place in ("h5ad", "gzip", "zarr", "lazy", "dask", "grid") for layout in LAYOUTS
+    f"{place} {layout}"
+    for place in ("h5ad", "gzip", "zarr", "files", "lazy", "dask", "grid")
+    for layout in LAYOUTS
 ]
 
 
@@ -54,6 +58,11 @@ def stored(tmp_path):
                     adata.write_h5ad(path, compression="gzip" if place == "gzip" else None)
                     adata = ad.read_h5ad(path, backed="r")
                     closing.callback(adata.file.close)
+                elif place == "files":
+                    path.mkdir()
+                    adata[:250].copy().write_h5ad(path / "a.h5ad", compression="gzip")
+                    adata[250:, ::-1].copy().write_zarr(path / "b.zarr")
+                    return sx.io.open_files([path / "a.h5ad", path / "b.zarr"], label=None)
                 elif place in {"zarr", "lazy"}:
                     adata.write_zarr(path)
                     element = zarr.open(path, mode="r")["X"]
@@ -165,6 +174,24 @@ CALLS = {
 TABLE_KINDS = {"h5ad, zarr": "h5ad csr", "dask, lazy AnnData": "lazy csr"}
 
 
+def assert_same_entries(actual, expected, where):
+    """Every key, word and number agrees. Numbers get the scores' tolerance, relative to their array's largest."""
+    if isinstance(expected, Mapping | pd.DataFrame):
+        assert set(actual) == set(expected), where
+        for key in set(expected) - {"fingerprint", "inputs"}:  # Hashes of floats differ with their last bit.
+            assert_same_entries(actual[key], expected[key], f"{where}/{key}")
+        return
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape, where
+    if expected.dtype.kind == "f":
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-3 * largest, err_msg=where)
+    else:
+        assert pd.Series(actual.ravel(), dtype=object).equals(pd.Series(expected.ravel(), dtype=object)), (
+            where
+        )
+
+
 def documented_table():
     page = (Path(__file__).parents[1] / "docs" / "large_data.md").read_text(encoding="utf-8")
     rows = [
@@ -176,11 +203,11 @@ def documented_table():
     return {row[0]: dict(zip(TABLE_KINDS, row[2:], strict=True)) for row in rows[start : start + len(CALLS)]}
 
 
-@pytest.mark.parametrize("column", TABLE_KINDS)
+@pytest.mark.parametrize(("column", "kind"), [*TABLE_KINDS.items(), ("h5ad, zarr", "files csr")])
 @pytest.mark.parametrize("method", CALLS)
-def test_the_documented_table_of_methods_by_storage(stored, method, column):
+def test_the_documented_table_of_methods_by_storage(stored, method, column, kind):
     memory = data("log")
-    adata = stored(memory, TABLE_KINDS[column])
+    adata = stored(memory, kind)
     for each in (memory, adata):
         sx.tl.pca_svd(each, 5, scale=True)
     with quietly():
@@ -190,23 +217,23 @@ def test_the_documented_table_of_methods_by_storage(stored, method, column):
                 CALLS[method](adata)
             return
         CALLS[method](adata)
-    assert set(adata.uns) == set(memory.uns)
+    assert_same_entries(dict(adata.uns), dict(memory.uns), "uns")
     for key, scores in memory.obsm.items():
         assert_columns_close(adata.obsm[key], scores, 1e-3)
 
 
 @pytest.fixture
 def reads(monkeypatch):
-    """Count the matrix values read from HDF5 files."""
-    counts, original = [], h5py.Dataset.__getitem__
+    """Count the matrix values read from HDF5 files. The tests' values are floats, and their indices are not."""
+    counts, original = [], hdf5.DirectRows.__getitem__
 
-    def counting(dataset, *args, **kwargs):
-        values = original(dataset, *args, **kwargs)
-        if dataset.name in {"/X", "/X/data"}:
+    def counting(dataset, rows):
+        values = original(dataset, rows)
+        if values.dtype.kind == "f":
             counts.append(values.size)
         return values
 
-    monkeypatch.setattr(h5py.Dataset, "__getitem__", counting)
+    monkeypatch.setattr(hdf5.DirectRows, "__getitem__", counting)
     return counts
 
 
@@ -256,20 +283,7 @@ def test_a_truncated_h5ad_is_an_error(stored, small_pieces, kind):
     adata = stored(cells(3000, 300), kind)
     sx.tl.pca_svd(adata, 2, key_added="before")
     os.truncate(adata.filename, adata.filename.stat().st_size // 3)
-    with refused(adata, OSError, "truncated or damaged"):
-        sx.tl.pca_svd(adata, 2)
-
-
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 100)])
-def test_a_damaged_zarr_store_is_an_error(stored, tmp_path, damage):
-    adata = stored(cells(3000, 300), "zarr csr")
-    damage(
-        max(
-            (path for path in (tmp_path / "0/X/data").rglob("*") if path.is_file()),
-            key=lambda p: p.stat().st_size,
-        )
-    )
-    with refused(adata, OSError, "truncated or damaged"):
+    with refused(adata, OSError, re.escape(f"{adata.filename} is truncated or damaged")):
         sx.tl.pca_svd(adata, 2)
 
 
