@@ -7,7 +7,7 @@ from scpca_ext._util.types import Array
 
 from .gower import gower, smallest_eigenpair
 
-_CAILLIEZ_STEPS = 100
+_CAILLIEZ_STEPS = 100  # Far more than the quadratic convergence needs.
 
 
 def apply_lingoes(centred: Array, lowest: float) -> float:

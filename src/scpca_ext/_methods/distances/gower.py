@@ -9,16 +9,18 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
 ZERO = 1e-10  # Of the largest eigenvalue.
-_LAPACK_SIZE = 600  # Up to here, an exact answer takes only milliseconds.
-_COPY_SIZE = 12_000  # Beyond this, a float32 copy costs more memory than its speed is worth.
-# A nearly Euclidean matrix has a dense cluster of eigenvalues near zero, which Lanczos resolves slowly.
-_SMALLEST_RESOLUTION = 2e-4
+# Tolerances of the most negative eigenvalue, relative to itself and to the largest. A nearly Euclidean
+# matrix has a dense cluster of eigenvalues near zero, which Lanczos resolves slowly.
+_PRECISE = 1e-6, 1e-7
+_ROUGH = 1e-2, 2e-4
+_IN_CACHE = 100_000  # Entries of a strip, which is gone over several times.
+_SMALL = 600  # Samples. Up to here, the precise answer takes only milliseconds.
 ALL_EQUAL = "All samples are the same under this metric. Check `layer` and `mask_var`."
 
 
 def gower(distances: Array, out: Array, added: float = 0.0) -> Array:
     """Write −½ J D² J, the inner products of centred points, with a constant added off the diagonal of D."""
-    spans = parallel.spans(len(distances), max(1, 100_000 // len(distances)))
+    spans = parallel.spans(len(distances), _IN_CACHE // len(distances))
 
     def square(rows: slice) -> Array:
         block = np.square(distances[rows] + added if added else distances[rows], out=out[rows])
@@ -41,31 +43,12 @@ def smallest_eigenpair(
     centred: Array, largest: float, random: np.random.Generator, *, precisely: bool = False
 ) -> tuple[float, Array]:
     """Find the most negative eigenvalue, or 0 if there is none, and its vector."""
-    if len(centred) <= _LAPACK_SIZE:
-        vectors = dense_eigenpairs(-centred, 1)[1]
-    elif precisely:
-        try:
-            vectors = _lowest_vector(centred, 1e-6, 1e-7 * largest, random)
-        except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
-            vectors = dense_eigenpairs(-centred, 1)[1]
-    elif len(centred) <= _COPY_SIZE:  # The products are bound by memory, so float32 halves their time.
-        single = np.multiply(
-            centred, 1 / largest, out=np.empty(centred.shape, np.float32), casting="same_kind"
+    tolerance, floor = _PRECISE if precisely or len(centred) <= _SMALL else _ROUGH
+    negated = as_symmetric(centred, sign=-1)
+    try:
+        values, vectors = top_eigenpairs(
+            negated, 1, random, tolerance=tolerance, block=skinny.WIDTH, floor=floor * largest, patience=0.1
         )
-        vectors = _lowest_vector(single, 1e-2, _SMALLEST_RESOLUTION, random)
-    else:
-        vectors = _lowest_vector(centred, 1e-2, _SMALLEST_RESOLUTION * largest, random)
-    value = float(vectors[:, 0] @ centred @ vectors[:, 0])
-    return value if value < -ZERO * largest else 0.0, vectors[:, 0]
-
-
-def _lowest_vector(matrix: Array, tolerance: float, floor: float, random: np.random.Generator) -> Array:
-    return top_eigenpairs(
-        as_symmetric(matrix, sign=-1),
-        1,
-        random,
-        tolerance=tolerance,
-        block=skinny.WIDTH,
-        floor=floor,
-        patience=0.1,
-    )[1]
+    except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
+        values, vectors = dense_eigenpairs(-centred, 1)
+    return -float(values[0]) if values[0] > ZERO * largest else 0.0, vectors[:, 0]

@@ -15,10 +15,11 @@ from .gower import ZERO, gower, smallest_eigenpair
 from .pairwise import Distances
 from .pcoa import Pcoa
 
-DEFAULT_LANDMARKS = 1024
+DEFAULT_LANDMARKS = 1024  # Time and memory grow with their number, and the error of weak axes falls.
 _DIMENSIONS = 100  # The samples are placed in this many, and the axes are then found among all of them.
-_ROUND = 64
-_HELD_OUT = 128
+_ROUND = 64  # Far landmarks taken at once. More are faster, but can all come from one rare group.
+_HELD_OUT = 128  # Samples whose true distances measure the error, for an eighth more work by default.
+_SINGLE_ROUNDING = 1e-5  # Of the largest eigenvalue: what keeping the distances in float32 can leave.
 
 
 def scale_by_landmarks(
@@ -36,15 +37,21 @@ def scale_by_landmarks(
     values, vectors = dense_eigenpairs(gower(among, np.empty_like(among)), n_landmarks)
     # Placing divides by the roots of the eigenvalues. One no larger than the most negative would magnify
     # what is not Euclidean, and one near zero the rounding of the distances to float32.
-    floor = max(-values[-1], 1e-5 * values[0])
+    floor = max(-values[-1], _SINGLE_ROUNDING * values[0])
     values = values[: max(_DIMENSIONS, count)]
     vectors = vectors[:, : max(_DIMENSIONS, count)]
-    is_positive = (values > floor) | ((np.arange(len(values)) < count) & (values > 1e-5 * values[0]))
+    is_positive = (values > floor) | (
+        (np.arange(len(values)) < count) & (values > _SINGLE_ROUNDING * values[0])
+    )
     placing = -0.5 * vectors * is_positive / np.sqrt(np.where(is_positive, values, 1))
     # The uniform landmarks are a fair sample of all pairs, which scales up to the whole matrix.
     trace = squares[:, :n_uniform].mean(dtype=np.float64) * n / 2
     sample = gower(among[:n_uniform, :n_uniform], np.empty((n_uniform, n_uniform)))
-    lowest = smallest_eigenpair(sample, 1e-5 / ZERO * values[0], random, precisely=True)[0] * n / n_uniform
+    lowest = (
+        smallest_eigenpair(sample, _SINGLE_ROUNDING / ZERO * values[0], random, precisely=True)[0]
+        * n
+        / n_uniform
+    )
 
     # The landmarks' own axes favour the rare groups, so the axes are refitted on all samples.
     squares -= squares[landmarks].mean(axis=0)

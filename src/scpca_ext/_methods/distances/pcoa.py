@@ -20,7 +20,7 @@ from .gower import ALL_EQUAL, ZERO, gower, smallest_eigenpair
 from .pairwise import Distances
 
 DEFAULT_AXES = 10
-MAX_EXACT = 20_000
+MAX_EXACT = 20_000  # Samples. Their distances take 3.2 GB, which a laptop can still spare.
 CORRECTIONS = (None, "lingoes", "cailliez", "sqrt")
 
 
