@@ -222,3 +222,37 @@ def test_own_forms_of_scipys_metrics(store, metric, offset):
     values = to_dense(counts().X) * np.pi + offset
     square = metrics.from_features(as_source(store(values)), metric).square("")
     np.testing.assert_allclose(square, squareform(pdist(values, metric)), rtol=1e-12, atol=1e-14)
+
+
+def test_every_spelling_of_a_metric_gives_the_same_distances():
+    from scipy.spatial.distance import _METRIC_ALIAS
+
+    # More samples than one strip, so that an estimate from each strip alone would show.
+    adata = ad.AnnData(np.random.default_rng(0).poisson(np.arange(1, 9), (150, 8)).astype(float))
+    names = {"seuclidean", "mahalanobis", "euclidean", "cityblock", "cosine", "correlation", "jaccard"}
+    spellings = {alias: info.canonical_name for alias, info in _METRIC_ALIAS.items()}
+    for alias, name in (spellings | {"SEuclidean": "seuclidean", "test_mahalanobis": "mahalanobis"}).items():
+        if name in names:
+            with quietly():
+                sx.tl.pcoa(adata, 2, metric=alias if len(alias) > 5 else alias.upper())
+            expected = classical(squareform(pdist(adata.X > 0 if name == "jaccard" else adata.X, name)))[0]
+            np.testing.assert_allclose(adata.uns["pcoa"]["eigenvalues"], expected[:2], rtol=1e-8)
+            assert adata.uns["pcoa"]["params"]["metric"] == name
+
+
+@pytest.mark.parametrize(
+    ("options", "distance"),
+    [
+        ({"proportions": True}, lambda shares: pdist(shares, "braycurtis")),
+        ({"metric": "euclidean", "proportions": True}, pdist),
+        ({"metric": "hellinger"}, lambda shares: pdist(np.sqrt(shares))),
+        ({"metric": "Hellinger", "proportions": True}, lambda shares: pdist(np.sqrt(shares))),
+    ],
+)
+def test_proportions_are_of_whole_totals(store, options, distance):
+    values, mask = to_dense(counts().X), np.arange(90) < 50
+    adata = ad.AnnData(store(values), var={"highly_variable": mask})
+    sx.tl.pcoa(adata, 3, **options)
+    shares = values / values.sum(axis=1, keepdims=True)
+    expected = classical(squareform(distance(shares[:, mask])))[0]
+    np.testing.assert_allclose(adata.uns["pcoa"]["eigenvalues"], expected[:3], rtol=1e-8)

@@ -26,29 +26,32 @@ def test_matches_adonis2(name, kind, options):
     assert result["r2"] == pytest.approx(expected["R2"][0], rel=1e-9)
     # R's p counts successes in 999 random permutations, so it is a binomial draw around ours.
     hits = round(1000 * expected["p"][0]) - 1
-    assert stats.binomtest(hits, 999, result["pvalue"]).pvalue > 0.001
+    assert stats.binomtest(hits, 999, result["classical_pvalue"]).pvalue > 0.001
 
 
-@pytest.mark.parametrize("kernel_work", [0, np.inf])
-def test_small_designs_get_the_exact_p(monkeypatch, kernel_work):
-    monkeypatch.setattr(inner_products, "_KERNEL_WORK", kernel_work)
+def test_small_designs_get_the_exact_p_of_both_f_statistics():
     adata = ad.AnnData(np.random.default_rng(0).poisson(3, (10, 8)).astype(float))
     adata.obs["group"] = list("aaaabbbbbb")
     squares = squareform(pdist(adata.X, "braycurtis")) ** 2
 
-    def within(first):
+    def statistics(first):
         groups = [list(first), sorted(set(range(10)) - set(first))]
-        return sum(squares[np.ix_(rows, rows)].sum() / 2 / len(rows) for rows in groups)
+        within = np.array([squares[np.ix_(rows, rows)].sum() / 2 / len(rows) for rows in groups])
+        between, sizes = squares.sum() / 20 - within.sum(), np.array([4, 6])
+        # The classical F, and the modified one of Anderson and others (2017).
+        return between / within.sum(), between / ((1 - sizes / 10) @ (within / (sizes - 1)))
 
-    null = np.array([within(first) for first in combinations(range(10), 4)])
+    null = np.array([statistics(first) for first in combinations(range(10), 4)])
+    classical, modified = np.mean(null >= null[0] - 1e-12, axis=0)
     result = run(adata, "group")
-    assert result["pvalue"] == pytest.approx(np.mean(null <= null[0] + 1e-12))
+    assert classical != modified
+    assert (result["classical_pvalue"], result["pvalue"]) == pytest.approx((classical, modified))
     assert (result["n_permutations"], result["min_pvalue"]) == (210, pytest.approx(1 / 210))
 
 
 @pytest.mark.parametrize("options", [{}, {"sample_key": "donor"}, {"strata": "block"}], ids=str)
 @pytest.mark.parametrize("key", ["group", "number"])
-def test_every_route_gives_the_same_test(monkeypatch, key, options):
+def test_every_route_gives_the_same_test(key, options):
     random, donor = np.random.default_rng(0), np.arange(300) % 30
     number = np.where(donor == 3, np.nan, random.normal(size=30)[donor])
     adata = embedded(
@@ -60,8 +63,6 @@ def test_every_route_gives_the_same_test(monkeypatch, key, options):
     )
     adata.obsp["d"] = squareform(pdist(adata.obsm["X_pca"]))
     results = [run(adata, key, **EUCLIDEAN, **options), run(adata, key, obsp_key="d", **options)]
-    monkeypatch.setattr(inner_products, "_KERNEL_WORK", 0)
-    results.append(run(adata, key, obsp_key="d", **options))
     assert len({result["pvalue"] for result in results}) == 1
     np.testing.assert_allclose([result["statistic"] for result in results], results[0]["statistic"])
     assert results[0]["n_samples"] == (290 if key == "number" else 300)

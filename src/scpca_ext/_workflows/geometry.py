@@ -7,13 +7,14 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scpca_ext._matrix import Source, as_source
+from scpca_ext._matrix import Source, as_source, row_sums
 from scpca_ext._methods.distances.geometry import Points, as_proportions, geometry
-from scpca_ext._methods.distances.metrics import Metric
+from scpca_ext._methods.distances.metrics import Metric, standard_name
 from scpca_ext._methods.distances.pairwise import Distances, from_matrix
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
 
 
 @dataclass(frozen=True)
@@ -39,25 +40,52 @@ class DistanceInput:
         """The embedding's key. As in Scanpy, `n_pcs` alone means the PCA."""
         return None if self.use_rep == "X" else self.use_rep or ("pca" if self.n_pcs else None)
 
-    def read(self, adata: AnnData) -> tuple[Points | Distances, Source | None]:
-        """Prepare the distances, and return any features that they are between."""
+    @property
+    def standard_metric(self) -> Metric:
+        """The metric, under the one name that the methods know."""
+        return standard_name(self.metric)
+
+    def read(
+        self, adata: AnnData, rows: Array | None = None, scores: Array | None = None
+    ) -> tuple[Points | Distances, Source | None]:
+        """Prepare the distances, and return any features that they are between.
+
+        `rows` is a mask of the samples to use, and `scores` stands in for the embedding.
+        """
+        rows = None if rows is None or rows.all() else rows
         if self.obsp_key is not None:
             if self.representation or self.proportions:
                 raise ValueError(
                     "obsp_key gives finished distances. Leave out use_rep, n_pcs and proportions."
                 )
-            return _precomputed(adata, self.obsp_key), None
+            return _precomputed(adata, self.obsp_key, rows), None
         if self.representation:
-            scores = read_embedding(adata, self.representation).leading(self.n_pcs)
+            scores = (
+                read_embedding(adata, self.representation).leading(self.n_pcs) if scores is None else scores
+            )
             source = as_source(scores, names=(adata.obs_names, list(map(str, range(1, scores.shape[1] + 1)))))
         else:
             source = read_matrix(adata, self.layer, select_features(adata, self.mask_var).positions)
-        source = as_proportions(source) if self.proportions else source
-        return geometry(source, self.metric, self.pseudocount), source if self.uses_features else None
+        source = source if rows is None else source.select_rows(rows)
+        if self.proportions or self.standard_metric == "hellinger":
+            totals = (
+                self.totals(adata, rows) if self.uses_features and source.shape[1] < adata.n_vars else None
+            )
+            source = as_proportions(
+                source, totals, "proportions=True" if self.proportions else "metric='hellinger'"
+            )
+        return geometry(
+            source, self.standard_metric, self.pseudocount
+        ), source if self.uses_features else None
+
+    def totals(self, adata: AnnData, rows: Array | None) -> Array:
+        """Sum each sample over all features, whatever the mask."""
+        return row_sums(read_matrix(adata, self.layer))[slice(None) if rows is None else rows]
 
     def params(self, prepared: Points | Distances) -> dict[str, Any]:
         """Describe the distances for `.uns`."""
-        name = self.metric if isinstance(self.metric, str) else getattr(self.metric, "__name__", "function")
+        metric = self.standard_metric
+        name = metric if isinstance(metric, str) else getattr(metric, "__name__", "function")
         return {
             "metric": name if self.obsp_key is None else "precomputed",
             "obsp_key": self.obsp_key,
@@ -69,7 +97,7 @@ class DistanceInput:
         }
 
 
-def _precomputed(adata: AnnData, key: str) -> Distances:
+def _precomputed(adata: AnnData, key: str, rows: Array | None) -> Distances:
     if key not in adata.obsp:
         raise KeyError(f"adata.obsp has no {key!r}. Pass one of its keys: {listing(adata.obsp)}.")
     matrix = adata.obsp[key]
@@ -80,4 +108,5 @@ def _precomputed(adata: AnnData, key: str) -> Distances:
                 "distance 0. Pass a full dense matrix, or use_rep='X_pca' with metric='euclidean'."
             )
         matrix = matrix.toarray()
-    return from_matrix(np.asarray(matrix), f"obsp[{key!r}]")
+    matrix = np.asarray(matrix)
+    return from_matrix(matrix if rows is None else matrix[np.ix_(rows, rows)], f"obsp[{key!r}]")

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from scpca_ext._methods.distances import permanova as method
 from scpca_ext._methods.distances.metrics import Metric
+from scpca_ext._methods.distances.plan import plan_test
 from scpca_ext._methods.stats.association import require_usable
 from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import covariate, factor
@@ -84,21 +85,23 @@ def permanova(
         samples = None if sample_key is None else factor(adata, sample_key).take(known)
         proportions = require_flag("proportions", proportions)
         given = DistanceInput(metric, obsp_key, use_rep, n_pcs, layer, mask_var, proportions, pseudocount)
-        geometry, _ = given.read(adata if known.all() else adata[known])
-
-        result = method.permanova(
-            geometry, variable.take(known), blocks, samples, n_permutations, np.random.default_rng(rng)
+        plan = plan_test(
+            variable.take(known), [], blocks, samples, n_permutations, np.random.default_rng(rng)
         )
+        geometry, _ = given.read(adata, known)
+
+        result = method.permanova(geometry, plan)
 
         entry: dict[str, Any] = {
             "params": given.params(geometry)
             | {"groupby": groupby, "strata": strata, "sample_key": sample_key},
             **asdict(result.location),
-            "min_pvalue": result.arrangements.min_pvalue,
-            "n_permutations": len(result.arrangements.values),
+            "classical_pvalue": result.classical_pvalue,
+            "min_pvalue": plan.arrangements.min_pvalue,
+            "n_permutations": plan.arrangements.count,
             "n_samples": int(known.sum()),
-            "message": _message(groupby, result),
             "origin": origin.of_distances(adata, given.params(geometry), mask_var),
+            "message": _message(groupby, result, plan.arrangements.min_pvalue),
         }
         if result.dispersion:
             groups = {"groups": list(variable.levels or ()), "mean_distance": result.spreads}
@@ -108,13 +111,13 @@ def permanova(
     return call.result
 
 
-def _message(groupby: str, result: method.Permanova) -> str:
-    test, least = result.location, result.arrangements.min_pvalue
+def _message(groupby: str, result: method.Permanova, least: float) -> str:
+    test = result.location
     message = f"{groupby!r} explains {test.r2:.1%} (pseudo-F {test.statistic:.3g}, p = {test.pvalue:.3g})."
     if least > 0.05:
         message += f" This design cannot reach a p below {least:.2g}."
-    if result.dispersion and max(test.pvalue, result.dispersion.pvalue) <= 0.05:
+    if result.dispersion and result.dispersion.pvalue <= 0.05:
         message += (
-            f" The groups differ in spread (p = {result.dispersion.pvalue:.3g}), which alone can cause this."
+            f" The groups differ in spread (p = {result.dispersion.pvalue:.3g}), which the test allows for."
         )
     return message

@@ -1,6 +1,7 @@
 """A metric as points in Euclidean space where it has such a form, and as distances where it does not."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Points:
 
 
 def geometry(source: Source, metric: Metric, pseudocount: float | None) -> Points | Distances:
-    """Prepare a metric on the rows of a matrix."""
+    """Prepare a metric, by its standard name, on the rows of a matrix. `'hellinger'` takes proportions."""
     if pseudocount is not None and (metric != "aitchison" or not pseudocount >= 0):
         raise ValueError(f"pseudocount={pseudocount!r} needs metric='aitchison', and must not be negative.")
     if metric not in EUCLIDEAN_METRICS:
@@ -63,15 +64,16 @@ def geometry(source: Source, metric: Metric, pseudocount: float | None) -> Point
     if metric == "euclidean":
         return Points(source)
     if metric == "hellinger":
-        return Points(map_values(as_proportions(source, "metric='hellinger'"), np.sqrt).cached())
+        return Points(map_values(source, np.sqrt).cached())
     require_abundances(source, facts := survey(source), "metric='aitchison'")
     return _log_ratios(source, facts, pseudocount)
 
 
-def as_proportions(source: Source, what: str = "proportions=True") -> Source:
-    """Divide each sample by its total."""
-    require_abundances(source, facts := survey(source), what)
-    return replace(source.scale_rows(1 / facts.totals, np.float64), precision=np.float64)
+def as_proportions(source: Source, totals: Array | None = None, what: str = "proportions=True") -> Source:
+    """Divide each sample by its total, which must be given if `source` has only some of the features."""
+    require_abundances(source, facts := survey(source), what, totals)
+    totals = facts.totals if totals is None else totals
+    return replace(source.scale_rows(1 / totals, np.float64), precision=np.float64)
 
 
 def _log_ratios(source: Source, facts: Survey, pseudocount: float | None) -> Points:
@@ -82,8 +84,9 @@ def _log_ratios(source: Source, facts: Survey, pseudocount: float | None) -> Poi
     if has_zeros and not pseudocount:
         raise ValueError("There are zeros, which have no logarithm. Pass a positive pseudocount.")
     added = float(pseudocount)
-    logs = map_values(
-        source, lambda x: np.log1p(x.astype(np.float64) / added) if added else np.log(x, dtype=np.float64)
-    )
-    logs = replace(logs, precision=np.float64).cached()
+    logs = replace(map_values(source, partial(_logarithm, added=added)), precision=np.float64).cached()
     return Points(logs, row_sums(logs) / source.shape[1], added)
+
+
+def _logarithm(values: Array, added: float) -> Array:
+    return np.log1p(values.astype(np.float64) / added) if added else np.log(values, dtype=np.float64)

@@ -14,7 +14,27 @@ from .pairwise import Distances
 
 Metric: TypeAlias = str | Callable[[Array, Array], float]
 ABUNDANCE_METRICS = ("braycurtis", "jaccard", "jaccard_quantitative")
-_DEPTH_RATIO = 2.0
+_DEPTH_RATIO = (
+    2.0  # Between the 90th and the 10th percentile of the totals: where depth starts to show in a plot.
+)
+# SciPy's short names for the metrics that are not simply handed to it.
+_ALIASES = {
+    "cityblock": ("cblock", "cb", "c"),
+    "correlation": ("co",),
+    "cosine": ("cos",),
+    "euclidean": ("euclid", "eu", "e"),
+    "jaccard": ("jacc", "ja", "j"),
+    "mahalanobis": ("mahal", "mah"),
+    "seuclidean": ("se", "s"),
+}
+
+
+def standard_name(metric: Metric) -> Metric:
+    """Read a name as SciPy does: in any case, by its aliases, and with the prefix of its Python versions."""
+    if not isinstance(metric, str):
+        return metric
+    name = metric.lower().removeprefix("test_")
+    return next((full for full, aliases in _ALIASES.items() if name in aliases), name)
 
 
 def from_features(source: Source, metric: Metric) -> Distances:
@@ -48,9 +68,9 @@ def from_dense(values: Array, metric: Metric) -> Distances:
 
     # These would otherwise be estimated from each strip on its own.
     options: dict[str, Any] = {}
-    if metric in ("seuclidean", "se", "s"):
+    if metric == "seuclidean":
         options = {"V": np.where(np.ptp(values, axis=0) > 0, values.var(axis=0, ddof=1), 1)}
-    elif metric in ("mahalanobis", "mahal", "mah"):
+    elif metric == "mahalanobis":
         options = {"VI": np.linalg.pinv(np.atleast_2d(np.cov(values, rowvar=False)), hermitian=True)}
     if isinstance(metric, str):
         try:
@@ -74,14 +94,16 @@ def from_dense(values: Array, metric: Metric) -> Distances:
     return Distances(len(values), between)
 
 
-def require_abundances(source: Source, facts: Survey, what: str) -> None:
-    """Refuse negative values and empty samples."""
+def require_abundances(source: Source, facts: Survey, what: str, totals: Array | None = None) -> None:
+    """Refuse negative values, and samples whose total, by default that of these features, is not positive."""
     if facts.least < 0:
         raise ValueError(
             f"{what} needs abundances, and there are negative values, as in PC scores or scaled data. "
             "Use metric='euclidean', 'cityblock', 'cosine' or 'correlation', or pass the counts."
         )
-    _refuse_samples(source, facts.totals == 0, what, "empty")
+    totals = facts.totals if totals is None else totals
+    _refuse_samples(source, ~np.isfinite(totals), what, "incomplete")
+    _refuse_samples(source, totals <= 0, what, "empty")
 
 
 def _refuse_samples(source: Source, is_faulty: Array, what: str, fault: str) -> None:
@@ -107,10 +129,14 @@ def _by_angle(source: Source, values: Array, metric: str) -> Distances:
     return Distances(len(values), lambda rows, others: np.maximum(1 - values[rows] @ values[others].T, 0))
 
 
+def _presence(values: Array) -> Array:
+    return (values > 0).astype(np.float32)
+
+
 def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
     totals, is_integer = facts.totals, facts.is_integer
     if metric == "jaccard":
-        source = map_values(source, lambda values: (values > 0).astype(np.float32))
+        source = map_values(source, _presence)
         totals, is_integer = facts.n_nonzero, True
     elif metric != "cityblock" and (ratio := np.divide(*np.quantile(totals, [0.9, 0.1]))) > _DEPTH_RATIO:
         log.hint(
@@ -129,29 +155,32 @@ def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
     return Distances(source.shape[0], between, overlaps.width)
 
 
+def _called(values: Array) -> Array:
+    genotypes = np.where(np.isnan(values), 0, values)
+    if (wrong := (genotypes != 0) & (genotypes != 1) & (genotypes != 2)).any():
+        raise ValueError(
+            f"metric='ibs' needs genotypes 0, 1 or 2, and found {genotypes[wrong][0]:g}. Code missing calls as NaN."
+        )
+    return genotypes.astype(np.float32, copy=False)
+
+
+def _uncalled(values: Array) -> Array:
+    """Store a missing call as 2, so that its minimum with a genotype is that genotype."""
+    return np.isnan(values) * np.float32(2)
+
+
 def _identity_by_state(source: Source) -> Distances:
     """Half the mean of |g − h| over the markers called in both samples, as PLINK's 1 − IBS."""
-
-    def called(values: Array) -> Array:
-        genotypes = np.where(np.isnan(values), 0, values)
-        if (wrong := (genotypes != 0) & (genotypes != 1) & (genotypes != 2)).any():
-            raise ValueError(
-                f"metric='ibs' needs genotypes 0, 1 or 2, and found {genotypes[wrong][0]:g}. Code missing calls as NaN."
-            )
-        return genotypes.astype(np.float32, copy=False)
-
-    # A missing call is stored as 2, so that its minimum with a genotype is that genotype.
-    sources = map_values(source, called), map_values(source, lambda values: np.isnan(values) * np.float32(2))
     dtype = np.float32 if 2 * source.shape[1] < EXACT_IN_FLOAT32 else np.float64
-    calls, gaps = (Overlaps(part, dtype) for part in sources)
-    totals, gap_totals = calls.totals, gaps.totals
+    calls, missing = (Overlaps(map_values(source, part), dtype) for part in (_called, _uncalled))
+    totals, missing_totals = calls.totals, missing.totals
 
     def between(rows: slice, others: Array) -> Array:
         differences = totals[rows, None] + totals[others] - 2 * calls.between(rows, others)
-        alleles = 2.0 * source.shape[1] - gap_totals[rows, None] - gap_totals[others]
-        if gap_totals.any():
-            differences -= calls.between(rows, others, gaps) + gaps.between(rows, others, calls)
-            alleles += gaps.between(rows, others)
+        alleles = 2.0 * source.shape[1] - missing_totals[rows, None] - missing_totals[others]
+        if missing_totals.any():
+            differences -= calls.between(rows, others, missing) + missing.between(rows, others, calls)
+            alleles += missing.between(rows, others)
         if not alleles.all():
             row, other = np.argwhere(alleles == 0)[0]
             pair = log.listing(dict.fromkeys(map(source.row_name, (others[other], rows.start + row))))

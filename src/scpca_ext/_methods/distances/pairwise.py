@@ -11,9 +11,9 @@ from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-_STRIP = 64
+_STRIP = 64  # Columns computed at once: enough to outweigh a call, and few enough to share among threads.
 _SQUARE = 256  # A square of this side and its mirror image stay in the cache.
-_TASK_ROWS = 16_384
+_TASK_ROWS = 16_384  # Bounds a strip's temporary arrays when there are very many samples.
 _ASYMMETRY = 1e-6  # Of the largest distance: what computing them in float32 can leave.
 
 
@@ -32,7 +32,7 @@ class Distances:
     def square(self, remedy: str) -> Array:
         """Form the whole matrix, computing one triangle."""
         n = self.n_samples
-        require_memory(8 * n**2, f"The {n:,} x {n:,} distance matrix", remedy)
+        require_square(n, remedy)
         out = np.empty((n, n))
 
         def write(strip: slice) -> None:
@@ -61,25 +61,33 @@ class Distances:
         return out
 
 
+def require_square(n_samples: int, remedy: str) -> None:
+    """Refuse a distance matrix that cannot be held."""
+    require_memory(8 * n_samples**2, f"The {n_samples:,} x {n_samples:,} distance matrix", remedy)
+
+
 def from_matrix(matrix: Array, name: str) -> Distances:
     """Check a precomputed matrix."""
     spans = parallel.spans(len(matrix), _SQUARE)
 
     def inspect(rows: slice) -> tuple[float, float, float]:
         with np.errstate(invalid="ignore"):
-            gaps = [
+            asymmetries = [
                 np.abs(matrix[rows, c].astype(np.float64) - matrix[c, rows].T).max()
                 for c in spans
                 if c.start <= rows.start
             ]
-        return matrix[rows].min(), matrix[rows].max(), max(gaps)
+        return matrix[rows].min(), matrix[rows].max(), max(asymmetries)
 
-    lows, highs, gaps = np.array(parallel.run(inspect, spans), np.float64).T
+    lows, highs, asymmetries = np.array(parallel.run(inspect, spans), np.float64).T
     slack = _ASYMMETRY * highs.max()
     for is_faulty, fault in [
         (not np.isfinite([lows, highs]).all(), "has NaN or infinite values. Remove the samples concerned"),
         (lows.min() < -slack, "has negative values. Pass distances, not correlations or scores"),
-        (gaps.max() > slack, "is not symmetric. Fill both triangles, or average it with its transpose"),
+        (
+            asymmetries.max() > slack,
+            "is not symmetric. Fill both triangles, or average it with its transpose",
+        ),
         (np.diag(matrix).max() > slack, "has a non-zero diagonal. Convert similarities to distances"),
     ]:
         if is_faulty:

@@ -1,31 +1,28 @@
 """PERMANOVA (Anderson 2001; McArdle and Anderson 2001) and its test of dispersion (Anderson 2006)."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._methods.stats.covariates import Covariate, group_means, group_sums
-from scpca_ext._methods.stats.permutation import (
-    Arrangements,
-    arrange,
-    exchangeable_units,
-    explained_under,
-    value_per_sample,
-)
-from scpca_ext._util.memory import require_memory
+from scpca_ext._methods.stats.covariates import group_means, group_sums
+from scpca_ext._methods.stats.permutation import explained_under
 from scpca_ext._util.types import Array
 
 from .geometry import Points
 from .gower import ALL_EQUAL
 from .inner_products import InnerProducts, inner_products
+from .location import location_statistics
 from .pairwise import Distances
+from .plan import Plan
 
 _EQUAL_SPREADS = 1e-8  # Distances are roots of differences, so rounding leaves this much of the typical one.
+_NO_RESIDUAL = 1e-12  # Of the total sum of squares.
 
 
 @dataclass(frozen=True)
 class Test:
-    """A pseudo-F statistic with its permutation p-value."""
+    """The classical pseudo-F and R², with a permutation p-value."""
 
     statistic: float
     r2: float
@@ -37,93 +34,89 @@ class Permanova:
     """The test of location and, for a factor, the test of spread with each group's mean distance to its centroid."""
 
     location: Test
-    arrangements: Arrangements
+    classical_pvalue: float
+    """From the same permutations, taking the spread to be equal."""
     dispersion: Test | None = None
     spreads: Array | None = None
 
 
-def permanova(
-    geometry: Points | Distances,
-    covariate: Covariate,
-    strata: Covariate | None,
-    samples: Covariate | None,
-    n_permutations: int,
-    random: np.random.Generator,
-) -> Permanova:
-    """Test a complete covariate, permuting rows or whole samples, within any strata."""
-    unit_of_row, units, blocks = _units(covariate, strata, samples)
-    arrangements = _arrange(units, blocks, n_permutations, random)
-    orders = np.vstack([units.values, arrangements.values])
-    sizes = np.bincount(unit_of_row)
-    n_rows = len(unit_of_row)
-    n_coefficients = max(1, covariate.n_levels - 1)
-
-    def test(explained: Array, total: float) -> Test:
-        r2 = float(explained[0] / total)
-        statistic = r2 / (1 - r2) * (n_rows - 1 - n_coefficients) / n_coefficients if r2 < 1 else np.inf
-        return Test(statistic, r2, float(arrangements.pvalues(explained[0], explained[1:])))
-
-    products = inner_products(geometry, n_coefficients if samples is None else 0)
-    if not (total := products.diagonal.sum()) > 0:
+def permanova(geometry: Points | Distances, plan: Plan) -> Permanova:
+    """Carry out the plan on these distances."""
+    products = inner_products(geometry, 0 if plan.pools_rows else plan.degrees_of_freedom)
+    if not (total := float(products.diagonal.sum())) > 0:
         raise ValueError(ALL_EQUAL)
-    by_unit = products if samples is None else products.pooled(unit_of_row)
-    location = test(by_unit.explained(orders, units.n_levels, sizes), total)
-    if covariate.levels is None:
-        return Permanova(location, arrangements)
-
-    spread = _distances_to_centroids(products, covariate.values)
-    means = group_means(spread, covariate.values)
-    if spread.std() <= _EQUAL_SPREADS * np.sqrt(total / n_rows):
-        return Permanova(location, arrangements, Test(0.0, 0.0, 1.0), means)
-    centred = spread - spread.mean()
-    explained = explained_under(orders, units.n_levels, group_sums(centred[:, None], unit_of_row), sizes)
-    return Permanova(location, arrangements, test(explained[:, 0], float(centred @ centred)), means)
-
-
-def _arrange(
-    units: Covariate, blocks: Array, n_permutations: int, random: np.random.Generator
-) -> Arrangements:
-    if units.levels is not None:  # The arrangements can be the largest array here.
-        units = replace(units, values=units.values.astype(np.min_scalar_type(-units.n_levels)))
-    n_bytes = 2 * n_permutations * units.values.nbytes
-    require_memory(n_bytes, f"{n_permutations:,} permutations", "Lower n_permutations.")
-    arrangements = arrange(units, blocks, n_permutations, random)
-    if len(arrangements.values) == 1 and arrangements.is_exhaustive:
+    if plan.covariates.rank > 1:
+        products = products.residuals(plan.covariates)
+    if (unexplained := float(products.diagonal.sum())) <= _NO_RESIDUAL * total:
         raise ValueError(
-            f"obs[{units.name!r}] is constant within each stratum, so permuting within them changes nothing. "
-            "Pass that column as `sample_key` in place of `strata`."
+            "The covariates explain all of the distances, so nothing is left to test. Use fewer."
         )
-    return arrangements
+
+    codes, is_factor = plan.variable.values, plan.variable.levels is not None
+    to_group = products.within_group(codes) if is_factor else np.empty(0)
+    if plan.contrasts is None:
+        explained = float((to_group / np.bincount(codes)[codes]).sum())
+    else:
+        explained = float(np.vdot(plan.contrasts, products.times(plan.contrasts)))
+    distances, unbiased = _distances_to_centroids(products, plan, to_group) if is_factor else (None, None)
+    tests_spread = distances is not None and distances.std() > _EQUAL_SPREADS * np.sqrt(total / len(codes))
+
+    if plan.pools_rows:
+        products = products.averaged(plan.unit_of_row)
+    if plan.pools_rows or len(plan.nuisance.sizes) > 1:
+        products = products.residuals(plan.nuisance)
+    statistics = [location_statistics(products, plan)]
+    if tests_spread:
+        statistics.append(_spread_statistic(unbiased, plan))
+
+    def together(arranged: Array) -> Array:
+        return np.hstack([statistic(arranged) for statistic in statistics])
+
+    pvalues = plan.arrangements.pvalues(together(plan.codes[None])[0], together).tolist()
+    residual_df = len(codes) - plan.covariates.rank - plan.degrees_of_freedom
+    location = Test(
+        _f(explained, unexplained, plan.degrees_of_freedom, residual_df), explained / total, pvalues[0]
+    )
+    if distances is None:
+        return Permanova(location, pvalues[1])
+    dispersion = _anova(distances, codes, pvalues[2]) if tests_spread else Test(0.0, 0.0, 1.0)
+    return Permanova(location, pvalues[1], dispersion, group_means(distances, codes))
 
 
-def _units(
-    covariate: Covariate, strata: Covariate | None, samples: Covariate | None
-) -> tuple[Array, Covariate, Array]:
-    """Return each row's exchangeable unit, the units' values, and the blocks within which they move."""
-    n_rows = len(covariate.values)
-    unit_of_row = np.arange(n_rows)
-    units = covariate
-    blocks = np.zeros(n_rows, int)
-    if samples is not None:
-        if covariate.levels is None and value_per_sample(covariate, samples.complete()) is None:
-            raise ValueError(
-                f"obs[{covariate.name!r}] varies within {samples.name!r}, so whole samples cannot be permuted. "
-                f"Pass strata={samples.name!r} to permute within them."
-            )
-        unit_of_row, units, blocks = exchangeable_units(covariate, samples.complete())
-    if strata is None:
-        return unit_of_row, units, blocks
-    stratum = np.empty(len(blocks), int)
-    stratum[unit_of_row] = strata.complete().values
-    if (stratum[unit_of_row] != strata.values).any():
-        raise ValueError(
-            f"Some samples span several levels of {strata.name!r}. Choose strata that hold whole samples."
-        )
-    return unit_of_row, units, blocks * strata.n_levels + stratum
+def _f(explained: float, total: float, df: int, residual_df: int) -> float:
+    return explained / df / ((total - explained) / residual_df) if explained != total else np.inf
 
 
-def _distances_to_centroids(products: InnerProducts, codes: Array) -> Array:
-    """As vegan's `betadisper`, imaginary axes subtract from the squared distance."""
-    sizes = np.bincount(codes)
-    own = products.within_group(codes) / sizes[codes]
-    return np.sqrt(np.abs(products.diagonal - 2 * own + (np.bincount(codes, own) / sizes)[codes]))
+def _anova(values: Array, codes: Array, pvalue: float) -> Test:
+    centred, sizes = values - values.mean(), np.bincount(codes)
+    explained, total = float(sizes @ group_means(centred, codes) ** 2), float(centred @ centred)
+    return Test(_f(explained, total, len(sizes) - 1, len(codes) - len(sizes)), explained / total, pvalue)
+
+
+def _distances_to_centroids(products: InnerProducts, plan: Plan, to_group: Array) -> tuple[Array, Array]:
+    """Return them as they are, and without the bias that comes of a sample's pull on its own centroid.
+
+    As in vegan's `betadisper`, imaginary axes subtract from the squared distance. The unbiased square is the
+    inner product of the ways to two centroids: the group's, and that of its other units.
+    """
+    codes, units, squares = plan.variable.values, plan.unit_of_row, products.diagonal
+    to_unit = products.within_group(units) if plan.pools_rows else squares
+    size, group_square = np.bincount(codes)[codes], np.bincount(codes, to_group)[codes]
+    plain = squares - 2 * to_group / size + group_square / size**2
+
+    n_others = size - np.bincount(units)[units]
+    has_others = n_others > 0
+    shared = (group_square - np.bincount(units, to_group)[units]) / size - (to_group - to_unit)
+    unbiased = np.sqrt(np.abs(squares - to_group / size + shared / np.maximum(n_others, 1)))
+    unbiased[~has_others] = unbiased[has_others].mean() if has_others.any() else 0
+    return np.sqrt(np.abs(plain)), unbiased
+
+
+def _spread_statistic(distances: Array, plan: Plan) -> Callable[[Array], Array]:
+    sums = group_sums(plan.covariates.residuals(distances[:, None]), plan.unit_of_row)
+    sizes, n_levels = np.bincount(plan.unit_of_row), plan.units.n_levels
+    levels = np.zeros(plan.codes.max() + 1, np.min_scalar_type(-n_levels))
+    levels[plan.codes] = plan.units.values
+    return lambda arranged: explained_under(
+        arranged if plan.residuals is None else levels[arranged], n_levels, sums, sizes
+    )
