@@ -2,12 +2,14 @@ import anndata as ad
 import numpy as np
 import pytest
 import scanpy as sc
-from benchmarks.planted import depth_only, low_rank
-from scipy import sparse
+from benchmarks.planted import batched, depth_only, log_variable, low_rank, poisson_twin
+from scipy import sparse, stats
 
 import scpca_ext as sx
+from scpca_ext._matrix import as_source
 from scpca_ext._methods.n_pcs.noise_edge import fluctuation, upper_edge
-from support import cells, fitted, numpy_pca, prepared, refused, reloaded, slots, texts
+from scpca_ext._methods.n_pcs.rare_features import effective_samples
+from support import cells, fitted, numpy_pca, prepared, quietly, real, refused, reloaded, slots, texts
 
 
 def analysed(data, *args, **options):
@@ -127,13 +129,17 @@ def test_capped_and_empty_results_are_said_plainly(log):
     assert "no component stands above noise" in log.getvalue()
     for method, match in [
         ("parallel", "no component"),
-        ("purpose", "no component"),
         ("elbow", "does not mean there is no signal"),
         ("gavish_donoho", "No component"),
         ("cumulative", r"30 stored components hold \d\d"),
     ]:
         with refused(noise, ValueError, match):
             sx.tl.choose_n_pcs(noise, method)
+    assert sx.tl.choose_n_pcs(noise, "purpose") == 30
+    assert sx.tl.choose_n_pcs(noise, "purpose", purpose="view") == 2
+    assert "may be chance" in log.getvalue()
+    noise.obsm["X_other"] = noise.obsm["X_pca"][:, :12] + 1
+    assert sx.tl.choose_n_pcs(noise, "purpose", key="X_other") == 12
 
 
 @pytest.mark.parametrize("n_comps", [20, 70])
@@ -193,3 +199,100 @@ def test_bad_arguments(options):
     adata = cells()
     with refused(adata, ValueError, next(iter(options))):
         sx.tl.parallel_analysis(adata, **options)
+
+
+@pytest.mark.parametrize("method", ["limma", "combat"])
+@pytest.mark.parametrize("keep", [None, "group"])
+@pytest.mark.parametrize(("sizes", "share"), [([4] * 10, 0.5), ([20, 20], 0.9), ([2, 3, 30, 10], 0.5)])
+@pytest.mark.parametrize("rank", [0, 3])
+def test_a_corrected_layer_has_the_planted_rank(method, keep, sizes, share, rank):
+    adata = batched(sizes, share, rank, seed=100, n_features=1000)
+    sx.pp.correct_batch(adata, "batch", keep=keep, method=method)
+    sx.tl.pca_svd(adata, 12, layer="corrected", scale=keep is None)
+    result = analysed(adata)
+    assert (result["rank"], result["n_pcs"], result["params"]["regress_out"]) == (rank, rank, ["batch"])
+
+
+@pytest.mark.parametrize("method", ["limma", "combat"])
+def test_a_kept_group_that_follows_batch_is_counted_and_passed_on(method):
+    adata = batched([20, 20], 0.9, 2, seed=0)
+    adata.X += np.outer(adata.obs["group"].cat.codes, np.random.default_rng(1).normal(size=adata.n_vars))
+    sx.pp.correct_batch(adata, "batch", keep="group", method=method)
+    sx.tl.pca_svd(adata, layer="corrected")
+    assert sx.tl.choose_n_pcs(adata) == 3
+
+
+@pytest.mark.parametrize(("method", "rank", "n_pcs"), [("limma", 3, 3), ("combat", 2, 3)])
+def test_a_correction_is_recognised_in_x(tmp_path, method, rank, n_pcs):
+    adata = batched([4] * 10, 0.5, 2, seed=0)
+    adata.X += np.outer(adata.obs["group"].cat.codes, np.random.default_rng(1).normal(size=adata.n_vars))
+    adata.obs["batch"] = 10 * adata.obs["batch"].astype(int)
+    sx.pp.correct_batch(adata, "batch", keep="group", method=method)
+    adata.X = adata.layers.pop("corrected")
+    adata = reloaded(adata, tmp_path, "h5ad")
+    sx.tl.pca_svd(adata, scale=True)
+    assert (analysed(adata)["rank"], sx.tl.choose_n_pcs(adata)) == (rank, n_pcs)
+    del adata.obs["batch"]
+    with refused(adata, ValueError, "needs 'batch' in obs"):
+        sx.tl.parallel_analysis(adata)
+
+
+def test_corrected_bladder_is_counted_as_with_batch_regressed_out():
+    adata = real("bladderbatch")
+    sx.pp.correct_batch(adata, "batch", keep="cancer")
+    assert analysed(adata, layer="corrected")["rank"] == analysed(adata, regress_out="batch")["rank"] == 15
+
+
+def test_small_noisy_batches_are_no_components():
+    adata = batched([2, 2, 30, 10], 0.5, 0, seed=0)
+    adata.X[:4] *= 2
+    assert analysed(adata, 10, regress_out="batch")["rank"] == 0
+
+
+@pytest.fixture(scope="module")
+def sorted_cells():
+    adata = sx.datasets.pbmc_facs()
+    return {name: adata.X[(adata.obs["lineage"] == name).to_numpy()] for name in ("B cell", "NK cell")}
+
+
+@pytest.mark.parametrize("lineage", ["B cell", "NK cell"])
+@pytest.mark.parametrize("target_sum", [None, 1e4])
+def test_signal_within_a_cell_type_is_found_and_its_poisson_twin_has_none(sorted_cells, lineage, target_sum):
+    with quietly():
+        adata = log_variable(sorted_cells[lineage], target_sum)
+        twin = log_variable(poisson_twin(sorted_cells[lineage], 0), target_sum)
+    for scale in (False, True):
+        sx.tl.pca_svd(adata, 10, scale=scale)
+        assert 2 <= analysed(adata)["rank"] <= min(3, sx.tl.choose_n_pcs(adata))
+    assert analysed(twin, 10)["rank"] == 0
+
+
+def test_rare_genes_are_found_in_a_scaled_dense_matrix_too(sorted_cells):
+    with quietly():
+        adata = log_variable(sorted_cells["NK cell"])
+    on_sparse, on_scaled = analysed(adata, 10), analysed(sc.pp.scale(adata.X.toarray()), 10)
+    assert on_sparse["rank"] == on_scaled["rank"] == 2
+    assert on_sparse["n_rare"] == on_scaled["n_rare"] > 1000
+    assert "rare features" in sx.pl.parallel_analysis(adata, show=False).get_title("left")
+
+
+def test_a_population_with_only_rare_markers_still_counts():
+    random = np.random.default_rng(0)
+    rates = np.tile(np.repeat([0.01, 0.5], 300), (600, 1))
+    rates[:10, :60] = 2
+    result = analysed(sparse.csr_matrix(np.log1p(random.poisson(rates))), 10)
+    assert (result["rank"], result["n_rare"]) == (1, 0)
+
+
+@pytest.mark.parametrize(("n_samples", "rank"), [(8, 0), (16, 0), (40, 0), (16, 2), (40, 2)])
+def test_bulk_counts_with_many_rare_genes(n_samples, rank):
+    random = np.random.default_rng(0)
+    signal = 0.3 * random.normal(size=(n_samples, rank)) @ random.normal(size=(rank, 2000))
+    counts = random.poisson(random.lognormal(-2, 3, 2000) * np.exp(signal))
+    assert analysed(np.log1p(counts), 6)["rank"] == rank
+
+
+def test_effective_samples_are_n_over_the_kurtosis(store):
+    values = np.random.default_rng(0).poisson(np.geomspace(0.1, 30, 40), (200, 40)).astype(np.float32)
+    expected = 200 / stats.kurtosis(values.astype(float), fisher=False)
+    np.testing.assert_allclose(effective_samples(as_source(store(values))), expected, rtol=1e-9)

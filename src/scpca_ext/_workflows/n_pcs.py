@@ -22,6 +22,8 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
     require_choice("purpose", purpose, ["view", "neighbors", "integration"])
     if rule not in {"parallel", "purpose"}:
         return _from_variances(read_embedding(adata, key), rule, threshold)
+    if rule == "purpose":
+        return _for_purpose(adata, key, purpose)
     result = current_parallel(adata, key)
     if not result["n_pcs"]:
         cause = (
@@ -29,13 +31,25 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
             if result["rank"]
             else "check the normalisation and the choice of features"
         )
-        raise NoChoiceError(f"There are no components to pass on: {describe(result)}; {cause}.")
-    if rule == "purpose":
-        fit = read_embedding(adata, key if holds_embedding(adata, key) else result["params"]["key"])
-        return scree_rules.for_purpose(fit.score_variance, int(result["n_pcs"]), purpose)
+        raise NoChoiceError(
+            f"There are no components to pass on: {describe(result)}; {cause}. "
+            "For the customary number regardless, use method='purpose'."
+        )
     if result["capped"]:
         log.warn(f"This is a lower bound: {describe(result)}. Refit with a larger n_comps to find the end.")
     return int(result["n_pcs"])
+
+
+def _for_purpose(adata: AnnData, key: str, purpose: str) -> int:
+    """Give the customary number, also where no signal is found, or where none can be counted."""
+    fit = read_embedding(adata, key) if holds_embedding(adata, key) else None
+    if fit and fit.method != "pca":
+        return scree_rules.for_purpose(fit.score_variance, 0, purpose)
+    result = current_parallel(adata, key)
+    if not result["rank"]:
+        log.notice("No component stands above noise, so clusters found on these may be chance.")
+    fit = fit or read_embedding(adata, result["params"]["key"])
+    return scree_rules.for_purpose(fit.score_variance, int(result["n_pcs"]), purpose)
 
 
 def _from_variances(fit: Embedding, rule: str, threshold: float) -> int:

@@ -9,6 +9,7 @@ from anndata import AnnData
 from scpca_ext._methods.n_pcs.parallel_analysis import parallel_analysis
 from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._slots import origin
+from scpca_ext._slots.correction import Correction, correction_of
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._slots.entries import entries_by, plain_params, read_entry, written_by
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
@@ -42,24 +43,29 @@ def parallel_result(
     given = fitted_input(adata, fit) if is_as_fitted else pca_recipe(adata, fit)
     params = given.params | overrides
     params["regress_out"] = as_list(params["regress_out"])
+    correction = correction_of(adata, params["layer"])
+    params, untestable = _allowing_for(adata, correction, params) if correction else (params, [])
     columns = given.columns if mask_var is DEFAULT else select_features(adata, mask_var).positions
     source = read_matrix(adata, params["layer"], columns)
     record = origin.of_matrix(adata, params["layer"], columns, source) | {"is_as_fitted": is_as_fitted}
     if n_comps is None and fit:
         n_comps = min(_n_fitted(fit), *source.shape)
-    recipe = read_recipe(adata, params)[0]
-    # Imputed values would follow the fitted components, and so vouch for them.
-    if filler := fit_filler(source, params["missing"] and "mean", rng):
+    recipe, terms = read_recipe(adata, params)
+    # Means leave holes in the components, which look like further ones where samples share their NaN.
+    missing = "impute" if params["missing"] == "mean" else params["missing"]
+    if filler := fit_filler(source, missing, rng, at_random=True):
         source = filler.apply(source)
 
     result = parallel_analysis(source, recipe, n_comps, method, quantile, n_draws, np.random.default_rng(rng))
 
-    if fit is None:
-        n_pcs = result.rank
-    elif params["scale"] and params["zero_center"] and is_as_fitted:
-        n_pcs = fit.columns_up_to(result.rank)
-    else:
-        n_pcs = result.components_with_signal(fit.leading(None))
+    n_pcs = result.rank + sum(len(t.levels) - 1 if t.levels else 1 for t in terms if t.name in untestable)
+    if fit:
+        is_scaled = params["scale"] and params["zero_center"] and is_as_fitted
+        n_pcs = fit.columns_up_to(n_pcs) if is_scaled or result.n_rare or untestable else 0
+        if not is_scaled or result.n_rare or correction or missing != params["missing"]:
+            n_pcs = max(
+                n_pcs, result.components_with_signal(fit.leading(None), recipe.design if correction else None)
+            )
         if not params["scale"] and is_as_fitted:
             _report_lost_signal(result.rank, n_pcs, fit.n_comps)
     settings = {"method": method, "quantile": quantile, "n_draws": n_draws, "key": key}
@@ -69,11 +75,39 @@ def parallel_result(
         "rank": result.rank,
         "observed": result.observed,
         "threshold": result.threshold,
+        "n_rare": result.n_rare,
         "capped": result.rank == len(result.observed),
         **({} if result.pvalues is None else {"pvalues": result.pvalues}),
         "fingerprint": fit.fingerprint if fit else "no fit",
         "origin": record,
     }
+
+
+def _allowing_for(
+    adata: AnnData, correction: Correction, params: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Regress out the batch that was removed, whose lost degrees of freedom would make all other components look large.
+
+    Also name the kept columns that had to go with it, whose components are passed on untested.
+    """
+    batch, layer, untestable = correction.batch_key, params["layer"], []
+    # ComBat rescales the noise around the kept groups' means, and not the noise in those means.
+    if correction.method == "combat" and correction.keep:
+        if correction.has_uncorrected:
+            layer = correction.uncorrected_layer
+        else:
+            untestable = [name for name in correction.keep if name not in params["regress_out"]]
+    if lost := [name for name in (batch, *untestable) if name not in adata.obs]:
+        raise StaleFitError(
+            f"These values come from `pp.correct_batch`, and counting their components needs {log.listing(lost)} "
+            "in obs, as it was then. Restore it."
+        )
+    log.info(f"    allowing for the correction of {batch!r}")
+    return params | {
+        "layer": layer,
+        "regress_out": list(dict.fromkeys([*params["regress_out"], batch, *untestable])),
+        "is_factor": params.get("is_factor", {}) | {batch: True},
+    }, untestable
 
 
 def _n_fitted(fit: Embedding) -> int:
@@ -137,8 +171,9 @@ def _is_of_present_scores(adata: AnnData, entry: Mapping[str, Any]) -> bool:
 
 def describe(result: Mapping[str, Any]) -> str:
     """Put a parallel analysis in words."""
-    if not result["rank"]:
+    if not (rank := result["rank"]):
         return "no component stands above noise"
+    where = f" without {result['n_rare']:,} rare features" if result.get("n_rare") else ""
     if result["capped"]:
-        return f"at least {result['rank']} components stand above noise: all that were tested"
-    return f"{result['rank']} component{'s stand' if result['rank'] > 1 else ' stands'} above noise"
+        return f"at least {rank} components stand above noise{where}: all that were tested"
+    return f"{rank} component{'s stand' if rank > 1 else ' stands'} above noise{where}"

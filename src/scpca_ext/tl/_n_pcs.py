@@ -35,6 +35,10 @@ def parallel_analysis(
     The count is always made on features that are standardised and clipped at 10, because unscaled, single
     noisy features become components. Above noise does not mean biological: batch and depth count too.
 
+    On a layer from :func:`~scpca_ext.pp.correct_batch`, its batch is regressed out, to allow for the degrees
+    of freedom that are gone. If many features are seen in under 20 samples, as within one cell type, `'edge'`
+    also counts without them, and gives the larger count.
+
     Parameters
     ----------
     {adata}
@@ -62,7 +66,9 @@ def parallel_analysis(
         The count, and whether every tested component passed, so that it is only a lower bound.
     `n_pcs`
         How many of the stored components to pass on. For an unscaled fit, up to the last that has half its
-        variance in the span of the standardised ones above noise; otherwise `rank`.
+        variance in the span of the standardised ones above noise; otherwise at least `rank`.
+    `n_rare`
+        The number of features that were left out as rare, or 0 if the count is on all.
     `observed`, `threshold`
         The standardised components' variances and what noise reaches. Simulations add `pvalues`.
 
@@ -117,7 +123,7 @@ def choose_n_pcs(
         `'parallel'`: the `n_pcs` of :func:`parallel_analysis`, which is run, and not stored, unless one
         of just what the PCA was fitted on is stored under some key. `'elbow'`: the bend in log variance.
         `'cumulative'`: enough to reach `threshold`. `'gavish_donoho'`: the optimal cut if all entries have
-        the same noise. `'purpose'`: the customary number.
+        the same noise. `'purpose'`: the customary number, even if nothing is above noise.
     threshold
         The share of variance for `'cumulative'`.
     purpose

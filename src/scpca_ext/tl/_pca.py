@@ -33,7 +33,8 @@ def pca_svd(
     max_value: float | None = None,
     regress_out: str | Sequence[str] | None = None,
     balance_by: str | None = None,
-    missing: Literal["mean", "impute"] | None = None,
+    missing: Literal["mean", "impute", "low"] | None = None,
+    missing_at_random: bool = False,
     svd_solver: Literal["auto", "full", "covariance_eigh", "lanczos", "randomized", "arpack"] | None = "auto",
     dtype: DTypeLike = "float32",
     key_added: str | None = None,
@@ -65,8 +66,11 @@ def pca_svd(
         whatever their sizes.
     missing
         What to do with NaN, which is otherwise an error. `'mean'` uses the feature's mean, which pulls
-        samples with many gaps to the centre. `'impute'` predicts it from the other features by a low-rank
-        model, and repeats that until it settles. The matrix itself is not changed.
+        samples with many NaN to the centre. `'impute'` predicts it from the other features by a low-rank
+        model. `'low'` goes just below the feature's least value, for values under a detection limit.
+    missing_at_random
+        `'mean'` and `'impute'` stop if it is the low values that seem to be missing. This overrules that,
+        for when NaN says nothing about the sample, as in TMT plexes.
     svd_solver
         `'auto'` picks the cheapest exact solver. `'full'` is a thin SVD, `'covariance_eigh'` uses the
         Gram matrix of the smaller side, `'lanczos'` suits many features, and `'arpack'` is SciPy's.
@@ -112,14 +116,20 @@ def pca_svd(
         recipe, terms = read_recipe(adata, params)
         source = read_matrix(adata, layer, features.positions)
 
-        filler = fit_filler(source, missing, rng)
+        at_random = require_flag("missing_at_random", missing_at_random)
+        filler = fit_filler(source, missing, rng, at_random=at_random)
         pca = fit_pca(filler.apply(source) if filler else source, recipe, n_comps, svd_solver or "auto", rng)
 
         log.info(f"    with n_comps={pca.scores.shape[1]} and svd_solver={pca.solver!r}")
         if looks_like_counts(source):
             log.hint("the values look like raw counts: run sc.pp.normalize_total and sc.pp.log1p before PCA")
         _hint_dominant_feature(pca, features)
-        params |= {"layer": layer, "missing": missing, "dtype": np.dtype(dtype).name}
+        params |= {
+            "layer": layer,
+            "missing": missing,
+            "missing_at_random": at_random,
+            "dtype": np.dtype(dtype).name,
+        }
         model = Model.of(pca, features, recipe.design, terms, filler)
         write_pca(call, pca, model, features, params, origin.of_matrix(adata, layer, features.positions))
         _note_few_features(adata, keys_to_write("pca", key_added).obsm)

@@ -53,8 +53,8 @@ def _solve(values: Array, counts: Array, t: float) -> float:
     # The sum is convex and this start lies above the root, so Newton's steps fall straight to it.
     x = min(t / (1 + t), t / weighted.sum())
     while True:
-        gaps = 1 / (1 - values * x)
-        step = (x * (weighted @ gaps) - t) / (weighted @ gaps**2)
+        inverses = 1 / (1 - values * x)
+        step = (x * (weighted @ inverses) - t) / (weighted @ inverses**2)
         x -= step
         if step <= 1e-10 * x:
             return float(x)

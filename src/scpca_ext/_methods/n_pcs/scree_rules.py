@@ -5,9 +5,12 @@ import numpy as np
 from scpca_ext._util.types import Array
 
 CLEAR_BEND = 0.25  # Depth below the chord, as a share of the curve's height. Noise alone bends by about 0.15.
-CLEAR_DROP = 1.5
-_NEARLY_TIED = 0.75
-NEIGHBOUR_RANGE = (30, 50)
+CLEAR_DROP = 1.5  # Fold drop in variance before the bend. A flatter curve can bend sharply by chance.
+_NEARLY_TIED = 0.75  # Ratio of two variances above which resampling readily mixes their components.
+NEIGHBOUR_RANGE = (
+    30,
+    50,
+)  # Customary: a graph suffers less from a few noise components than from lost signal.
 
 
 class NoChoiceError(ValueError):

@@ -14,7 +14,8 @@ from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-_SMALL_DRAW = 15_000_000  # Entries of a matrix and its Gram matrix.
+# Entries of a matrix and its Gram matrix, up to which each thread holds a draw: more is quicker, and takes memory.
+_SMALL_DRAW = 15_000_000
 
 
 def null_spectra(draws: Iterator[Operator], pca: Pca, n_draws: int, random: np.random.Generator) -> Array:
@@ -47,14 +48,14 @@ def _gaussian(source: Source, recipe: Recipe, pca: Pca, random: np.random.Genera
     """Yield Bartlett's triangular factor of a Gaussian matrix, which has its spectrum at far fewer rows."""
     n_rows = source.shape[0]
     n_columns = int(np.count_nonzero(pca.feature_variances))
-    freedom = n_rows - pca.matrix.design.rank()
+    degrees_of_freedom = n_rows - pca.matrix.design.rank()
     if recipe.weights is not None:  # Kish's effective sample size.
-        freedom = max(1, round(freedom / np.mean(recipe.weights**2)))
-    size = min(freedom, n_columns)
+        degrees_of_freedom = max(1, round(degrees_of_freedom / np.mean(recipe.weights**2)))
+    size = min(degrees_of_freedom, n_columns)
     require_memory(12 * size * n_columns, "Each Gaussian draw", "Use method='edge'.")
     while True:
         factor = np.triu(random.standard_normal((size, n_columns), np.float32))
-        np.fill_diagonal(factor, np.sqrt(random.chisquare(freedom - np.arange(size))))
+        np.fill_diagonal(factor, np.sqrt(random.chisquare(degrees_of_freedom - np.arange(size))))
         factor *= np.sqrt(n_rows - 1) / np.linalg.norm(factor, axis=0)
         yield Operator.plain(as_source(factor))
 
