@@ -24,6 +24,15 @@ _SHARED = {
         "`None` takes every row as independent."
     ),
     "batch_key": "The `obs` column of batches. It is always read as labels, even if coded 1, 2, 3.",
+    "batch_keys": (
+        "The `obs` column of batches, always read as labels. Of several, each is checked, and the worst is reported."
+    ),
+    "biology_key": "The `obs` column of cell types or groups, as labels or numbers.",
+    "passed_n_pcs": "How many components to judge: those you pass on. By default all, as in `sc.pp.neighbors`.",
+    "corrected": (
+        "A layer from :func:`~scpca_ext.pp.correct_batch`: it and its input each get a PCA like the stored one,\n"
+        "unless such a fit is stored already. Or an embedding, such as Harmony's, to compare with `key`."
+    ),
     "n_permutations": "The most permutations to use. If the design has no more, all are used and p is exact.",
     "metric": (
         "`'braycurtis'`, `'jaccard'` (presence and absence), `'jaccard_quantitative'`, `'ibs'` (genotypes 0, 1, 2\n"
@@ -48,6 +57,7 @@ _SHARED = {
     "show": "Show the figure and return nothing. By default as Scanpy does, unless axes are given.",
     "return_fig": "Return the figure in place of the axes, without showing it.",
 }
+_VARIANTS = {"found_sample_key": "sample_key", "batch_keys": "batch_key", "passed_n_pcs": "n_pcs"}
 
 
 def shared_parameters(function: F) -> F:
@@ -56,7 +66,7 @@ def shared_parameters(function: F) -> F:
     def entries(match: re.Match[str]) -> str:
         names = match[2].split(", ")
         return indent(
-            "\n".join(f"{name.removeprefix('found_')}\n{indent(_SHARED[name], '    ')}" for name in names),
+            "\n".join(f"{_VARIANTS.get(name, name)}\n{indent(_SHARED[name], '    ')}" for name in names),
             match[1],
         )
 

@@ -1,25 +1,26 @@
-"""The entry of `tl.batch_check`, which plots also compute for themselves."""
+"""The entry of `tl.batch_check`, which tables and plots also compute for themselves."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.batch.verdict import check_batch
-from scpca_ext._slots import annotations
+from scpca_ext._methods.batch.message import explain
+from scpca_ext._methods.batch.separation import Separation, biology_kept
+from scpca_ext._methods.batch.verdict import VERDICTS, BatchCheck, check_batch
+from scpca_ext._slots import annotations, origin
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._util.arguments import require_count
+from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import Seed
 
 from .association import PERMUTATIONS
 
-BATCH_COMPONENTS = 20
-
 
 def batch_result(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     biology_key: str | None = None,
     *,
     key: str = "pca",
@@ -27,29 +28,100 @@ def batch_result(
     sample_key: str | None = None,
     n_permutations: int = PERMUTATIONS,
     rng: Seed = 0,
-) -> dict[str, Any]:
-    """Compute the entry of `tl.batch_check`."""
+    reuse: bool = False,
+) -> Mapping[str, Any]:
+    """Compute the entry of `tl.batch_check`, or with `reuse` find a stored one of the same inputs."""
     embedding = read_embedding(adata, key)
-    scores = embedding.leading(n_pcs, BATCH_COMPONENTS)
-    check = check_batch(
-        scores,
-        embedding.leading_variances(scores.shape[1]),
-        [embedding.axis_name(i + 1) for i in range(scores.shape[1])],
-        annotations.factor(adata, batch_key),
-        None if biology_key is None else annotations.covariate(adata, biology_key),
-        None if sample_key is None else annotations.factor(adata, sample_key),
-        require_count("n_permutations", n_permutations),
-        np.random.default_rng(rng),
-    )
-    params = {"batch_key": batch_key, "biology_key": biology_key, "key": key, "sample_key": sample_key}
+    scores = embedding.leading(n_pcs)
+    variances = embedding.leading_variances(count := scores.shape[1])
+    require_count("n_permutations", n_permutations)
+    if not (batches := [annotations.factor(adata, name) for name in as_list(batch_key)]):
+        raise ValueError("`batch_key` names no column. Pass the obs column of batches.")
+    biology = None if biology_key is None else annotations.covariate(adata, biology_key)
+    samples = None if sample_key is None else annotations.factor(adata, sample_key)
+    inputs = origin.digest(embedding.fingerprint, variances.astype(np.float32), biology, samples, *batches)
+    if reuse and (stored := origin.reusable(adata, "batch_check", inputs)):
+        return stored
+
+    random, names = np.random.default_rng(rng), [embedding.axis_name(i + 1) for i in range(count)]
+    checks = [
+        check_batch(scores, variances, batch, biology, samples, n_permutations, random) for batch in batches
+    ]
+    checks.sort(key=lambda check: (VERDICTS.index(check.verdict), check.separation.mixing.overall))
+    summaries = [_summary(check, names) for check in checks]
+    worst, *others = summaries
+    if others:
+        rest = " ".join(f"For {s['batch_key']!r}: {s['verdict']} (mixing {s['mixing']:.2f})." for s in others)
+        worst = worst | {"message": f"For {worst['batch_key']!r}: {worst['message']} {rest}"}
+    given = batch_key if isinstance(batch_key, str) else as_list(batch_key)
     return {
-        "params": params | {"n_pcs": scores.shape[1]},
-        "verdict": check.verdict,
-        "design": check.design,
-        "message": check.message,
-        "table": pd.DataFrame({"pc": np.arange(1, scores.shape[1] + 1), **check.columns}),
-        "conclusive": check.is_conclusive,
-        "min_pvalue": check.min_pvalue,
+        "params": {
+            "batch_key": given,
+            "biology_key": biology_key,
+            "key": key,
+            "sample_key": sample_key,
+            "n_pcs": count,
+        },
+        **worst,
+        "conclusive": worst["verdict"] != "inconclusive",
+        "min_pvalue": checks[0].effects.min_pvalue,
+        "cited_pcs": checks[0].cited_components + 1,
+        "table": pd.DataFrame({"pc": np.arange(1, count + 1), **checks[0].effects.columns}),
+        "mixing_table": _mixing_table(checks[0].separation),
+        "by_batch_key": pd.DataFrame(summaries),
         "fingerprint": embedding.fingerprint,
-        "origin": embedding.as_origin(),
+        "origin": embedding.as_origin() | {"inputs": inputs},
     }
+
+
+def integration_row(
+    adata: AnnData,
+    key: str,
+    batch_key: str | Sequence[str],
+    biology_key: str | None,
+    n_pcs: int | None,
+    sample_key: str | None,
+) -> dict[str, Any]:
+    """Judge one embedding, on at most `n_pcs` components, by both what it removed and what it kept."""
+    embedding = read_embedding(adata, key)
+    count = embedding.n_comps if n_pcs is None else min(require_count("n_pcs", n_pcs), embedding.n_comps)
+    result = batch_result(
+        adata, batch_key, biology_key, key=key, n_pcs=count, sample_key=sample_key, reuse=True
+    )
+    kept = np.nan
+    if biology_key is not None:
+        kept = biology_kept(
+            embedding.leading(count), annotations.covariate(adata, biology_key), np.random.default_rng(0)
+        )
+    mixing = {name: result[name] for name in ("mixing", "worst_mixing")}
+    return mixing | {
+        "biology_kept": kept,
+        "verdict": result["verdict"],
+        "n_pcs": count,
+        "message": result["message"],
+    }
+
+
+def _summary(check: BatchCheck, names: Sequence[str]) -> dict[str, Any]:
+    return {
+        "batch_key": check.batch.name,
+        "verdict": check.verdict,
+        "mixing": check.separation.mixing.overall,
+        "worst_mixing": check.separation.worst,
+        "design": check.layout.design,
+        "message": explain(check, names),
+    }
+
+
+def _mixing_table(separation: Separation) -> pd.DataFrame:
+    mixing, groups = separation.mixing, separation.mixing.groups
+    types = ("all",) if separation.types is None else separation.types.levels
+    columns = {
+        "batch": pd.Categorical.from_codes(groups.batches, separation.batch.levels),
+        "biology": pd.Categorical.from_codes(groups.types, types),
+        "n_cells": groups.sizes,
+        "mixing": mixing.by_group,
+        "judged": mixing.is_fair,
+        "unmixed": np.isin(np.arange(len(groups.sizes)), separation.unmixed),
+    }
+    return pd.DataFrame(columns).sort_values("mixing", kind="stable", ignore_index=True)

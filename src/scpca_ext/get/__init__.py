@@ -1,6 +1,7 @@
 """Tables of results. Nothing here changes an AnnData."""
 
 from ._association import pc_association
+from ._batch import batch_check, before_after, integration
 from ._extremes import extremes
 from ._flags import technical_flags
 from ._loadings import top_loadings
@@ -11,7 +12,10 @@ from ._variance import variance
 from ._view_variance import view_variance
 
 __all__ = [
+    "batch_check",
+    "before_after",
     "extremes",
+    "integration",
     "parallel_analysis",
     "pc_association",
     "reconstruction",

@@ -1,17 +1,214 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._workflows.batch import batch_result
+from scpca_ext._methods.batch import separation
+from scpca_ext._methods.batch.confounding import classify
+from scpca_ext._slots import annotations
+from scpca_ext._slots.correction import correction_behind
+from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.matrix import require_anndata
+from scpca_ext._util import parallel
+from scpca_ext._util.arguments import as_list
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext._workflows.batch import batch_result, integration_row
+from scpca_ext._workflows.before_after import before_and_after
+
+MIXED, MIXED_IN_GROUP = separation.MIXED, separation.MIXED_IN_GROUP
+_PICTURE_COLUMNS = 3  # An embedding with no more, such as a UMAP or positions on a slide, is not passed on.
+_OVER_CORRECTED = (
+    0.1  # Biology kept, below that of the best embedding. Good integrations of real cells lose less.
+)
+
+
+@shared_parameters
+def batch_check(
+    adata: AnnData,
+    batch_key: str | Sequence[str],
+    biology_key: str | None = None,
+    *,
+    key: str = "pca",
+    n_pcs: int | None = None,
+    sample_key: str | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Tabulate what batch explains of each component, with the verdict, for the data as they are now.
+
+    A stored :func:`~scpca_ext.tl.batch_check` of the same scores and columns is used; otherwise it is run,
+    and not stored.
+
+    Parameters
+    ----------
+    {adata, batch_keys, biology_key, key, passed_n_pcs, sample_key, n_jobs}
+
+    Returns
+    -------
+    The `table` of :func:`~scpca_ext.tl.batch_check`. `attrs` has its `verdict`, `message`, `mixing` and
+    `worst_mixing`, and its `mixing_table` as a dict of columns.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.bladder()
+    >>> sx.tl.pca_svd(adata)
+    >>> sx.get.batch_check(adata, "batch", "cancer").attrs["verdict"]
+    'batch present'
+    """
+    with parallel.threads(n_jobs):
+        result = batch_result(
+            adata, batch_key, biology_key, key=key, n_pcs=n_pcs, sample_key=sample_key, reuse=True
+        )
+    table = result["table"].copy()
+    table.attrs = {name: result[name] for name in ("verdict", "message", "mixing", "worst_mixing")}
+    table.attrs["mixing_table"] = result["mixing_table"].to_dict("list")
+    return table
+
+
+@shared_parameters
+def integration(
+    adata: AnnData,
+    batch_key: str | Sequence[str],
+    biology_key: str | None = None,
+    *,
+    keys: str | Sequence[str] | None = None,
+    n_pcs: int | None = None,
+    sample_key: str | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Compare embeddings on how well the batches mix, and on how much biology is kept.
+
+    Mixing alone would reward an embedding that erases everything, so read the two together.
+
+    Parameters
+    ----------
+    {adata, batch_keys}
+    biology_key
+        The `obs` column of cell types or groups. Without it, over-correction cannot be seen.
+    keys
+        The embeddings. By default, every one in `obsm` with more than three components.
+    n_pcs
+        The most components of each to use. By default, all.
+    {sample_key, n_jobs}
+
+    Returns
+    -------
+    One row for each embedding:
+
+    `mixing`, `worst_mixing`, `verdict`, `message`
+        As in :func:`~scpca_ext.tl.batch_check`.
+    `biology_kept`
+        How far a cell's 15 neighbours share its biology, from 0 (as by chance) to 1 (all do), averaged over types.
+    `over_corrected`
+        Whether that is 0.1 or more below the best embedding's.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(600, 300, batch_effect=1)
+    >>> adata.X = adata.X.log1p()
+    >>> sx.tl.pca_svd(adata, 10)
+    >>> sx.tl.pca_svd(adata, 10, regress_out="batch", key_added="regressed")
+    >>> sx.get.integration(adata, "batch", "cell_type")["mixing"].idxmax()
+    'regressed'
+    """
+    require_anndata(adata)
+    if not (names := _embeddings(adata) if keys is None else as_list(keys)):
+        raise ValueError(
+            "There is no embedding to compare. Run `tl.pca_svd` first, or name some with `keys`."
+        )
+    with parallel.threads(n_jobs):
+        return _compared(
+            {name: integration_row(adata, name, batch_key, biology_key, n_pcs, sample_key) for name in names}
+        )
+
+
+@shared_parameters
+def before_after(
+    adata: AnnData,
+    batch_key: str | Sequence[str],
+    biology_key: str | None = None,
+    *,
+    corrected: str = "corrected",
+    key: str = "pca",
+    n_pcs: int | None = None,
+    sample_key: str | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Tabulate the verdicts of :func:`~scpca_ext.pl.before_after`.
+
+    Parameters
+    ----------
+    {adata, batch_keys, biology_key, corrected, key, passed_n_pcs, sample_key, n_jobs}
+
+    Returns
+    -------
+    The columns of :func:`integration`, for the rows `'before'` and `'after'`. If the correction protected the
+    biology, which by itself sets its groups apart, `biology_kept` is missing after it.
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.bladder()
+    >>> sx.pp.correct_batch(adata, "batch", keep="cancer")
+    >>> sx.get.before_after(adata, "batch", "cancer")["verdict"].tolist()
+    ['batch present', 'composition differs']
+    """
+    rows = {}
+    with parallel.threads(n_jobs):
+        for when, side in zip(("before", "after"), before_and_after(adata, corrected, key), strict=True):
+            rows[when] = integration_row(side.adata, side.key, batch_key, biology_key, n_pcs, sample_key)
+            if biology_key in side.protected:
+                rows[when]["biology_kept"] = np.nan
+    return _compared(rows)
 
 
 def batch_verdict(
-    adata: AnnData, batch_key: str, colors: Sequence[str], key: str, sample_key: str | None
+    adata: AnnData,
+    batches: list[str],
+    colors: Sequence[str],
+    key: str,
+    n_pcs: int | None,
+    sample_key: str | None,
 ) -> Mapping[str, Any]:
     """Check batch against the first `obs` column among the colours, or against one that it is confounded with."""
-    biology: list[str | None] = [name for name in colors if name in adata.obs.columns and name != batch_key]
-    results = [
-        batch_result(adata, batch_key, name, key=key, sample_key=sample_key) for name in biology or [None]
-    ]
-    return next((result for result in results if result["verdict"] == "confounded"), results[0])
+
+    def is_confounded(name: str) -> bool:
+        biology = annotations.readings(adata, name)[0]
+        return any(classify(annotations.factor(adata, batch), biology).is_confounded for batch in batches)
+
+    columns = [name for name in colors if name in adata.obs.columns]
+    biology = (
+        next(filter(is_confounded, columns), columns[0]) if len(columns) > 1 else next(iter(columns), None)
+    )
+    return batch_result(adata, batches, biology, key=key, n_pcs=n_pcs, sample_key=sample_key, reuse=True)
+
+
+def protected_columns(adata: AnnData, key: str) -> list[str]:
+    """List the `obs` columns that a correction behind this embedding was told to keep."""
+    correction = correction_behind(adata, read_embedding(adata, key))
+    return correction.keep if correction else []
+
+
+def _embeddings(adata: AnnData) -> list[str]:
+    def is_passed_on(name: str, values: Any) -> bool:
+        is_numeric = getattr(getattr(values, "dtype", None), "kind", "O") == "f" and not hasattr(
+            values, "nnz"
+        )
+        return (
+            is_numeric
+            and values.ndim == 2
+            and values.shape[1] > _PICTURE_COLUMNS
+            and not name.endswith("_path")
+        )
+
+    names = [name for name, values in adata.obsm.items() if is_passed_on(name, values)]
+    return [name for name in names if read_embedding(adata, name).method != "lda"]  # It was fitted to labels.
+
+
+def _compared(rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("embedding")
+    table.insert(3, "over_corrected", table["biology_kept"] <= table["biology_kept"].max() - _OVER_CORRECTED)
+    return table

@@ -5,6 +5,7 @@ from ._batch import batch_first_pca
 from ._before_after import before_after
 from ._biplot import biplot
 from ._contrast_path import contrast_path
+from ._integration import integration
 from ._loadings import loadings
 from ._overview import overview
 from ._parallel_analysis import parallel_analysis
@@ -18,6 +19,7 @@ __all__ = [
     "before_after",
     "biplot",
     "contrast_path",
+    "integration",
     "loadings",
     "overview",
     "parallel_analysis",

@@ -25,7 +25,7 @@ def pc_association(
     n_pcs: int = 10,
     n_covariates: int = 20,
     key: str | None = None,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
     sample_key: SampleKey = DEFAULT,
     n_jobs: int | None = None,
     ax: Axes | None = None,

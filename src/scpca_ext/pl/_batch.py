@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
@@ -13,11 +14,12 @@ from ._figure import Drawn, finish, new_figure, panels
 @shared_parameters
 def batch_first_pca(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     color: str | Sequence[str] | None = None,
     *,
     components: Sequence[int] | None = None,
     key: str = "pca",
+    n_pcs: int | None = None,
     sample_key: str | None = None,
     layer: str | None = None,
     gene_symbols: str | None = None,
@@ -29,20 +31,21 @@ def batch_first_pca(
 ) -> Drawn:
     """Colour an embedding by batch, then by biology, with each one's R² and the verdict.
 
-    A strip shows the R² on the first ten components, so that an effect beyond the axes is not missed.
-    The verdict is that of :func:`~scpca_ext.tl.batch_check`, which need not have been run.
+    Below, a strip shows the R² on the first ten components and on any that the verdict cites, and a dot plot the
+    types that mix least. The numbers are those of :func:`~scpca_ext.get.batch_check`.
 
     Parameters
     ----------
-    {adata, batch_key}
+    {adata, batch_keys}
     color
         The biology: `obs` columns or features, one panel each. The verdict weighs batch against the
         first column, or against any that is confounded with it.
     components
-        The two axes, numbered from 1. By default, the first two.
-    {key, sample_key, layer, gene_symbols, size, n_jobs}
+        The two axes, numbered from 1. By default the first two, or the first and the one that batch explains most.
+    {key, passed_n_pcs, sample_key, layer, gene_symbols, size, n_jobs}
     axes
-        Draw here, in place of a new figure: one for batch, one for each colour, and one for the strip.
+        Draw here, in place of a new figure: one for each batch column and each colour, one for the strip and, if you
+        want it, one for mixing.
     {show, return_fig}
 
     Examples
@@ -52,15 +55,21 @@ def batch_first_pca(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> figure = sx.pl.batch_first_pca(adata, "batch", "cell_type", return_fig=True)
     """
-    colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
+    batches, colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
     with parallel.threads(n_jobs):
-        view = BatchView.of(adata, colors, key, components, sample_key)
+        view = BatchView.of(
+            adata, batches, colors, key, components=components, n_pcs=n_pcs, sample_key=sample_key
+        )
     if axes is None:
         width, heights = view.size()
         drawn = view.draw(new_figure(width, sum(heights)), size)
     else:
-        drawn = panels(axes, [*view.widths, STRIP_WIDTH], PANEL_HEIGHT)
-        view.draw_panels(drawn[:-1], size)
-        view.draw_strip(drawn[-1])
-        drawn[-1].set_title(view.headline(), loc="left", color=view.color, weight="bold", pad=20)
+        has_mixing = np.asarray(axes, dtype=object).size == len(colors) + 2
+        drawn = panels(axes, [*view.widths, *[STRIP_WIDTH] * (1 + has_mixing)], PANEL_HEIGHT)
+        strip = drawn[len(colors)]
+        view.draw_panels(drawn[: len(colors)], size)
+        view.draw_strip(strip)
+        strip.set_title(view.headline(), loc="left", color=view.color, weight="bold", pad=20)
+        if has_mixing:
+            view.draw_mixing(drawn[-1])
     return finish(drawn, given=axes, show=show, return_fig=return_fig)

@@ -15,28 +15,32 @@ from matplotlib.figure import FigureBase
 
 from scpca_ext._util.arguments import as_list
 from scpca_ext.get._association import explained_shares
-from scpca_ext.get._batch import batch_verdict
+from scpca_ext.get._batch import MIXED_IN_GROUP, batch_verdict, protected_columns
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import plotted_scores
 
 from ._colors import panel_width
 from ._figure import BLUE, INK, PANEL, RED, bands, label, labels, legend, literal, tidy
+from ._mixing import draw_group_mixing
 from ._points import draw_scores
 
 _STRIP_COMPONENTS = 10
-_STRIP_HEIGHT = 1.5
+_STRIP_HEIGHT = 1.9
 STRIP_WIDTH = 4.0
 PANEL_HEIGHT = PANEL + 0.3
 _PANELS_PER_ROW = 3
 _LINE_HEIGHT = 0.175
 _CHARACTERS_PER_INCH = 13
 _BAR_COLORS = (RED, BLUE, "#5a9e6f", "#8d6cab", "#d9a03c", "#7f7f7f")
-_VERDICT_COLORS = {
+VERDICT_COLORS = {
     "confounded": "#7b2d8b",
     "batch dominates": RED,
     "batch present": "#b87400",
+    "inconclusive": INK,
+    "composition differs": BLUE,
     "no batch effect": "#2e7d4f",
 }
+_PROTECTED = "Protected in the correction: a gap proves nothing"
 # Unlike the default colours, so that a batch does not seem to be the cell type of the same colour.
 _BATCH_PALETTE = [mpl.colormaps["Dark2"](index) for index in (1, 2, 0, 5, 3, 6, 4, 7)]
 
@@ -47,35 +51,47 @@ class BatchView:
 
     scores: pd.DataFrame
     colors: list[pd.Series]
-    """Batch first."""
+    """Batches first."""
+    n_batches: int
+    protected: list[str]
     panel_r2: list[np.ndarray]
-    strip_names: list[str]
-    strip_r2: list[np.ndarray]
+    strip: pd.DataFrame
+    """The R² of each colour that is not protected, in columns, on the leading and the cited components."""
     check: Mapping[str, Any]
 
     @classmethod
     def of(
         cls,
         adata: AnnData,
+        batches: list[str],
         colors: list[pd.Series],
         key: str,
-        components: Sequence[int] | None,
-        sample_key: str | None,
+        *,
+        components: Sequence[int] | None = None,
+        n_pcs: int | None = None,
+        sample_key: str | None = None,
+        protected: list[str] | None = None,
     ) -> "BatchView":
         """Compute the view."""
+        protected = protected_columns(adata, key) if protected is None else protected
+        check = batch_verdict(
+            adata, batches, [v.name for v in colors[len(batches) :]], key, n_pcs, sample_key
+        )
+        cited = check["cited_pcs"].tolist()
+        if components is None and cited and cited[0] > 2:
+            components = (1, cited[0])
         scores = plotted_scores(adata, components, key)
-        leading = plotted_scores(adata, None, key, _STRIP_COMPONENTS)
         if scores.shape[1] > 2:
             raise ValueError(f"components={components!r} must name two axes. `pl.scores` shows more.")
-        check = batch_verdict(adata, colors[0].name, [values.name for values in colors[1:]], key, sample_key)
-        return cls(
-            scores,
-            colors,
-            explained_shares(scores, colors),
-            list(leading),
-            explained_shares(leading, colors),
-            check,
-        )
+        leading = plotted_scores(adata, None, key, _STRIP_COMPONENTS).attrs["components"]
+        numbers = sorted({*leading, *cited, *scores.attrs["components"]})
+        shown = plotted_scores(adata, numbers, key)
+        r2 = pd.DataFrame(np.transpose(explained_shares(shown, colors)), index=numbers)
+        panel_r2 = list(r2.loc[scores.attrs["components"]].to_numpy().T)
+        is_shown = [values.name not in protected for values in colors]
+        strip = r2.loc[sorted({*leading, *cited}), is_shown]
+        strip.attrs["names"] = [shown.columns[numbers.index(number)] for number in strip.index]
+        return cls(scores, colors, len(batches), protected, panel_r2, strip, check)
 
     @property
     def widths(self) -> list[float]:
@@ -85,34 +101,39 @@ class BatchView:
     def draw_panels(self, axes: Sequence[Axes], size: float | None) -> None:
         """Draw the batch panel, then the others on the same coordinates."""
         for index, (ax, values, r2) in enumerate(zip(axes, self.colors, self.panel_r2, strict=True)):
-            draw_scores(ax, self.scores, values, size=size, preferred=() if index else _BATCH_PALETTE)
+            draw_scores(
+                ax, self.scores, values, size=size, preferred=_BATCH_PALETTE if index < self.n_batches else ()
+            )
             shares = ", ".join(
                 f"{share:.2f} on {label(name)}" for share, name in zip(r2, self.scores, strict=True)
             )
             note = f"\n{self.scores.attrs['note']}".rstrip()
-            ax.set_title(f"{label(values.name, 36)}\nR² {shares}{note}", fontsize="medium", loc="left")
+            finding = _PROTECTED if values.name in self.protected else f"R² {shares}"
+            ax.set_title(f"{label(values.name, 36)}\n{finding}{note}", fontsize="medium", loc="left")
 
     def draw_strip(self, ax: Axes) -> None:
         """Draw each colour's R² on the leading components side by side: they overlap, and must not be stacked."""
         tidy(ax)
-        at = np.arange(len(self.strip_names))
-        width = 0.8 / len(self.colors)
+        at, names = np.arange(len(self.strip)), self.strip.attrs["names"]
+        width = 0.8 / self.strip.shape[1]
         bars = [
-            ax.bar(at - 0.4 + (index + 0.5) * width, r2, width, color=_BAR_COLORS[index % len(_BAR_COLORS)])
-            for index, r2 in enumerate(self.strip_r2)
+            ax.bar(at - 0.4 + (place + 0.5) * width, r2, width, color=_BAR_COLORS[index % len(_BAR_COLORS)])
+            for place, (index, r2) in enumerate(self.strip.items())
         ]
-        is_short = max(map(len, self.strip_names)) <= 5
-        ax.set_xticks(at, labels(self.strip_names) if is_short else [str(number + 1) for number in at])
+        prefix = names[0].rstrip("0123456789")
+        ax.set_xticks(at, [name.removeprefix(prefix) for name in names])
+        for tick, number in zip(ax.get_xticklabels(), self.strip.index, strict=True):
+            tick.set_fontweight("bold" if number in self.check["cited_pcs"] else "normal")
         ax.set(
             ylim=(0, 1),
             yticks=[0, 0.5, 1],
             ylabel="R²",
             xlim=(-0.6, max(len(at), 5) - 0.4),
-            xlabel="" if is_short else "Component",
+            xlabel=label(prefix) if prefix.isalpha() else "Component",
         )
         ax.grid(axis="y", linewidth=0.5, color="#e3e3e3")
         ax.set_axisbelow(True)
-        names = labels(values.name for values in self.colors)
+        names = labels(self.colors[index].name for index in self.strip)
         legend(
             ax,
             bars,
@@ -123,21 +144,25 @@ class BatchView:
             borderaxespad=0,
         )
 
+    def draw_mixing(self, ax: Axes) -> None:
+        """Draw the mixing of the groups that mix least."""
+        draw_group_mixing(ax, self.check["mixing_table"], MIXED_IN_GROUP)
+
     def message_lines(self, width: float) -> list[str]:
         """Wrap the verdict's reasons to a width in inches."""
         return textwrap.wrap(self.check["message"], int(width * _CHARACTERS_PER_INCH))
 
     def headline(self, prefix: str = "") -> str:
-        """Word the verdict. A design too small to test must not read as a clean result."""
-        verdict = self.check["verdict"]
-        if not self.check["conclusive"]:
-            verdict = f"too few samples: {verdict} can be shown or ruled out"
-        return f"{prefix}{verdict}".capitalize()
+        """Word the verdict, with the figure by which two embeddings can be ranked."""
+        mixing = self.check["mixing"]
+        return f"{prefix}{self.check['verdict']}".capitalize() + f" (mixing {mixing:.2f})" * (
+            not np.isnan(mixing)
+        )
 
     @property
     def color(self) -> str:
         """Of the headline."""
-        return _VERDICT_COLORS[self.check["verdict"]] if self.check["conclusive"] else INK
+        return VERDICT_COLORS[self.check["verdict"]]
 
     def draw_verdict(self, figure: FigureBase, width: float, prefix: str = "") -> None:
         """Fill a header with the verdict and its reasons."""
@@ -152,7 +177,7 @@ class BatchView:
     def size(self) -> tuple[float, list[float]]:
         """Return the width, and the heights of the header, the panels and any strip below them, in inches."""
         if len(self.colors) == 1:
-            width, body = self.widths[0] + STRIP_WIDTH, [PANEL_HEIGHT]
+            width, body = self.widths[0] + STRIP_WIDTH, [PANEL_HEIGHT + 0.4]
         else:
             columns, rows = self._grid()
             width = sum(max(self.widths[c::columns]) for c in range(columns))
@@ -164,11 +189,19 @@ class BatchView:
         width, heights = self.size()
         header, body, *below = bands(figure, heights)
         self.draw_verdict(header, width, prefix)
-        columns, rows = self._grid() if below else (2, 1)
-        axes = [body.add_subplot(rows, columns, index + 1) for index in range(len(self.colors))]
-        strip = below[0].add_subplot() if below else body.add_subplot(1, 2, 2)
+        if below:
+            columns, rows = self._grid()
+            axes = [body.add_subplot(rows, columns, index + 1) for index in range(len(self.colors))]
+            strip, mixing = below[0].subplots(1, 2, width_ratios=[5, 3])
+        else:
+            grid = body.add_gridspec(2, 2)
+            axes, strip, mixing = (
+                [body.add_subplot(grid[:, 0])],
+                *(body.add_subplot(grid[row, 1]) for row in (0, 1)),
+            )
         self.draw_panels(axes, size)
         self.draw_strip(strip)
+        self.draw_mixing(mixing)
         return [*axes, strip]
 
     def _grid(self) -> tuple[int, int]:
@@ -177,8 +210,9 @@ class BatchView:
 
 
 def batch_colors(
-    adata: AnnData, batch_key: str, color: str | Sequence[str] | None, **options: Any
-) -> list[pd.Series]:
-    """Read the batch, and then the other colours."""
-    others = [sample_values(adata, name, **options) for name in as_list(color) if name != batch_key]
-    return [sample_values(adata, batch_key, categorical=True), *others]
+    adata: AnnData, batch_key: str | Sequence[str], color: str | Sequence[str] | None, **options: Any
+) -> tuple[list[str], list[pd.Series]]:
+    """List the batch columns, and read them and then the other colours."""
+    batches = as_list(batch_key)
+    others = [sample_values(adata, name, **options) for name in as_list(color) if name not in batches]
+    return batches, [*(sample_values(adata, name, categorical=True) for name in batches), *others]

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from anndata import AnnData
 
@@ -13,12 +14,13 @@ from ._figure import Drawn, bands, finish, new_figure
 @shared_parameters
 def before_after(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     color: str | Sequence[str] | None = None,
     *,
     corrected: str = "corrected",
     key: str = "pca",
     components: Sequence[int] | None = None,
+    n_pcs: int | None = None,
     sample_key: str | None = None,
     size: float | None = None,
     n_jobs: int | None = None,
@@ -27,19 +29,18 @@ def before_after(
 ) -> Drawn:
     """Draw :func:`batch_first_pca` before and after a correction.
 
+    A correction that protects a column sets its groups apart even if they are alike, so no R² is shown for it
+    afterwards. The verdicts are those of :func:`~scpca_ext.get.before_after`.
+
     Parameters
     ----------
-    {adata, batch_key}
+    {adata, batch_keys}
     color
         The biology: `obs` columns, one panel each.
-    corrected
-        A layer from :func:`~scpca_ext.pp.correct_batch`: it and its input each get a PCA, with the
-        features and scaling of the stored one, unless such a fit is stored already. Or an embedding, such as Harmony's
-        or a fit with `regress_out`, to compare with `key`.
-    {key}
+    {corrected, key}
     components
-        The two axes, numbered from 1. By default, the first two.
-    {sample_key, size, n_jobs, show, return_fig}
+        The two axes, numbered from 1. By default the first two, or the first and the one that batch explains most.
+    {passed_n_pcs, sample_key, size, n_jobs, show, return_fig}
 
     Examples
     --------
@@ -49,10 +50,13 @@ def before_after(
     >>> sx.pp.correct_batch(adata, "batch", keep="cell_type")
     >>> figure = sx.pl.before_after(adata, "batch", "cell_type", return_fig=True)
     """
-    colors = batch_colors(adata, batch_key, color)
+    batches, colors = batch_colors(adata, batch_key, color)
     with parallel.threads(n_jobs):
         sides = before_and_after(adata, corrected, key)
-        views = [BatchView.of(side.adata, colors, side.key, components, sample_key) for side in sides]
+        options: dict[str, Any] = {"components": components, "n_pcs": n_pcs, "sample_key": sample_key}
+        views = [
+            BatchView.of(s.adata, batches, colors, s.key, protected=s.protected, **options) for s in sides
+        ]
     heights = [sum(view.size()[1]) for view in views]
     halves = bands(new_figure(views[0].size()[0], sum(heights)), heights)
     drawn = [

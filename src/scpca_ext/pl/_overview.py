@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from anndata import AnnData
 
 from scpca_ext._util import parallel
@@ -18,7 +20,7 @@ _COMPONENTS = 4
 @shared_parameters
 def overview(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     color: str | None = None,
     *,
     key: str = "pca",
@@ -33,7 +35,7 @@ def overview(
 
     Parameters
     ----------
-    {adata, batch_key}
+    {adata, batch_keys}
     color
         The biology: an `obs` column or a feature.
     {key, sample_key, layer, gene_symbols, n_jobs, show, return_fig}
@@ -45,9 +47,9 @@ def overview(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> figure = sx.pl.overview(adata, "batch", "cell_type", return_fig=True)
     """
-    colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
+    batches, colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
     with parallel.threads(n_jobs):
-        view = BatchView.of(adata, colors, key, None, sample_key)
+        view = BatchView.of(adata, batches, colors, key, sample_key=sample_key)
     width, top_heights = view.size()
     heights = [sum(top_heights), PANEL, *[PANEL] * has_loadings(adata, key)]
     top, middle, *bottom = bands(new_figure(max(width, _WIDTH), sum(heights)), heights)
@@ -66,7 +68,7 @@ def overview(
     )
     axes += [left, right]
     for row in bottom:
-        count = min(_COMPONENTS, len(view.strip_names))
+        count = min(_COMPONENTS, len(view.strip))
         panels = list(row.subplots(1, count, squeeze=False)[0])
         loadings(adata, range(1, count + 1), n_genes=7, key=key, gene_symbols=gene_symbols, ax=panels)
         axes += panels

@@ -90,7 +90,7 @@ def pc_association(
 @shared_parameters
 def batch_check(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     biology_key: str | None = None,
     *,
     key: str = "pca",
@@ -102,29 +102,32 @@ def batch_check(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Tell whether the leading components follow batch. The first verdict that applies is given.
+    """Tell whether an embedding has a batch effect that would show in a plot or split its clusters.
+
+    It measures what batch explains of each component beyond biology, and *mixing*: the share of a cell's 15
+    nearest neighbours within its type that come from other batches, over what chance gives. The first verdict
+    that applies is given:
 
     `'confounded'`
         Each batch holds a single value of the biology, so no correction can separate them.
     `'batch dominates'`
-        Batch has an adjusted R² of at least 0.5 on the first component.
+        There is a batch effect, and it is half or more of the component with most variance.
     `'batch present'`
-        It has one of at least 0.1 on a component with 1% or more of the tested components' variance,
-        with p ≤ 0.05 after correcting for their number.
+        Batch explains a tenth of a component, or mixing is below 0.8 overall or below 0.5 in one batch and type,
+        and chance would not do that.
+    `'inconclusive'`
+        The design is too small, or shares too little biology among the batches, to tell.
+    `'composition differs'`
+        The batches hold different shares of the biology, and differ in nothing else. Do not regress batch out.
     `'no batch effect'`
         None of these.
 
     Parameters
     ----------
-    {adata, batch_key}
-    biology_key
-        The `obs` column of interest, labels or numbers.
-    {key}
-    n_pcs
-        How many leading components to test. By default, up to 20.
+    {adata, batch_keys, biology_key, key, passed_n_pcs}
     sample_key
-        The `obs` column of independent units, such as donors. Significance then comes from permuting
-        whole samples.
+        The `obs` column of independent units, such as donors. An effect then counts only if it is larger than
+        differences between those would make it.
     {n_permutations, key_added, rng, n_jobs, copy}
 
     Returns
@@ -132,15 +135,22 @@ def batch_check(
     The copy if `copy=True`. Writes `uns['batch_check']`:
 
     `verdict`, `message`
-        The verdict, and its reasons in plain words, with any partial confounding.
+        The verdict, and in plain words its reasons and what to do.
+    `mixing`, `worst_mixing`
+        From 0 (apart) to 1 (as mixed as chance): overall, and in the worst batch and type with 20 cells or more.
+    `mixing_table`
+        `n_cells` and `mixing` for each `batch` and `biology`, worst first, with whether the group is large enough
+        to be `judged`, and was found `unmixed`.
+    `table`
+        For each `pc`: `batch_r2` and `batch_adj_r2` alone; `batch_effect`, the adjusted share beyond biology, with
+        its `pvalue` and `padj`; and `matters`. With biology, also `biology_r2`, the split into `batch_only`,
+        `biology_only` and `shared` (which can be negative), `batch_partial_r2` and `biology_partial_r2`.
     `design`
         `'crossed'`, `'unbalanced'`, `'nested'` or `'aliased'`; `'batch only'` without a `biology_key`.
-    `table`
-        For each `pc`: `batch_r2`, `batch_adj_r2`, `pvalue`, `padj` and `matters`. With biology, also
-        `biology_r2`, the split into `batch_only`, `biology_only` and `shared` (which can be negative),
-        `batch_partial_r2` and `biology_partial_r2`.
-    `min_pvalue`, `conclusive`
-        The smallest p that the design can reach, and false if an effect is sizeable but not significant.
+    `cited_pcs`, `min_pvalue`, `conclusive`
+        The components that the message names, the smallest p that the design can reach, and false if inconclusive.
+    `batch_key`, `by_batch_key`
+        The column that these fields describe, and a row with the verdict on each that was given.
 
     Examples
     --------

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from scpca_ext._methods.stats.association import associate
 from scpca_ext._methods.stats.covariates import Covariate
@@ -11,8 +10,12 @@ from scpca_ext._methods.stats.permutation import value_per_sample
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
+from .mixing import FAIR_SIZE
+
 BALANCED = 0.2  # Cramér's V, or the correlation ratio, below which a complete design counts as crossed.
-_MILD = 0.4
+_MILD = 0.4  # Below this, a design with no empty cell is called uneven, and not partly confounded.
+_SIGNIFICANT = 0.01
+_EXPECTED = 5  # An empty cell of the table is worth naming if chance would have put this many there.
 _NAMED = 4
 
 
@@ -25,44 +28,66 @@ class Layout:
     """Whether batch determines biology."""
     remark: str = ""
     is_mild: bool = False
+    is_real: bool = False
+    """Whether biology is spread over the batches less evenly than chance would deal it."""
+    is_uneven: bool = False
+    """Whether that is also enough to show in a plot."""
 
 
 def classify(batch: Covariate, biology: Covariate) -> Layout:
-    """Classify complete covariates as crossed, unbalanced, nested or aliased."""
+    """Classify the rows that have both values as crossed, unbalanced, nested or aliased."""
+    if not (both := batch.known & biology.known).all():
+        batch, biology = batch.take(both), biology.take(both)
+    if batch.n_levels < 2 or biology.values.min() == biology.values.max():
+        return Layout("unbalanced", remark=f"{biology.name!r} is known for only a part of the design")
     if (per_batch := value_per_sample(biology, batch)) is not None:
         design = "aliased" if len(np.unique(per_batch.values)) == batch.n_levels else "nested"
         return Layout(design, True, f"Each level of {batch.name!r} holds a single value of {biology.name!r}")
     if biology.levels is None:
-        r2 = associate(biology.values[:, None], [batch])[0].r2[0]
-        if r2 < BALANCED**2:
+        [effect] = associate(biology.values[:, None], [batch])
+        if effect.r2[0] < BALANCED**2:
             return Layout("crossed")
-        return Layout(
-            "unbalanced", remark=f"{batch.name!r} explains {r2:.0%} of the variance of {biology.name!r}"
-        )
+        remark = f"{batch.name!r} explains {effect.r2[0]:.0%} of the variance of {biology.name!r}"
+        is_real = bool(effect.pvalues[0] <= _SIGNIFICANT)
+        return Layout("unbalanced", remark=remark, is_real=is_real, is_uneven=is_real)
     if value_per_sample(batch, biology) is not None:
         remark = (
             f"each level of {biology.name!r} ({listing(biology.levels, _NAMED)}) occurs in one batch only, so "
             "levels from different batches cannot be compared"
         )
         return Layout("nested", remark=remark)
-    counts = sparse.csr_array(batch.indicators().T @ biology.indicators()).toarray()
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    cramers_v = np.sqrt(((counts - expected) ** 2 / expected).sum() / counts.sum() / (min(counts.shape) - 1))
+    return _classify_table(batch, biology)
+
+
+def _classify_table(batch: Covariate, biology: Covariate) -> Layout:
+    from scipy.stats import contingency
+
+    cells = batch.values * biology.n_levels + biology.values
+    counts = np.bincount(cells, minlength=batch.n_levels * biology.n_levels).reshape(batch.n_levels, -1)
+    cramers_v = contingency.association(counts, method="cramer")
     if counts.all() and cramers_v < BALANCED:
         return Layout("crossed")
-    remarks = (
-        _gaps(batch, biology, counts > 0) if cramers_v >= BALANCED or expected[counts == 0].max() >= 5 else []
-    )
+    _, pvalue, _, expected = contingency.chi2_contingency(counts, correction=False)
+    is_named = cramers_v >= BALANCED or expected[counts == 0].max() >= _EXPECTED
+    remarks = _absences(batch, biology, counts > 0) if is_named else []
     if not remarks and cramers_v >= BALANCED:
         row, column = np.unravel_index(np.argmax((counts - expected) ** 2 / expected), counts.shape)
         remarks = [
             f"batch {_names(batch, [row])} is {counts[row, column] / counts[row].sum():.0%} "
             f"{_names(biology, [column])}, against {counts[:, column].sum() / counts.sum():.0%} overall"
         ]
-    return Layout("unbalanced", remark="; ".join(remarks), is_mild=counts.all() and cramers_v < _MILD)
+    is_real = bool(pvalue <= _SIGNIFICANT)
+    has_own_cluster = ((np.count_nonzero(counts, axis=0) == 1) & (counts.sum(axis=0) >= FAIR_SIZE)).any()
+    return Layout(
+        "unbalanced",
+        remark="; ".join(remarks),
+        is_mild=bool(counts.all() and cramers_v < _MILD),
+        is_real=is_real,
+        is_uneven=is_real and bool(cramers_v >= BALANCED or has_own_cluster),
+    )
 
 
-def _gaps(batch: Covariate, biology: Covariate, present: Array) -> list[str]:
+def _absences(batch: Covariate, biology: Covariate, present: Array) -> list[str]:
     remarks = []
     if len(pure := np.flatnonzero(present.sum(axis=1) == 1)):
         held = (

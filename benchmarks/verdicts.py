@@ -1,0 +1,127 @@
+"""Calibrate the batch verdict: `python -m benchmarks.verdicts [folder with kang_full.h5ad and stemcells.h5ad]`."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import anndata as ad
+import harmonypy
+import igraph
+import numpy as np
+import scanpy as sc
+from sklearn.neighbors import kneighbors_graph
+
+import scpca_ext as sx
+
+from . import batch_designs as designs
+from .harness import silence, table_line, write_table
+
+COLUMNS = ["data", "runs", "verdict", "mixing", "worst group", "cells in one-batch clusters"]
+_PURE = 0.95
+
+
+def regressed(random: np.random.Generator) -> ad.AnnData:
+    return designs.fitted(designs.other_composition(random), regress_out="batch")
+
+
+UNLABELLED, BY_DONOR = {"biology_key": None}, {"sample_key": "donor"}
+SIMULATED: list[tuple[str, Callable[[np.random.Generator], ad.AnnData], dict, int]] = [
+    ("blood, 2 random batches", designs.blood, {}, 20),
+    ("blood, random batches of 90% and 10%", partial(designs.blood, shares=(0.9, 0.1)), {}, 20),
+    ("blood, 10 random batches, no labels", partial(designs.blood, shares=(0.1,) * 10), UNLABELLED, 20),
+    ("blood, composition only", designs.other_composition, {}, 20),
+    ("the same after `regress_out`", regressed, {}, 5),
+    *(
+        (f"blood, PC25 moved by {size:g} SD", partial(designs.shifted, size=size, pc=25), {}, 10)
+        for size in (0.5, 2, 8)
+    ),
+    ("blood, a type of 60 cells moved", designs.rare_type_shifted, {}, 10),
+    ("the same with no labels", designs.rare_type_shifted, UNLABELLED, 10),
+    ("blood, one batch 1.6 times as spread", designs.more_spread, {}, 10),
+    ("blood, types moved in opposite ways", designs.opposite_shifts, {}, 10),
+    *(
+        (f"{n} donors, {name}", partial(designs.donors, n_donors=n, effect=effect), BY_DONOR, 40)
+        for n, effect, name in [(6, 8, "batch effect"), (16, 0, "no effect"), (16, 8, "batch effect")]
+    ),
+    *((f"bulk, {n} samples, no effect", partial(designs.bulk, n_samples=n), {}, 200) for n in (6, 20, 100)),
+    ("bulk, 40 samples, composition only", partial(designs.bulk, n_samples=40, uneven=True), {}, 200),
+    *(
+        (f"bulk, {n} samples, batch effect", partial(designs.bulk, n_samples=n, effect=0.3), {}, 200)
+        for n in (6, 20, 100)
+    ),
+]
+
+
+def one_batch_share(adata: ad.AnnData, key: str) -> float:
+    """Cluster the 15-neighbour graph, and count the cells whose cluster is nearly all from one batch."""
+    graph = igraph.Graph(adata.n_obs, np.transpose(kneighbors_graph(adata.obsm[key], 15).nonzero()))
+    clusters = np.array(graph.community_leiden("modularity").membership)
+    counts = np.zeros((clusters.max() + 1, adata.obs["batch"].nunique()))
+    np.add.at(counts, (clusters, adata.obs["batch"].factorize()[0]), 1)
+    return counts[counts.max(axis=1) >= _PURE * counts.sum(axis=1)].sum() / adata.n_obs
+
+
+def row(name: str, studies: list[ad.AnnData], key: str = "X_pca", **options: object) -> list[str]:
+    results = [
+        sx.get.batch_check(a, "batch", **{"biology_key": "biology", "key": key, **options}).attrs
+        for a in studies
+    ]
+    tally = Counter(result["verdict"] for result in results).most_common()
+    verdicts = ", ".join(
+        f"{verdict} {count / len(results):.0%}".removesuffix(" 100%") for verdict, count in tally
+    )
+    figures = [np.median([result[field] for result in results]) for field in ("mixing", "worst_mixing")]
+    split = (
+        f"{np.median([one_batch_share(a, key) for a in studies[:5]]):.0%}" if studies[0].n_obs > 300 else ""
+    )
+    cells = [name, str(len(studies)), verdicts, *("" if np.isnan(x) else f"{x:.2f}" for x in figures), split]
+    print(table_line(cells), flush=True)
+    return cells
+
+
+def harmonised(adata: ad.AnnData) -> np.ndarray:
+    scores = np.asarray(harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr)
+    return scores if len(scores) == adata.n_obs else scores.T
+
+
+def single_cell_rows(name: str, adata: ad.AnnData) -> Iterator[list[str]]:
+    designs.fitted(adata, regress_out="batch", key_added="`regress_out`")
+    sx.pp.correct_batch(adata, "batch", method="combat")
+    designs.fitted(adata, layer="corrected", key_added="ComBat")
+    adata.obsm["Harmony"] = harmonised(adata)
+    yield row(name, [adata])
+    yield from (row(f"the same after {key}", [adata], key) for key in ("`regress_out`", "ComBat", "Harmony"))
+
+
+def bulk_rows(name: str, adata: ad.AnnData, batch: str, biology: str) -> Iterator[list[str]]:
+    adata.obs["batch"], adata.obs["biology"] = adata.obs[batch], adata.obs[biology]
+    sx.tl.pca_svd(adata)
+    yield row(name, [adata])
+    for method, keep in [("limma", None), ("limma", "biology"), ("combat", "biology")]:
+        sx.pp.correct_batch(adata, "batch", keep=keep, method=method)
+        sx.tl.pca_svd(adata, layer="corrected", key_added="after")
+        yield row(f"the same after `{method}`{' with `keep`' * bool(keep)}", [adata], "after")
+
+
+def real_rows(folder: Path | None) -> Iterator[list[str]]:
+    yield from single_cell_rows("`mixology`", designs.log_normalised(sx.datasets.mixology(), "cell_line"))
+    yield from bulk_rows("`bladder`", sx.datasets.bladder(), "batch", "cancer")
+    if folder:
+        yield from bulk_rows("stem cells", ad.read_h5ad(folder / "stemcells.h5ad"), "study", "cell_type")
+        kang = designs.log_normalised(ad.read_h5ad(folder / "kang_full.h5ad"), "cell_type")
+        kang.obs["batch"] = kang.obs["donor"]
+        yield row("Kang, batch = donor", [kang])
+        kang.obs["batch"] = kang.obs["condition"]
+        yield from single_cell_rows("Kang, batch = condition", kang)
+
+
+if __name__ == "__main__":
+    silence()
+    sc.settings.verbosity = 0
+    rows = [
+        row(name, [make(np.random.default_rng(1000 + run)) for run in range(runs)], **options)
+        for name, make, options, runs in SIMULATED
+    ]
+    write_table("verdicts", COLUMNS, [*real_rows(Path(sys.argv[1]) if sys.argv[1:] else None), *rows])

@@ -1,0 +1,154 @@
+"""The batch verdict in words: what was found, and then what to do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .effects import SIZEABLE
+from .separation import MIXED, Separation
+from .verdict import BatchCheck
+
+_NAMED_GROUPS = 3
+_CLOSE = 0.15  # Groups within this of the worst one's mixing are named with it.
+
+
+def explain(check: BatchCheck, component_names: Sequence[str]) -> str:
+    """Give the reasons for the verdict."""
+    verdict, layout = check.verdict, check.layout
+    if verdict == "confounded":
+        return (
+            f"{layout.remark}, so no correction can separate them: removing batch would remove that biology too. "
+            "Compare groups only where one batch holds both."
+        )
+    mixing, shares = _describe_mixing(check.separation), _describe_shares(check, component_names)
+    uneven = f"Batch and biology are {'unevenly matched' if layout.is_mild else 'partly confounded'}: {layout.remark}."
+    uneven *= bool(layout.remark)
+    if verdict == "inconclusive":
+        sentences = [_why_open(check), shares, mixing]
+    elif verdict == "composition differs":
+        sentences = [*_describe_composition(check), mixing, _composition_advice(check)]
+    elif verdict == "no batch effect":
+        sentences = [mixing, _describe_no_shares(check), "No correction is needed."]
+    else:
+        findings = (
+            [shares, mixing]
+            if verdict == "batch dominates" or not check.separation.is_found
+            else [mixing, shares]
+        )
+        sentences = [*findings, uneven, _correction_advice(check)]
+    return " ".join(filter(None, [*sentences, _without_biology(check), check.effects.caveat]))
+
+
+def _describe_mixing(separation: Separation) -> str:
+    overall = separation.mixing.overall
+    if np.isnan(overall):
+        return ""
+    figure = f"mixing is {overall:.2f}, where 0 is apart and 1 is as mixed as chance"
+    within = "" if separation.types is None else f" within each {separation.types.name!r}"
+    if not separation.is_low:
+        return f"The batches mix{within}: {figure}."
+    if overall < MIXED:
+        how = "do not mix" if overall < 0.5 else "mix only in part"
+        sentence = (
+            f"The batches {how}{within}: {figure}."
+            if separation.is_found or overall < 0.5
+            else f"{figure.capitalize()}."
+        )
+    else:
+        sentence = f"Most cells mix: {figure}."
+    if len(separation.unmixed):
+        return f"{sentence} It is lowest for {_name_groups(separation)}."
+    if separation.n_isolated:
+        return f"{sentence} About {separation.n_isolated:,} cells have hardly a neighbour from another batch."
+    return sentence
+
+
+def _name_groups(separation: Separation) -> str:
+    groups, values = separation.mixing.groups, separation.mixing.by_group
+    names: dict[int, str] = {}
+    for group in separation.unmixed[values[separation.unmixed] <= values[separation.unmixed[0]] + _CLOSE]:
+        batch = f"batch {(separation.batch.levels or ())[groups.batches[group]]!r} ({values[group]:.2f})"
+        if separation.types is None:
+            names[group] = batch
+        else:  # Each type is named once, with its worst batch.
+            names.setdefault(
+                groups.types[group], f"{(separation.types.levels or ())[groups.types[group]]!r} in {batch}"
+            )
+    return _and(list(names.values())[:_NAMED_GROUPS])
+
+
+def _describe_shares(check: BatchCheck, names: Sequence[str]) -> str:
+    if not len(cited := check.cited_components):
+        return ""
+    amounts = _and([f"{check.effects.sizes[i]:.0%} of {names[i]}" for i in cited])
+    beyond = "" if check.biology is None else f", beyond what {check.biology.name!r} explains"
+    main = "The main axis follows batch: " * (check.verdict == "batch dominates")
+    return f"{main}{check.batch.name!r} explains {amounts}{beyond}."
+
+
+def _describe_no_shares(check: BatchCheck) -> str:
+    if check.effects.is_sizeable.any():
+        return (
+            f"{check.batch.name!r} explains no more of any component than chance does with this many samples."
+        )
+    return f"{check.batch.name!r} explains under {SIZEABLE:.0%} of every component that matters."
+
+
+def _describe_composition(check: BatchCheck) -> list[str]:
+    name = check.biology.name if check.biology else ""
+    detail = f": {check.layout.remark}" * bool(check.layout.remark)
+    return [
+        f"The batches differ in their make-up of {name!r}{detail}.",
+        "Beyond that, no batch effect was found.",
+    ]
+
+
+def _composition_advice(check: BatchCheck) -> str:
+    advice = "Do not regress batch out: that would push like samples apart."
+    if check.separation.comparable < 1:
+        advice += " A label found in one batch only cannot be checked: if it is a cluster, it may be a batch effect."
+    return advice
+
+
+def _why_open(check: BatchCheck) -> str:
+    if not check.is_mostly_comparable:
+        name = check.biology.name if check.biology else ""
+        return (
+            f"The batches cannot be compared like for like: {1 - check.separation.comparable:.0%} of the samples "
+            f"have a {name!r} that no other batch has. Pass labels that the batches share, or none."
+        )
+    if not (samples := check.effects.permuted):
+        return (
+            "There are too few samples to show a batch effect or to rule one out. Keep batch in later models."
+        )
+    if check.effects.is_too_small:
+        return (
+            f"The batches differ, but {samples.n_levels} levels of {samples.name!r} are too few to tell batch from "
+            f"{samples.name!r}: the smallest p that this design can reach is {check.effects.min_pvalue:.2g}."
+        )
+    return (
+        f"The batches differ, but no more than the levels of {samples.name!r} do, so either may be the cause."
+    )
+
+
+def _correction_advice(check: BatchCheck) -> str:
+    if not check.separation.mixing.is_fair.any():
+        keep = "" if check.biology is None else f", protecting {check.biology.name!r},"
+        return f"Correct for batch{keep} before plotting or clustering, and keep batch in later models."
+    if not check.effects.is_found.any():
+        return "The batch means agree, so a linear correction will not help. Integrate, and check again."
+    return "Integrate before clustering, for example with Harmony, and check again."
+
+
+def _without_biology(check: BatchCheck) -> str:
+    if check.biology is not None or check.verdict == "inconclusive":
+        return ""
+    if check.verdict == "no batch effect":
+        return "Without biology labels, a partial shift in a rare cell type cannot be seen."
+    return (
+        "Without biology labels, this cannot be told from batches that hold different cell types or groups."
+    )
+
+
+def _and(parts: list[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"

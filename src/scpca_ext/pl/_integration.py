@@ -1,0 +1,105 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from scpca_ext import get
+from scpca_ext._util.docs import shared_parameters
+from scpca_ext.get._batch import MIXED
+
+from ._batch_view import VERDICT_COLORS
+from ._figure import BLUE, INK, RED, Drawn, finish, labels, legend, panels, text_width, tidy
+from ._mixing import mixing_axis
+
+_ROW_HEIGHT = 0.45
+_PANEL_WIDTH = 2.9
+
+
+@shared_parameters
+def integration(
+    adata: AnnData,
+    batch_key: str | Sequence[str],
+    biology_key: str | None = None,
+    *,
+    keys: str | Sequence[str] | None = None,
+    n_pcs: int | None = None,
+    sample_key: str | None = None,
+    n_jobs: int | None = None,
+    axes: Sequence[Axes] | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Compare embeddings side by side: the best is far to the right in both panels.
+
+    The numbers are those of :func:`~scpca_ext.get.integration`.
+
+    Parameters
+    ----------
+    {adata, batch_keys}
+    biology_key
+        The `obs` column of cell types or groups. Without it, only mixing is drawn.
+    keys
+        The embeddings. By default, every one in `obsm` with more than three components.
+    n_pcs
+        The most components of each to use. By default, all.
+    {sample_key, n_jobs}
+    axes
+        Draw here, in place of a new figure: one for mixing, and one for any biology.
+    {show, return_fig}
+
+    Examples
+    --------
+    >>> import scpca_ext as sx
+    >>> adata = sx.datasets.simulate_cells(600, 300)
+    >>> sx.tl.pca_svd(adata, 10, scale=True)
+    >>> sx.tl.pca_svd(adata, 10, scale=True, regress_out="batch", key_added="regressed")
+    >>> figure = sx.pl.integration(adata, "batch", "cell_type", return_fig=True)
+    """
+    table = get.integration(
+        adata, batch_key, biology_key, keys=keys, n_pcs=n_pcs, sample_key=sample_key, n_jobs=n_jobs
+    )
+    names = [
+        f"{name}\n{verdict}" for name, verdict in zip(labels(table.index), table["verdict"], strict=True)
+    ]
+    widths = [_PANEL_WIDTH + 0.3 + text_width([*labels(table.index), *table["verdict"]])]
+    drawn = panels(axes, widths + [_PANEL_WIDTH] * (biology_key is not None), 1.2 + _ROW_HEIGHT * len(table))
+    _draw_mixing(drawn[0], table, names)
+    if biology_key is not None:
+        _draw_biology(drawn[1], table)
+    for ax in drawn:
+        ax.set_ylim(len(table) - 0.5, -0.6)
+    return finish(drawn, given=axes, show=show, return_fig=return_fig)
+
+
+def _draw_mixing(ax: Axes, table: pd.DataFrame, names: list[str]) -> None:
+    rows, colors = np.arange(len(table)), table["verdict"].map(VERDICT_COLORS).tolist()
+    mixing_axis(ax, table["mixing"].max(), MIXED)
+    ax.hlines(
+        rows, table["worst_mixing"].fillna(table["mixing"]), table["mixing"], colors=colors, linewidth=1
+    )
+    ax.scatter(table["worst_mixing"], rows, s=22, facecolors="white", edgecolors=colors, zorder=2)
+    ax.scatter(table["mixing"], rows, s=46, c=colors, linewidths=0, zorder=3)
+    for row, value in enumerate(table["mixing"]):
+        ax.annotate(
+            f"{value:.2f}", (value, row), (0, 5), textcoords="offset points", ha="center", size="small"
+        )
+    ax.set_yticks(rows, names)
+    handles = [
+        Line2D([], [], marker="o", linestyle="", color=INK, markerfacecolor=c, markersize=5)
+        for c in (INK, "w")
+    ]
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderaxespad": 0}
+    legend(ax, handles, ["all cells", "worst group"], handletextpad=0, columnspacing=1, **place)
+
+
+def _draw_biology(ax: Axes, table: pd.DataFrame) -> None:
+    tidy(ax)
+    kept, is_lost = table["biology_kept"].clip(lower=0), table["over_corrected"]
+    bars = ax.barh(np.arange(len(table)), kept, height=0.4, color=np.where(is_lost, RED, BLUE))
+    texts = [f"{value:.2f}" + "\nover-corrected" * lost for value, lost in zip(kept, is_lost, strict=True)]
+    ax.bar_label(bars, texts, padding=3, size="small")
+    ax.set(xlim=(0, 1.35), xticks=[0, 0.5, 1], yticks=[], xlabel="Biology kept (0 none, 1 all)")
+    ax.spines["bottom"].set_bounds(0, 1)
