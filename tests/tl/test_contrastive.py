@@ -34,7 +34,7 @@ def test_matches_the_authors_package():
         )
 
 
-@pytest.mark.parametrize("options", [{}, {"rng": 1}, {"sample_key": "mouse"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"rng": 1}, {"sample_key": None}], ids=str)
 def test_defaults_separate_the_genotypes(options):
     adata, target = mice()
     sx.tl.contrastive_pca(adata, "cpca_role", **ROLES, **options)
@@ -97,10 +97,14 @@ def test_donor_effects_are_no_contrast_when_donors_are_held_out():
         np.where(donor % 2, "target", "background"),
         donor=donor,
     )
-    sx.tl.contrastive_pca(adata, "role", **ROLES)
+    sx.tl.contrastive_pca(adata, "role", **ROLES, sample_key=None)
     assert adata.uns["cpca"]["contrast_found"]
     with pytest.warns(UserWarning, match="no contrast"):
-        sx.tl.contrastive_pca(adata, "role", **ROLES, sample_key="donor")
+        sx.tl.contrastive_pca(adata, "role", **ROLES)
+    assert adata.uns["cpca"]["params"]["sample_key"] == "donor"
+    with pytest.warns(UserWarning, match="cannot be tested, as the target has a single 'donor'"):
+        sx.tl.contrastive_pca(lone := adata[np.isin(donor, [0, 1, 2])].copy(), "role", **ROLES)
+    assert np.isnan(lone.uns["cpca"]["pvalues"]).all()
     for error, match, options in [
         (KeyError, "no 'case'", {"target": "case"}),
         (ValueError, "both groups", {"target": ["target", "background"]}),

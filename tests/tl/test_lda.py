@@ -2,6 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from benchmarks import group_rates
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
@@ -24,7 +25,7 @@ LABELS = {
 def test_matches_mass(name):
     adata, expected = prepared(name), reference(f"{name}.lda")
     sx.tl.pca_svd(adata, 10, dtype="float64")
-    sx.tl.lda_scores(adata, LABELS[name], n_pcs=10, shrinkage=None, priors="proportional")
+    sx.tl.lda_scores(adata, LABELS[name], n_pcs=10, shrinkage=None, priors="proportional", sample_key=None)
     scores = np.array(list(expected["scores"].values())).T
     assert_columns_close(adata.obsm["X_lda"][:, : scores.shape[1]], scores, 1e-7, any_sign=True)
     np.testing.assert_allclose(np.sqrt(adata.uns["lda"]["variance"]), expected["svd"], rtol=1e-7)
@@ -122,3 +123,54 @@ def test_a_constant_last_component_changes_nothing(shrinkage):
     for adata in (plain, padded):
         sx.tl.lda_scores(adata, "group", shrinkage=shrinkage)
     np.testing.assert_allclose(padded.obsm["X_lda"], plain.obsm["X_lda"], atol=1e-9)
+
+
+def test_batch_key_fits_class_and_batch_together_and_scores_within_batches():
+    random, donor = np.random.default_rng(0), np.arange(300) % 6
+    batch, group = random.integers(3, size=300), random.integers(3, size=300)
+    group = np.where(random.random(300) < 0.5, batch, group)
+    points = random.normal(size=(300, 4)) + 3 * random.normal(size=(3, 4))[batch] + np.eye(3, 4)[group]
+    adata = embedded(points, batch=batch, group=group, donor=donor)
+    sx.tl.lda_scores(adata, "group", batch_key="batch", sample_key="donor", shrinkage=None)
+
+    def without_batch(rows):
+        design = np.hstack([np.eye(3)[group], np.eye(3)[batch, 1:]])
+        return points - design[:, 3:] @ np.linalg.lstsq(design[rows], points[rows], rcond=None)[0][3:]
+
+    model, expected = LinearDiscriminantAnalysis(priors=np.full(3, 1 / 3)), np.empty(300, int)
+    for held in (donor == own for own in range(6)):
+        values = without_batch(~held)
+        expected[held] = model.fit(values[~held], group[~held]).predict(values[held])
+    np.testing.assert_array_equal(adata.obs["lda_predicted"].cat.codes, expected)
+    values = without_batch(slice(None))
+    scores = LinearDiscriminantAnalysis().fit_transform(values, group)
+    np.testing.assert_allclose(np.abs(np.corrcoef(scores.T, adata.obsm["X_lda"].T).diagonal(2)), 1)
+
+    by_batch = [balanced_accuracy_score(group[batch == own], expected[batch == own]) for own in range(3)]
+    weights = 1 / (1 / pd.crosstab(batch, group)).sum(axis=1)
+    assert adata.uns["lda"]["cv_accuracy"] == pytest.approx(np.average(by_batch, weights=weights))
+    assert adata.uns["lda"]["chance"] == pytest.approx(1 / 3)
+
+
+def test_chance_allows_for_batches_that_lack_some_classes():
+    batch = np.repeat(np.arange(3), 400)
+    group = np.where(batch == 2, 4, 2 * batch + np.arange(1200) % 2)
+    random = np.random.default_rng(0)
+    adata = embedded(random.normal(size=(1200, 5)) + 5 * np.eye(3, 5)[batch], batch=batch, group=group)
+    with pytest.warns(UserWarning, match="no accuracy for '4'.*share a level of 'batch'"):
+        sx.tl.lda_scores(adata, "group", batch_key="batch")
+    assert adata.uns["lda"]["cv_accuracy"] == pytest.approx(adata.uns["lda"]["chance"], abs=0.05)
+    with refused(adata, ValueError, "single class"):
+        sx.tl.lda_scores(adata, "batch", batch_key="group")
+
+
+def test_a_correction_that_cannot_be_undone_gets_no_accuracy():
+    adata = group_rates.combat(np.random.default_rng(0), has_effect=True)
+    sx.tl.pca_svd(adata, 10, layer="corrected")
+    sx.tl.lda_scores(adata, "group")
+    assert adata.uns["lda"]["params"]["batch_key"] == ["batch"]
+    adata.X = adata.layers["corrected"]
+    with pytest.warns(UserWarning, match="no accuracy for 'group'.*cannot be undone"):
+        sx.tl.lda_scores(adata, "group")
+    assert np.isnan(adata.uns["lda"]["cv_accuracy"])
+    assert "Not validated" in sx.pl.scores(adata, key="lda", show=False).get_title()

@@ -1,13 +1,22 @@
+import tracemalloc
 from itertools import combinations
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
+from benchmarks import group_rates
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse, stats
 from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
 from scpca_ext._methods.distances import inner_products
+from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.permutation import arrange
+from scpca_ext._methods.stats.projection import Projection
+from scpca_ext._methods.stats.sample_test import permute_samples
 from support import DISTANCES, embedded, real, reference, refused
 
 EUCLIDEAN = {"use_rep": "X_pca", "metric": "euclidean"}
@@ -49,7 +58,9 @@ def test_small_designs_get_the_exact_p_of_both_f_statistics():
     assert (result["n_permutations"], result["min_pvalue"]) == (210, pytest.approx(1 / 210))
 
 
-@pytest.mark.parametrize("options", [{}, {"sample_key": "donor"}, {"strata": "block"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"sample_key": None}, {"sample_key": "donor"}, {"strata": "block"}], ids=str
+)
 @pytest.mark.parametrize("key", ["group", "number"])
 def test_every_route_gives_the_same_test(key, options):
     random, donor = np.random.default_rng(0), np.arange(300) % 30
@@ -85,7 +96,7 @@ def test_subjects_are_respected():
         points = 4 * random.normal(size=(10, 5))[subject] + random.normal(size=(60, 5)) + 0.7 * site[:, None]
         adata = embedded(points, subject=subject, site=site, smoker=subject % 2)
         tests = [
-            ("smoker", {}),
+            ("smoker", {"sample_key": None}),
             ("smoker", {"sample_key": "subject"}),
             ("site", {}),
             ("site", {"strata": "subject"}),
@@ -101,23 +112,220 @@ def test_subjects_are_respected():
         sx.tl.permanova(adata, "smoker", strata="subject", **EUCLIDEAN)
 
 
-@pytest.mark.parametrize("options", [{}, {"sample_key": "donor"}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sample_key": None},
+        {"sample_key": "donor", "covariates": "depth"},
+        {"sample_key": None, "covariates": ["plate", "depth"]},
+        {"sample_key": None, "strata": "plate"},
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("key", ["group", "number"])
-@pytest.mark.parametrize("most_explicit", [0, 10_000])
-@pytest.mark.parametrize("n_features", [20, 300])
+@pytest.mark.parametrize(("n_features", "most_explicit"), [(20, 0), (300, 0), (300, 10_000)])
 def test_points_give_the_test_of_their_distances(monkeypatch, n_features, most_explicit, key, options):
     monkeypatch.setattr(inner_products, "_MOST_EXPLICIT", most_explicit)
     random, donor = np.random.default_rng(1), np.arange(200) % 23
     values = random.poisson(0.5, (200, n_features)).astype(float)
     adata = ad.AnnData(sparse.csr_array(values), obsp={"d": squareform(pdist(values))})
     adata.obs = adata.obs.assign(
-        donor=donor.astype(str), group=donor % 4, number=random.normal(size=23)[donor]
+        donor=donor.astype(str),
+        group=donor % 4,
+        number=random.normal(size=23)[donor],
+        plate=random.choice(list("abc"), 200),
+        depth=values.sum(axis=1) + random.normal(size=200),
     )
     ours, expected = (
-        run(adata, key, **given, **options) for given in ({"metric": "euclidean"}, {"obsp_key": "d"})
+        run(adata, key, n_permutations=199, **form, **options)
+        for form in ({"metric": "euclidean"}, {"obsp_key": "d"})
     )
     for name in ("statistic", "pvalue"):
         assert ours[name] == pytest.approx(expected[name], rel=1e-9)
         assert key == "number" or ours["dispersion"][name] == pytest.approx(
             expected["dispersion"][name], rel=1e-9
         )
+
+
+@pytest.mark.parametrize(("name", "kind", "options"), [case for case in DISTANCES if case[0] == "dune"])
+def test_covariates_give_the_last_term_of_adonis2(name, kind, options):
+    [expected] = [table for table in reference(f"{name}.pcoa")[kind]["adonis2"] if len(table["term"]) == 4]
+    result = run(real(name), "A1", covariates="Management", n_permutations=4999, **options)
+    assert (result["statistic"], result["r2"]) == pytest.approx(
+        (expected["F"][1], expected["R2"][1]), rel=1e-9
+    )
+    # R permutes other residuals, so its p is close to ours without being a draw around it.
+    assert 0.5 < result["classical_pvalue"] / expected["p"][1] < 2
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    key=st.sampled_from(["group", "dose"]),
+    covariates=st.lists(
+        st.sampled_from(["plate", "sex", "age", "twice_age", "first"]), min_size=1, unique=True
+    ),
+    strata=st.sampled_from([None, "plate"]),
+)
+def test_covariates_give_the_sums_of_squares_of_least_squares(seed, key, covariates, strata):
+    random = np.random.default_rng(seed)
+    group, age = np.resize(list("abc"), 36), random.normal(50, 10, 36)
+    columns = {
+        "group": group,
+        "dose": random.normal(size=36),
+        "age": age,
+        "twice_age": 2 * age,
+        "first": group == "a",
+    }
+    columns |= {"plate": random.choice(list("pqrs"), 36), "sex": random.choice(list("fm"), 36)}
+    adata = embedded(points := random.normal(size=(36, 5)) + age[:, None] / 10, **columns)
+
+    def fitted(names):
+        design = pd.get_dummies(adata.obs[names]).assign(intercept=1).to_numpy(float)
+        coefficients, _, rank, _ = np.linalg.lstsq(design, points, rcond=1e-9)
+        return np.square(points - design @ coefficients).sum(), rank
+
+    (before, lower), (after, higher) = fitted(covariates), fitted([*covariates, key])
+    result = run(adata, key, covariates=covariates, strata=strata, n_permutations=19, **EUCLIDEAN)
+    assert result["r2"] == pytest.approx((before - after) / (36 * points.var(axis=0).sum()))
+    assert result["statistic"] == pytest.approx((before - after) / (higher - lower) / (after / (36 - higher)))
+
+
+@given(seed=st.integers(0, 10**6), n_blocks=st.integers(1, 12), n_columns=st.integers(0, 3))
+def test_row_variances_explain_the_expected_residuals(seed, n_blocks, n_columns):
+    random = np.random.default_rng(seed)
+    blocks = np.unique(random.integers(n_blocks, size=24), return_inverse=True)[1]
+    columns = random.normal(size=(24, n_columns))
+    design = np.hstack([np.eye(blocks.max() + 1)[blocks], columns])
+    maker = np.eye(24) - design @ np.linalg.pinv(design)
+    noise = maker @ np.diag(random.lognormal(size=24)) @ maker
+    estimated = Projection.of(blocks, [columns]).row_variances(np.diag(noise))
+    np.testing.assert_allclose(maker @ np.diag(estimated) @ maker, noise, atol=1e-6)
+
+
+def test_a_small_group_far_from_three_others_is_significant():
+    group = np.repeat(list("abcd"), [3, 15, 15, 15])
+    points = np.random.default_rng(0).normal(size=(48, 4)) + 9 * (group == "a")[:, None]
+    adata = embedded(points, group=group, age=np.random.default_rng(1).normal(size=48))
+    assert run(adata, "group", **EUCLIDEAN)["pvalue"] == 0.001
+    assert run(adata, "group", covariates="age", **EUCLIDEAN)["pvalue"] == 0.001
+
+
+def test_equal_spread_is_not_called_unequal_in_a_small_group():
+    group, random = np.repeat(["a", "b"], [8, 40]), np.random.default_rng(0)
+    studies = (embedded(random.normal(size=(48, 500)), group=group) for _ in range(20))
+    assert sum(run(adata, "group", **EUCLIDEAN)["dispersion"]["pvalue"] <= 0.05 for adata in studies) <= 4
+
+
+def test_a_column_named_like_a_unit_is_used_and_stored(log):
+    adata = group_rates.donors(np.random.default_rng(0), has_effect=False)
+    named, rows, found = (
+        run(adata, "group", metric="euclidean", **options)
+        for options in ({"sample_key": "donor"}, {"sample_key": None}, {})
+    )
+    assert found["pvalue"] == named["pvalue"] > 0.05 > rows["pvalue"]
+    assert (found["params"]["sample_key"], rows["params"]["sample_key"]) == ("donor", None)
+    assert log.getvalue().count("whole units of 'donor'") == 1
+
+
+@pytest.mark.parametrize("method", ["limma", "combat"])
+def test_a_corrected_layer_and_its_pca_are_tested_on_the_uncorrected_values(method):
+    adata = group_rates.confounded(np.random.default_rng(0), has_effect=False)
+    expected = run(adata, "group", covariates="batch", metric="euclidean")
+    sx.pp.correct_batch(adata, "batch", keep="group", method=method)
+    sx.tl.pca_svd(adata, 79, layer="corrected", dtype="float64")
+    on_layer, on_pca = (
+        run(adata, "group", layer="corrected", metric="euclidean"),
+        run(adata, "group", **EUCLIDEAN),
+    )
+    assert (on_layer["params"]["layer"], on_layer["params"]["covariates"]) == (None, ["batch"])
+    assert "uncorrected values were used" in on_pca["message"]
+    for result in (on_layer, on_pca):
+        assert (result["statistic"], result["pvalue"]) == pytest.approx(
+            (expected["statistic"], expected["pvalue"])
+        )
+
+    adata.X = adata.layers["corrected"]
+    if method == "limma":  # It only shifts each batch, so the model with batch gives the same.
+        assert run(adata, "group", metric="euclidean")["statistic"] == pytest.approx(expected["statistic"])
+    with pytest.warns(UserWarning, match="no p-value for 'group'.*cannot be undone"):
+        result = run(adata, "group", metric="cityblock" if method == "limma" else "euclidean")
+    assert np.isnan([result["pvalue"], result["classical_pvalue"], result["dispersion"]["pvalue"]]).all()
+
+
+def test_what_was_removed_or_fitted_gets_no_p_value():
+    adata = group_rates.small_batches(np.random.default_rng(0), has_effect=False)
+    sx.tl.pca_svd(adata, 10, regress_out="batch")
+    assert run(adata, "group", **EUCLIDEAN)["params"]["covariates"] == ["batch"]
+    sx.tl.lda_scores(adata, "group")
+    for key, use_rep, match in [("batch", "X_pca", "was removed"), ("group", "X_lda", "fitted to separate")]:
+        with pytest.warns(UserWarning, match=match):
+            assert np.isnan(run(adata, key, use_rep=use_rep, metric="euclidean")["pvalue"])
+
+
+def test_unequal_totals_get_the_test_on_proportions_beside_it():
+    adata = group_rates.half_depth(np.random.default_rng(0), has_effect=False)
+    with pytest.warns(UserWarning, match="totals also differ.*proportions=True"):
+        raw = run(adata, "group")
+    relative = run(adata, "group", proportions=True)
+    assert raw["pvalue"] == 0.001
+    assert raw["proportions"] == {name: relative[name] for name in ("statistic", "r2", "pvalue")}
+    adata.X = adata.X / adata.X.sum(axis=1, keepdims=True)
+    assert "proportions" not in relative | run(adata, "group")
+
+
+def test_impossible_designs_are_refused_before_any_distance_is_computed():
+    def metric(first, second):
+        raise AssertionError
+
+    subject, random = np.arange(40) // 4, np.random.default_rng(0)
+    adata = group_rates.study(
+        random.normal(size=(40, 3)),
+        subject % 2,
+        subject=subject,
+        row=np.arange(40) % 39,
+        site=np.arange(40) % 4,
+    )
+    adata.obs["age"] = np.where(subject == 0, np.nan, random.normal(size=40))
+    for key, options, match in [
+        ("group", {"strata": "subject"}, "constant within each stratum"),
+        ("group", {"strata": "site"}, "span several levels"),
+        ("group", {"covariates": "subject"}, "confounded with 'subject'"),
+        ("site", {"covariates": "row"}, "as many coefficients"),
+        ("group", {"covariates": "age"}, "missing"),
+        ("age", {"sample_key": "subject"}, "varies within"),
+    ]:
+        with refused(adata, ValueError, match):
+            sx.tl.permanova(adata, key, metric=metric, **options)
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_does_not_grow_with_the_permutations():
+    rows, scores = np.arange(5000), np.random.default_rng(0).normal(size=(5000, 2))
+    types, donors = Covariate("type", rows % 10, ("",) * 10), Covariate("donor", rows // 10, ("",) * 500)
+    few, many = (
+        peak_bytes(
+            lambda count=count: permute_samples(scores, types, donors, count, np.random.default_rng(0))
+        )
+        for count in (600, 6000)
+    )
+    assert many < 1.2 * few
+
+
+def test_sampled_arrangements_stay_within_strata_and_are_uniform():
+    strata, values = np.array([2, 0, 1, 0, 2, 1, 2, 1, 2, 3] * 3) + np.repeat([0, 4, 8], 10), np.arange(30.0)
+    arrangements = arrange(Covariate("x", values), strata, 20_000, np.random.default_rng(0))
+    drawn = np.vstack(list(arrangements.batches())).astype(int)
+    assert drawn.shape == (20_000, 30)
+    assert (strata[drawn] == strata).all()
+    assert (np.sort(drawn) == values).all()
+    orders = np.unique(drawn[:, strata == 2], axis=0, return_counts=True)[1]
+    assert len(orders) == 24
+    assert stats.chisquare(orders).pvalue > 0.001

@@ -1,32 +1,32 @@
 """Fisher's linear discriminants, with shrinkage (Chen et al. 2010) and cross-validation."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from scpca_ext._linalg.signs import signs
-from scpca_ext._matrix import Scatter
+from scpca_ext._matrix import Operator, Scatter, as_source, group_scatters
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
+from .stats.accuracy import Accuracy, balanced_accuracy
 from .stats.association import require_usable
 from .stats.covariates import Covariate, group_sums
 from .stats.folds import deal_folds
 
 _FOLDS = 10
-_MOST_CLASSES = 2000
-_MOST_SAMPLE_FOLDS = 200
+_MOST_CLASSES = 2000  # The confusion table grows with their square.
+_MOST_SAMPLE_FOLDS = 200  # Each costs an eigendecomposition; beyond this, several samples share a fold.
 _ROWS_PER_COMPONENT = 5  # With fewer, labels of pure noise separate visibly.
-_SINGULAR = 1e-9
-_LEAST_SHRINKAGE = 1e-6
-_CHUNK_ROWS = 8192
+_SINGULAR = 1e-9  # Relative to a variance: what rounding can leave of none.
+_LEAST_SHRINKAGE = 1e-6  # Keeps the automatic choice clear of `_SINGULAR`.
+_CHUNK_ROWS = 8192  # Their float64 copy stays in the cache.
 
 
 @dataclass(frozen=True)
 class Lda:
-    """`scores = (x − mean) @ scaling`, with held-out predictions for the labelled rows."""
+    """`scores = (x − batch effect − mean) @ scaling`, with held-out predictions for the labelled rows."""
 
     scores: Array
     scaling: Array
@@ -37,24 +37,7 @@ class Lda:
     shrinkage: float
     predicted: Array
     """Class codes; -1 for a class that cannot be held out."""
-    confusion: Array
-    """True classes in rows; all zero for a class that cannot be held out."""
-
-    @property
-    def class_accuracy(self) -> Array:
-        """The share of each class that was predicted right, or NaN."""
-        totals = self.confusion.sum(axis=1)
-        return np.diag(self.confusion) / np.where(totals > 0, totals, np.nan)
-
-    @property
-    def accuracy(self) -> float:
-        """The mean over the classes that could be held out, or NaN."""
-        return float(np.nanmean(self.class_accuracy)) if self.confusion.any() else np.nan
-
-    @property
-    def chance(self) -> float:
-        """The accuracy of guessing."""
-        return 1 / (int(self.confusion.any(axis=1).sum()) or len(self.confusion))
+    accuracy: Accuracy
 
 
 def require_classes(classes: Covariate) -> Covariate:
@@ -66,15 +49,16 @@ def require_classes(classes: Covariate) -> Covariate:
     return classes
 
 
-def safe_component_count(classes: Covariate) -> int:
+def safe_component_count(classes: Covariate, batches: Covariate | None) -> int:
     """Limit the components of a small study: as many as there are samples separate any labels."""
-    freedom = int(classes.known.sum()) - classes.n_levels
-    return max(freedom // _ROWS_PER_COMPONENT, min(2, freedom))
+    residual_df = int(classes.known.sum()) - classes.n_levels - (batches.n_levels - 1 if batches else 0)
+    return max(residual_df // _ROWS_PER_COMPONENT, min(2, residual_df), 1)
 
 
 def fit_lda(
     values: Array,
     classes: Covariate,
+    batches: Covariate | None,
     samples: Covariate | None,
     basis: Array | None,
     shrinkage: float | str,
@@ -83,36 +67,47 @@ def fit_lda(
 ) -> Lda:
     """Fit on the labelled rows, and predict each of them from the other folds."""
     labelled = np.flatnonzero(classes.known)
+    cells = _Cells.of(classes, batches)
     units = None if samples is None else samples.take(labelled).complete()
-    folds = deal_folds(classes.take(labelled), units, _FOLDS if units is None else _MOST_SAMPLE_FOLDS, random)
-    members = np.split(labelled[np.argsort(folds, kind="stable")], np.cumsum(np.bincount(folds))[:-1])
+    dealt = deal_folds(
+        cells.factor.take(labelled), units, _FOLDS if units is None else _MOST_SAMPLE_FOLDS, random
+    )
+    members = np.split(labelled[np.argsort(dealt, kind="stable")], np.cumsum(np.bincount(dealt))[:-1])
+    folds = np.full(len(values), -1, dealt.dtype)
+    folds[labelled] = dealt
     shift = values[labelled[:: 1 + len(labelled) // _CHUNK_ROWS]].mean(axis=0, dtype=np.float64)
-    rows = _Rows(values, shift, classes)
 
-    parts = parallel.run(rows.scatter, members)
-    whole = Scatter.total(parts)
-    whitening = _Whitening.of(whole, shrinkage)
-    if whitening.is_singular:
+    matrix = Operator.plain(as_source(values), np.float64, shift)
+    parts = group_scatters(matrix, folds, len(members), cells.factor.values)
+    total = Scatter.total(parts)
+    whole = cells.fit(total, shrinkage)
+    if whole.whitening.is_singular:
         raise ValueError("The scatter within classes is singular. Lower n_pcs, or use shrinkage='auto'.")
 
-    held_out = [(whole - part, own) for part, own in zip(parts, members, strict=True)]
-    predicted = rows.classify([*held_out, (whole, np.flatnonzero(~classes.known))], shrinkage, equal_priors)
-    is_testable = np.sum([part.counts > 0 for part in parts], axis=0) > 1
+    rows = _Rows(values, shift, batches)
+    predicted = np.empty(len(values), np.intp)
+
+    def predict(task: tuple[Scatter, Array]) -> None:
+        predicted[task[1]] = rows.classify(cells.fit(task[0], shrinkage), task[1], equal_priors)
+
+    held_out = [(total - part, own) for part, own in zip(parts, members, strict=True)]
+    parallel.run(predict, [*held_out, (total, np.flatnonzero(~classes.known))])
+    is_testable = np.sum([np.bincount(cells.classes, part.counts) > 0 for part in parts], axis=0) > 1
     is_testable &= is_testable.sum() > 1
     predicted[labelled[~is_testable[classes.values[labelled]]]] = -1
 
-    center = whole.sums.sum(axis=0) / len(labelled)
-    scaling, variance = _discriminants(whole, center, whitening.matrix)
+    center = whole.scatter.sums.sum(axis=0) / len(labelled)
+    scaling, variance = _discriminants(whole.scatter, center, whole.whitening.matrix)
     to_features = np.eye(len(shift)) if basis is None else basis[:, : len(shift)]
     scaling *= signs(to_features @ scaling)
     return Lda(
-        scores=rows.project(center, scaling),
+        scores=rows.project(center, whole.batch_effects, scaling),
         scaling=scaling,
         weights=None if basis is None else to_features @ scaling,
         variance=variance,
-        shrinkage=whitening.shrinkage,
+        shrinkage=whole.whitening.shrinkage,
         predicted=predicted,
-        confusion=_confusion(classes, predicted),
+        accuracy=balanced_accuracy(classes, predicted, batches),
     )
 
 
@@ -125,14 +120,14 @@ class _Whitening:
     is_singular: bool
 
     @classmethod
-    def of(cls, scatter: Scatter, shrinkage: float | str) -> "_Whitening":
-        within, size = scatter.covariance(), len(scatter.products)
-        floor = _SINGULAR * np.diag(scatter.products) / scatter.degrees_of_freedom
+    def of(cls, scatter: Scatter, df: int, shrinkage: float | str) -> "_Whitening":
+        within, size = scatter.covariance() * (scatter.degrees_of_freedom / df), len(scatter.products)
+        floor = _SINGULAR * np.diag(scatter.products) / df
         deviations = np.sqrt(np.maximum(np.diag(within), nonzero(floor)))
         correlations = within / deviations / deviations[:, None]
         if isinstance(shrinkage, str):  # Oracle approximating shrinkage, towards the diagonal.
             squares = max((correlations**2).sum(), size * (1 + _SINGULAR))
-            optimum = (squares + size**2) / ((scatter.degrees_of_freedom + 1) * (squares - size))
+            optimum = (squares + size**2) / ((df + 1) * (squares - size))
             shrinkage = float(np.clip(optimum, _LEAST_SHRINKAGE, 1))
         values, vectors = np.linalg.eigh(correlations)
         values = (1 - shrinkage) * values + shrinkage
@@ -142,51 +137,88 @@ class _Whitening:
 
 
 @dataclass(frozen=True)
+class _Model:
+    """The scatter by class once each batch's effect is subtracted."""
+
+    scatter: Scatter
+    batch_effects: Array
+    whitening: _Whitening
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """The pairs of a class and a batch that occur."""
+
+    factor: Covariate
+    classes: Array
+    batches: Array
+    n_batches: int
+
+    @classmethod
+    def of(cls, classes: Covariate, batches: Covariate | None) -> "_Cells":
+        if batches is None:
+            return cls(classes, np.arange(classes.n_levels), np.zeros(classes.n_levels, int), 1)
+        pairs, codes = np.unique(
+            (classes.values * batches.n_levels + batches.values)[classes.known], return_inverse=True
+        )
+        values = np.full(len(classes.values), -1)
+        values[classes.known] = codes
+        factor = Covariate(classes.name, values, tuple(map(str, pairs)))
+        return cls(factor, pairs // batches.n_levels, pairs % batches.n_levels, batches.n_levels)
+
+    def fit(self, by_cell: Scatter, shrinkage: float | str) -> _Model:
+        """Fit class and batch together, so that classes are compared only within batches."""
+        counts = np.zeros((self.n_batches, self.classes.max() + 1))
+        counts[self.batches, self.classes] = by_cell.counts
+        sizes, class_sizes = counts.sum(axis=1), counts.sum(axis=0)
+        batch_sums, class_sums = (
+            group_sums(by_cell.sums, self.batches, self.n_batches),
+            group_sums(by_cell.sums, self.classes),
+        )
+        effects = np.zeros_like(batch_sums)
+        if self.n_batches > 1:
+            shares = counts / nonzero(sizes)[:, None]
+            # The small ridge leaves classes that share no batch with no difference between them.
+            information = np.diag(class_sizes + _SINGULAR * sizes.sum()) - counts.T @ shares
+            class_effects = np.linalg.solve(information, class_sums - shares.T @ batch_sums)
+            effects = batch_sums / nonzero(sizes)[:, None] - shares @ class_effects
+            effects = (effects - sizes @ effects / sizes.sum()) * (sizes > 0)[:, None]
+        cross = effects.T @ (batch_sums - sizes[:, None] * effects / 2)
+        scatter = Scatter(class_sizes, class_sums - counts.T @ effects, by_cell.products - cross - cross.T)
+        df = max(1, scatter.degrees_of_freedom - max(0, int(np.count_nonzero(sizes)) - 1))
+        return _Model(scatter, effects, _Whitening.of(scatter, df, shrinkage))
+
+
+@dataclass(frozen=True)
 class _Rows:
-    """The values less a rough mean, formed in float64 a chunk at a time."""
+    """The values less a rough mean and their batch's effect, formed in float64 a chunk at a time."""
 
     values: Array
     shift: Array
-    classes: Covariate
+    batches: Covariate | None
 
-    def chunks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        for span in parallel.spans(len(rows), _CHUNK_ROWS):
-            yield rows[span], self.values[rows[span]] - self.shift
+    def less(self, offsets: Array, rows: Array | slice) -> Array:
+        return (
+            self.values[rows]
+            - (self.shift + offsets)[0 if self.batches is None else self.batches.values[rows]]
+        )
 
-    def scatter(self, rows: Array) -> Scatter:
-        codes = self.classes.values
-        n_classes = self.classes.n_levels
-        size = len(self.shift)
-        sums = np.zeros((n_classes, size))
-        products = np.zeros((size, size))
-        for chunk, block in self.chunks(rows):
-            sums += group_sums(block, codes[chunk], n_classes)
-            products += block.T @ block
-        return Scatter(np.bincount(codes[rows], minlength=n_classes), sums, products)
+    def classify(self, model: _Model, rows: Array, equal_priors: bool) -> Array:
+        whitener, counts = model.whitening.matrix, model.scatter.counts
+        centroids = model.scatter.means @ whitener
+        log_priors = 0 if equal_priors else np.log(nonzero(counts))
+        offsets = np.where(counts > 0, log_priors - (centroids**2).sum(axis=1) / 2, -np.inf)
+        weights = whitener @ centroids.T
+        chunks = (
+            self.less(model.batch_effects, rows[span]) for span in parallel.spans(len(rows), _CHUNK_ROWS)
+        )
+        return np.concatenate([(chunk @ weights + offsets).argmax(axis=1) for chunk in chunks])
 
-    def classify(
-        self, tasks: list[tuple[Scatter, Array]], shrinkage: float | str, equal_priors: bool
-    ) -> Array:
-        """Predict each task's rows from its training statistics."""
-        predicted = np.empty(len(self.values), np.intp)
-
-        def predict(task: tuple[Scatter, Array]) -> None:
-            training, rows = task
-            whitener = _Whitening.of(training, shrinkage).matrix
-            centroids = training.means @ whitener
-            log_priors = 0 if equal_priors else np.log(nonzero(training.counts))
-            offsets = np.where(training.counts > 0, log_priors - (centroids**2).sum(axis=1) / 2, -np.inf)
-            for chunk, block in self.chunks(rows):
-                predicted[chunk] = (block @ (whitener @ centroids.T) + offsets).argmax(axis=1)
-
-        parallel.run(predict, tasks)
-        return predicted
-
-    def project(self, center: Array, scaling: Array) -> Array:
+    def project(self, center: Array, batch_effects: Array, scaling: Array) -> Array:
         out = np.empty((len(self.values), scaling.shape[1]), np.result_type(self.values.dtype, np.float32))
 
         def write(rows: slice) -> None:
-            out[rows] = (self.values[rows] - (center + self.shift)) @ scaling
+            out[rows] = self.less(center + batch_effects, rows) @ scaling
 
         parallel.run(write, parallel.spans(len(out), _CHUNK_ROWS))
         return out
@@ -198,9 +230,3 @@ def _discriminants(scatter: Scatter, center: Array, whitener: Array) -> tuple[Ar
     between = np.sqrt(scatter.counts / (n_classes - 1))[:, None] * (scatter.means - center) @ whitener
     _, singular_values, axes = np.linalg.svd(between, full_matrices=False)
     return whitener @ axes[: n_classes - 1].T, singular_values[: n_classes - 1] ** 2
-
-
-def _confusion(classes: Covariate, predicted: Array) -> Array:
-    tested = classes.known & (predicted >= 0)
-    cells = classes.values[tested] * classes.n_levels + predicted[tested]
-    return np.bincount(cells, minlength=classes.n_levels**2).reshape(classes.n_levels, -1)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -6,16 +7,18 @@ from anndata import AnnData
 
 from scpca_ext._methods.contrastive import fit as contrastive
 from scpca_ext._methods.contrastive.search import ALPHAS
+from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots import origin
-from scpca_ext._slots.annotations import factor, two_groups
+from scpca_ext._slots.annotations import two_groups
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.keys import keys_to_write
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
+from scpca_ext._slots.units import independent_units
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import DEFAULT, Seed
+from scpca_ext._util.types import DEFAULT, SampleKey, Seed
 
 
 @shared_parameters
@@ -28,7 +31,7 @@ def contrastive_pca(
     n_comps: int | None = None,
     alpha: float | Sequence[float] | Literal["auto"] = "auto",
     scale: bool = True,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     layer: str | None = None,
     mask_var: Mask = DEFAULT,
     key_added: str | None = None,
@@ -53,13 +56,11 @@ def contrastive_pca(
     alpha
         How strongly to subtract the background; 0 is a PCA of the target. `'auto'` takes the one whose
         axes best set the target's variance against the background's on held-out samples, and warns if none
-        gives a real contrast. Of a list, the first gives the result and all are kept for
-        :func:`~scpca_ext.pl.contrast_path`.
+        gives a real contrast. It holds out whole units of `sample_key`. Of a list, the first gives the
+        result and all are kept for :func:`~scpca_ext.pl.contrast_path`.
     scale
         Divide each feature by its pooled standard deviation within the groups.
-    sample_key
-        The `obs` column of independent units, such as donors, which `'auto'` then holds out whole.
-    {layer, mask_var, key_added, rng, n_jobs, copy}
+    {found_sample_key, layer, mask_var, key_added, rng, n_jobs, copy}
 
     Returns
     -------
@@ -90,19 +91,22 @@ def contrastive_pca(
         scale = require_flag("scale", scale)
         features = select_features(adata, mask_var)
         roles, labels = two_groups(adata, groupby, target=target, background=background)
-        samples = None if sample_key is None else factor(adata, sample_key)
+        samples = independent_units(adata, None if alphas and sample_key is DEFAULT else sample_key, roles)
+        lone = _lone_role(roles, samples) if sample_key is DEFAULT else None
         source = read_matrix(adata, layer, features.positions)
 
         result = contrastive.contrastive_pca(
-            source, roles, samples, n_comps, alphas, scale, np.random.default_rng(rng)
+            source, roles, None if lone else samples, n_comps, alphas, scale, np.random.default_rng(rng)
         )
 
-        _report(result)
+        _report(result, lone)
+        if lone and result.search:
+            result = replace(result, search=replace(result.search, pvalues=np.full(len(ALPHAS), np.nan)))
         params = {
             "groupby": groupby,
             **labels,
             "scale": scale,
-            "sample_key": sample_key,
+            "sample_key": samples and samples.name,
             "layer": layer,
         }
         record = origin.of_matrix(adata, layer, features.positions, source)
@@ -134,14 +138,27 @@ def _statistics(result: contrastive.Contrast) -> dict[str, Any]:
     return info
 
 
-def _report(result: contrastive.Contrast) -> None:
+def _lone_role(roles: Covariate, samples: Covariate | None) -> str | None:
+    """Say which group has a single unit, so that none can be held out."""
+    for role, name in enumerate(roles.levels or ()):
+        if samples and samples.take(roles.values == role).n_levels < 2:
+            return f"the {name} has a single {samples.name!r}"
+    return None
+
+
+def _report(result: contrastive.Contrast, lone: str | None) -> None:
     if not (search := result.search):
         return
     log.info(f"    with alpha={result.alpha:g}; held-out variance ratio {search.ratios[search.best]:.3g}")
-    if not search.is_found:
+    if lone:
+        log.warn(
+            f"The contrast cannot be tested, as {lone}, and it may be peculiar to that one. Alpha was chosen on "
+            "held-out rows. To test those as if they were independent, pass sample_key=None."
+        )
+    elif not search.is_found:
         log.warn(
             f"There is no contrast: for no alpha up to {ALPHAS[-1]:g} does the target vary clearly more than "
-            "the background on held-out data. The axes stored, for alpha=1, may be noise."
+            f"the background on held-out data. The axes stored, for alpha={result.alpha:g}, may be noise."
         )
 
 

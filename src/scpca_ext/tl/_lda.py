@@ -4,14 +4,15 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._methods.lda import Lda, fit_lda, require_classes, safe_component_count
+from scpca_ext._methods.lda import require_classes
 from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import read_embedding, write_embedding
-from scpca_ext._util import log
+from scpca_ext._slots.units import independent_units
 from scpca_ext._util.arguments import require_choice
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Array, Seed
+from scpca_ext._util.types import DEFAULT, SampleKey, Seed
+from scpca_ext._workflows.lda import validated_lda
 
 
 @shared_parameters
@@ -23,7 +24,8 @@ def lda_scores(
     n_pcs: int | None = None,
     shrinkage: float | Literal["auto"] | None = "auto",
     priors: Literal["equal", "proportional"] = "equal",
-    sample_key: str | None = None,
+    batch_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     key_added: str | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -48,9 +50,11 @@ def lda_scores(
         estimates that; `None` gives the scores of R's `MASS::lda`.
     priors
         How likely each class is taken to be in predictions. The axes do not depend on it.
-    sample_key
-        The `obs` column of independent units, such as donors, which are then held out whole. Without it,
-        differences between donors pass for accuracy.
+    batch_key
+        The `obs` column of batches or studies. Classes are then fitted, and their accuracy is measured, only
+        within batches, so that a batch effect cannot pass for either. After `pp.correct_batch` this is done by
+        itself, on a PCA of the uncorrected values.
+    {found_sample_key}
     {key_added, rng, n_jobs, copy}
 
     Returns
@@ -65,8 +69,9 @@ def lda_scores(
         Held-out predictions for labelled samples, and the full model's for the others.
     `uns['lda']`
         `variance_ratio`, balanced `cv_accuracy`, `chance`, `classes`, `class_accuracy`, `confusion` (true
-        classes in rows) and `scaling`. A class from one sample or donor cannot be held out: it has no
-        accuracy or predictions, and does not count towards `cv_accuracy` or `chance`.
+        classes in rows) and `scaling`. Units are held out whole. A class from one unit cannot be, and a class
+        that shares no batch with another cannot be told from batch: it has no accuracy, and does not count
+        towards `cv_accuracy` or `chance`.
 
     Examples
     --------
@@ -80,33 +85,33 @@ def lda_scores(
     with computing("lda_scores", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         _check_options(use_rep, shrinkage, priors)
         classes = require_classes(factor(adata, groupby))
-        samples = None if sample_key is None else factor(adata, sample_key)
+        batches = None if batch_key is None else factor(adata, batch_key).complete()
+        samples = independent_units(adata, sample_key, classes)
         embedding = read_embedding(adata, use_rep)
-        varying = int(np.flatnonzero(embedding.score_variance).max(initial=0)) + 1
-        values = embedding.leading(n_pcs, min(varying, safe_component_count(classes)))
-        basis = embedding.loadings if embedding.method == "pca" else None
 
         random = np.random.default_rng(rng)
-        lda = fit_lda(values, classes, samples, basis, shrinkage or 0.0, priors == "equal", random)
-        names = np.array(classes.levels, dtype=object)
-        _report(lda, names, sample_key)
+        lda, batch_keys = validated_lda(
+            adata, embedding, n_pcs, classes, batches, samples, shrinkage or 0.0, priors == "equal", random
+        )
 
+        names = np.array(classes.levels, dtype=object)
         info = {
             "params": {
                 "groupby": groupby,
                 "use_rep": embedding.keys.obsm,
-                "n_pcs": values.shape[1],
+                "n_pcs": len(lda.scaling),
                 "priors": priors,
                 "shrinkage": lda.shrinkage,
-                "sample_key": sample_key,
+                "batch_key": batch_keys,
+                "sample_key": samples and samples.name,
             },
             "variance": lda.variance,
             "variance_ratio": lda.variance / (lda.variance.sum() or 1),
-            "cv_accuracy": lda.accuracy,
-            "chance": lda.chance,
+            "cv_accuracy": lda.accuracy.mean,
+            "chance": lda.accuracy.chance,
             "classes": names,
-            "class_accuracy": lda.class_accuracy,
-            "confusion": lda.confusion,
+            "class_accuracy": lda.accuracy.by_class,
+            "confusion": lda.accuracy.confusion,
             "scaling": lda.scaling,
             "fingerprint": embedding.fingerprint,
             "origin": embedding.as_origin(),
@@ -122,13 +127,3 @@ def _check_options(use_rep: str, shrinkage: float | str | None, priors: str) -> 
         raise ValueError(f"shrinkage={shrinkage!r} must be 'auto', None, or a number from 0 to 1.")
     if use_rep == "X":
         raise ValueError("LDA on raw features separates any labels. Run `tl.pca_svd`, and use its scores.")
-
-
-def _report(lda: Lda, names: Array, sample_key: str | None) -> None:
-    if len(untested := names[np.isnan(lda.class_accuracy)]):
-        log.warn(
-            f"There is no accuracy for {log.listing(untested)}: holding out needs two "
-            f"classes that each have more than a single {sample_key or 'sample'}."
-        )
-    log.info(f"    with n_pcs={len(lda.scaling)}")
-    log.info(f"    held-out accuracy {lda.accuracy:.1%}, chance {lda.chance:.1%}")

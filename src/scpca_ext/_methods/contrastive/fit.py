@@ -19,7 +19,7 @@ from . import search as contrast_search
 from .search import ALPHAS, N_FOLDS, SHOWN_AXES, Search, contrast_axes
 
 DEFAULT_COMPONENTS = 10
-MAX_SIZE = 10_000
+MAX_SIZE = 10_000  # A covariance matrix then takes 0.8 GB, and choosing alpha holds fifteen.
 _RANK = 1e-10  # Of the largest squared length: a row with less outside the others' span adds no dimension.
 
 

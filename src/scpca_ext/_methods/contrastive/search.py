@@ -15,11 +15,17 @@ from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
 ALPHAS = np.array([0, 0.5, 1, 2, 4, 8, 16, 32, 64, 128])
-N_FOLDS = 4
+N_FOLDS = 4  # Each costs ten eigenproblems. With fewer, the axes are fitted on too little of the data.
 SHOWN_AXES = 2
-SIGNIFICANT = 0.01  # After correcting for the number of alphas; stricter than usual, as the folds overlap.
-LEAST_RATIO = 1.1
-_NEGLIGIBLE = 1e-10
+SIGNIFICANT = 0.01  # After correcting for the number of alphas.
+# Weaker evidence is enough to prefer an alpha. With few donors, the picture would otherwise turn on the seed.
+_SUGGESTIVE = 0.1
+LEAST_RATIO = 1.1  # With thousands of rows a smaller excess is significant, yet invisible in a plot.
+# Each unit also helps to fit the other folds' axes, so their results rise and fall together. This factor on the
+# variance brings false contrasts between donors to about `SIGNIFICANT`; a larger one would cost power.
+_FOLD_OVERLAP = 4 / 3
+_MOST_SKEW = 4  # Raising the background's variance by more would hide a contrast that comes of a few rows.
+_NEGLIGIBLE = 1e-10  # Of a typical variance.
 _ROUGH = 1e-2  # A tolerance for axes that are only compared or drawn.
 
 
@@ -34,19 +40,15 @@ class Search:
     on axes where the background has vanished and little of the target is left."""
 
     @property
-    def is_real(self) -> Array:
-        """Which alphas give a contrast."""
-        return (self.pvalues <= SIGNIFICANT) & (self.ratios >= LEAST_RATIO)
-
-    @property
     def is_found(self) -> bool:
-        """Whether any alpha does."""
-        return bool(self.is_real.any())
+        """Whether any alpha gives a contrast."""
+        return bool(((self.pvalues <= SIGNIFICANT) & (self.ratios >= LEAST_RATIO)).any())
 
     @property
     def best(self) -> int:
-        """The position of the best alpha among those with a contrast, or of alpha = 1 if there is none."""
-        return int(np.argmax(self.merits * self.is_real if self.is_found else ALPHAS == 1))
+        """The position of the best alpha among those that may have a contrast, or of alpha = 1 if none may."""
+        is_candidate = (self.pvalues <= _SUGGESTIVE) & (self.ratios >= LEAST_RATIO)
+        return int(np.argmax(self.merits * is_candidate if is_candidate.any() else ALPHAS == 1))
 
 
 def contrast_axes(
@@ -103,11 +105,14 @@ def search(
     in_target, in_background = (side.mean(axis=0) for side in sides)
     floor = _NEGLIGIBLE * typical_variance
     if samples is not None:
-        units = [samples.take(used[roles == role]).values for role in (0, 1)]
-        sides = [np.log(group_means(side, own) + floor) for side, own in zip(sides, units, strict=True)]
+        for role, rows in enumerate((roles == 0, roles == 1)):
+            units = samples.take(used[rows]).values
+            sides[role] = np.log(_unit_variances(held_out[rows], units, folds[rows]) + floor)
     return Search(
         ratios=in_target / np.maximum(in_background, floor),
-        pvalues=np.minimum(_exceeds(*sides) * len(ALPHAS), 1),
+        pvalues=np.minimum(
+            _exceeds(sides[0], sides[1], 1 if samples is None else _FOLD_OVERLAP) * len(ALPHAS), 1
+        ),
         merits=in_target / (in_background + count * typical_variance),
     )
 
@@ -123,15 +128,31 @@ def rough_path(target: Array, background: Array, count: int, random: np.random.G
     return np.hstack(parallel.run(axes, zip(ALPHAS, random.spawn(len(ALPHAS)), strict=True)))
 
 
-def _exceeds(first: Array, second: Array) -> Array:
-    """Give one-sided p-values by Welch's test, with the second variance raised towards the first.
+def _unit_variances(held_out: Array, units: Array, folds: Array) -> Array:
+    """Give each unit's mean square for each alpha, less the part that is error in the centre it is measured from.
 
-    Squares are skewed, so a small background that happens to have a low mean also has a low variance.
+    That centre is the mean of the other folds' units, so a group of few units would seem to vary more.
+    """
+    sizes, fold = np.bincount(units).astype(float), group_means(folds, units).round().astype(int)
+    others, squared = (terms.sum() - np.bincount(fold, terms)[fold] for terms in (sizes, sizes**2))
+    error = squared / others**2  # The centre's variance, as a share of that between units.
+    squares = (
+        group_means(held_out**2, units) - (error / (1 + error))[:, None] * group_means(held_out, units) ** 2
+    )
+    return squares.reshape(len(sizes), len(ALPHAS), -1).sum(axis=2)
+
+
+def _exceeds(first: Array, second: Array, inflation: float) -> Array:
+    """Give one-sided p-values by a t test, with the largest of three estimates of its variance, inflated.
+
+    Welch's fails when a few units happen to agree, and Student's when the variances differ. The third raises
+    the second variance towards the first: squares are skewed, so a low mean comes with a low variance.
     """
     sizes = np.array([len(first), len(second)])[:, None]
     variances = np.array([first.var(axis=0, ddof=1), second.var(axis=0, ddof=1)])
     separate = (variances / sizes).sum(axis=0)
-    pooled = np.minimum(variances[0], 4 * variances[1]) * (1 / sizes).sum()
-    errors = np.maximum(separate, pooled)
+    pooled = ((sizes - 1) * variances).sum(axis=0) / (sizes.sum() - 2)
+    raised = np.minimum(variances[0], _MOST_SKEW * variances[1])
+    errors = inflation * np.maximum(separate, np.maximum(pooled, raised) * (1 / sizes).sum())
     statistic = (first.mean(axis=0) - second.mean(axis=0)) / np.sqrt(np.maximum(errors, np.finfo(float).tiny))
     return special.stdtr(sizes.sum() - 2, -statistic)

@@ -52,39 +52,47 @@ def permanova(geometry: Points | Distances, plan: Plan) -> Permanova:
             "The covariates explain all of the distances, so nothing is left to test. Use fewer."
         )
 
-    codes, is_factor = plan.variable.values, plan.variable.levels is not None
-    to_group = products.within_group(codes) if is_factor else np.empty(0)
+    to_group = products.within_group(plan.variable.values) if plan.variable.levels else np.empty(0)
     if plan.contrasts is None:
-        explained = float((to_group / np.bincount(codes)[codes]).sum())
+        explained = float(
+            (np.bincount(plan.variable.values, to_group) / np.bincount(plan.variable.values)).sum()
+        )
     else:
         explained = float(np.vdot(plan.contrasts, products.times(plan.contrasts)))
-    distances, unbiased = _distances_to_centroids(products, plan, to_group) if is_factor else (None, None)
-    tests_spread = distances is not None and distances.std() > _EQUAL_SPREADS * np.sqrt(total / len(codes))
-
-    if plan.pools_rows:
-        products = products.averaged(plan.unit_of_row)
-    if plan.pools_rows or len(plan.nuisance.sizes) > 1:
-        products = products.residuals(plan.nuisance)
-    statistics = [location_statistics(products, plan)]
-    if tests_spread:
-        statistics.append(_spread_statistic(unbiased, plan))
+    distances, statistics = None, []
+    if plan.variable.levels:
+        distances, unbiased = _distances_to_centroids(products, plan, to_group)
+        if distances.std() > _EQUAL_SPREADS * np.sqrt(total / len(distances)):
+            statistics.append(_spread_statistic(unbiased, plan))
+    statistics.insert(0, location_statistics(_of_units(products, plan), plan))
 
     def together(arranged: Array) -> Array:
         return np.hstack([statistic(arranged) for statistic in statistics])
 
-    pvalues = plan.arrangements.pvalues(together(plan.codes[None])[0], together).tolist()
-    residual_df = len(codes) - plan.covariates.rank - plan.degrees_of_freedom
+    pvalue, classical, *of_spread = plan.arrangements.pvalues(
+        together(plan.codes[None])[0], together
+    ).tolist()
+    residual_df = len(plan.unit_of_row) - plan.covariates.rank - plan.degrees_of_freedom
     location = Test(
-        _f(explained, unexplained, plan.degrees_of_freedom, residual_df), explained / total, pvalues[0]
+        _f(explained, unexplained, plan.degrees_of_freedom, residual_df), explained / total, pvalue
     )
     if distances is None:
-        return Permanova(location, pvalues[1])
-    dispersion = _anova(distances, codes, pvalues[2]) if tests_spread else Test(0.0, 0.0, 1.0)
-    return Permanova(location, pvalues[1], dispersion, group_means(distances, codes))
+        return Permanova(location, classical)
+    dispersion = _anova(distances, plan.variable.values, *of_spread) if of_spread else Test(0.0, 0.0, 1.0)
+    return Permanova(location, classical, dispersion, group_means(distances, plan.variable.values))
+
+
+def _of_units(products: InnerProducts, plan: Plan) -> InnerProducts:
+    """Go from the rows' residuals to those of the units, each of which counts once."""
+    if plan.pools_rows:
+        return products.averaged(plan.unit_of_row).residuals(plan.nuisance)
+    return products if plan.nuisance.rank == plan.covariates.rank else products.residuals(plan.nuisance)
 
 
 def _f(explained: float, total: float, df: int, residual_df: int) -> float:
-    return explained / df / ((total - explained) / residual_df) if explained != total else np.inf
+    """Distances that are not Euclidean can make the residual negative, and F is then as vegan has it."""
+    residual = total - explained
+    return explained / df / (residual / residual_df) if abs(residual) > _NO_RESIDUAL * total else np.inf
 
 
 def _anova(values: Array, codes: Array, pvalue: float) -> Test:

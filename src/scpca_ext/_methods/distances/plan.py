@@ -22,6 +22,9 @@ _LEAST_ARRANGEMENTS = 200
 # A covariate with more of its variance than this between units costs them a degree of freedom. One with
 # less is estimated well enough from the rows within them.
 _BETWEEN_UNITS = 0.2
+# A number is permuted across a factor's levels, as in vegan, since within them it loses power where it varies
+# in only a few. A factor with more levels than this would be slow as columns.
+_MOST_COLUMNS = 100
 _DIGITS = 9  # Residuals that agree this far are the same value, which shortens a list of all arrangements.
 
 
@@ -148,8 +151,8 @@ def _model_of_units(
     for covariate in covariates:
         if (of_units := _per_unit(covariate, unit_of_row)) is None:
             within_units.append(coded(covariate))
-        elif of_units.levels and _leaves_enough(units, blocks, finer := _crossed(blocks, of_units.values)):
-            blocks = finer
+        elif _makes_blocks(of_units, units, blocks):
+            blocks = _crossed(blocks, of_units.values)
         else:
             columns.append(coded(of_units))
     if within_units:
@@ -160,8 +163,11 @@ def _model_of_units(
     return Projection.of(blocks, columns)
 
 
-def _leaves_enough(units: Covariate, blocks: Array, finer: Array) -> bool:
-    """Crossing two factors also removes their interaction, so it must leave most of the design to test on."""
+def _makes_blocks(covariate: Covariate, units: Covariate, blocks: Array) -> bool:
+    if covariate.n_levels <= (0 if units.levels else _MOST_COLUMNS):
+        return False
+    # Crossing two factors also removes their interaction, so it must leave most of the design to test on.
+    finer = _crossed(blocks, covariate.values)
     half = log_arrangements(units.values, blocks) / 2 if blocks.any() else 0
     return bool(log_arrangements(units.values, finer) >= max(np.log(_LEAST_ARRANGEMENTS), half))
 
