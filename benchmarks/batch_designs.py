@@ -60,13 +60,13 @@ def shifted(random: Random, size: float, pc: int) -> AnnData:
     return adata
 
 
-def rare_type_shifted(random: Random, n_cells: int = 60) -> AnnData:
-    """Keep only a few monocytes, and move one batch's apart from the other's."""
+def rare_type_shifted(random: Random, n_cells: int = 60, size: float = 10) -> AnnData:
+    """Keep only a few monocytes, and move one batch's apart from the other's, by `size` on every component."""
     adata = blood(random)
     is_rare = adata.obs["biology"].str.match("CD14").to_numpy()
     adata = adata[~is_rare | (np.cumsum(is_rare) <= n_cells)].copy()
     is_moved = adata.obs["biology"].str.match("CD14") & (adata.obs["batch"] == "1")
-    adata.obsm["X_pca"][is_moved] += random.choice([-5.0, 5.0], 30)
+    adata.obsm["X_pca"][is_moved] += random.choice([-size, size], 30)
     return adata
 
 

@@ -37,7 +37,9 @@ SIMULATED: list[tuple[str, Callable[[np.random.Generator], ad.AnnData], dict, in
         (f"blood, PC25 moved by {size:g} SD", partial(designs.shifted, size=size, pc=25), {}, 10)
         for size in (0.5, 2, 8)
     ),
-    ("blood, a type of 60 cells moved", designs.rare_type_shifted, {}, 10),
+    ("blood, a type of 60 cells moved in part", partial(designs.rare_type_shifted, size=5), {}, 10),
+    ("the same with no labels", partial(designs.rare_type_shifted, size=5), UNLABELLED, 10),
+    ("blood, a type of 60 cells moved apart", designs.rare_type_shifted, {}, 10),
     ("the same with no labels", designs.rare_type_shifted, UNLABELLED, 10),
     ("blood, one batch 1.6 times as spread", designs.more_spread, {}, 10),
     ("blood, types moved in opposite ways", designs.opposite_shifts, {}, 10),

@@ -28,7 +28,7 @@ def test_batch_comes_first_with_its_numbers_and_the_verdict(adata):
     np.testing.assert_allclose(
         [bar.get_height() for bar in strip.patches], np.r_[table["batch_r2"], table["biology_r2"]]
     )
-    assert "Batch dominates" in texts(batch.figure.figure)
+    assert f"Batch dominates (mixing {adata.uns['batch_check']['mixing']:.2f})" in texts(batch.figure.figure)
 
 
 def test_given_axes_and_foreign_embeddings(adata):
@@ -36,7 +36,7 @@ def test_given_axes_and_foreign_embeddings(adata):
     adata.obsm["X_harmony"] = adata.obsm["X_pca"][:, 1:]
     figure, axes = plt.subplots(1, 4)
     sx.pl.batch_first_pca(adata, "donor", ["gene2", "batch"], key="X_harmony", axes=axes)
-    assert {"Confounded", "harmony 1"} <= set(texts(figure))
+    assert {"Confounded", "harmony 1"} <= {text.partition(" (mixing")[0] for text in texts(figure)}
     with pytest.raises(ValueError, match="2 panels and got 4"):
         sx.pl.batch_first_pca(adata, "batch", axes=axes)
 
@@ -48,7 +48,11 @@ def test_before_and_after(adata, corrected):
     sx.tl.pca_svd(adata, layer="corrected", key_added="corrected")
     before = slots(adata)
     shown = texts(sx.pl.before_after(adata, "batch", "cell_type", corrected=corrected, return_fig=True))
-    assert {"Before: batch dominates", "After: no batch effect"} <= set(shown)
+    before_headline, after_headline = (text for text in shown if "(mixing" in text)
+    assert before_headline.startswith("Before: batch dominates (mixing 0.0")
+    after = sx.get.before_after(adata, "batch", "cell_type", corrected=corrected).loc["after"]
+    assert after_headline == f"After: {after['verdict']} (mixing {after['mixing']:.2f})"
+    assert after["mixing"] > 0.8
     assert slots(adata) == before
 
 
@@ -111,4 +115,4 @@ def test_a_design_too_small_to_test_does_not_read_as_clean():
     adata = sx.datasets.simulate_cells(600, 300, n_donors=4, batch_effect=0.4)
     sx.tl.pca_svd(adata, 10, scale=True, max_value=10)
     shown = texts(sx.pl.batch_first_pca(adata, "batch", sample_key="donor", return_fig=True))
-    assert "Too few samples: no batch effect can be shown or ruled out" in shown
+    assert any(text.startswith("Inconclusive (mixing") for text in shown)

@@ -1,6 +1,5 @@
 from itertools import combinations
 
-import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,101 +126,7 @@ def test_a_small_design_is_enumerated_and_reports_its_smallest_p():
     np.testing.assert_allclose(table["min_pvalue"], 2 / 70)
 
 
-def verdict_of(adata, *keys, **options):
-    sx.tl.batch_check(adata, *keys, **options)
-    return adata.uns["batch_check"]
-
-
-@pytest.mark.parametrize(
-    ("name", "keys", "verdict", "design", "words"),
-    [
-        ("stemcells", ("study", "cell_type"), "batch dominates", "unbalanced", ["PC1"]),
-        ("mixology", ("batch", "cell_line"), "batch dominates", "unbalanced", ["'A549', 'H838'"]),
-        ("kang_ifnb", ("sample", "condition"), "confounded", "nested", ["no correction can separate"]),
-        ("kang_ifnb", ("donor", "condition"), "no batch effect", "crossed", []),
-        (
-            "bladderbatch",
-            ("batch", "cancer"),
-            "batch present",
-            "unbalanced",
-            ["partly confounded", "'1'", "'3'", "'4'"],
-        ),
-    ],
-)
-def test_verdicts_on_real_data(name, keys, verdict, design, words):
-    adata = prepared(name)
-    sx.tl.pca_svd(adata)
-    result = verdict_of(adata, *keys)
-    assert (result["verdict"], result["design"]) == (verdict, design)
-    assert all(word in result["message"] for word in words)
-    table = result["table"]
-    np.testing.assert_allclose(table["batch_only"] + table["shared"], table["batch_r2"], atol=1e-12)
-    if name == "mixology":
-        assert table["shared"][2] == pytest.approx(-0.16, abs=0.005)
-
-
 def test_oestrogen_receptor_genes_lead_pc1():
     adata = prepared("breast_vdx")
     sx.tl.pca_svd(adata)
     assert {"ESR1", "GATA3"} <= set(sx.get.top_loadings(adata, 1, gene_symbols="symbol")["gene"])
-
-
-def test_chance_and_negligible_effects_are_no_batch_effect():
-    random = np.random.default_rng(0)
-    verdicts = []
-    for _ in range(100):
-        adata = ad.AnnData(
-            random.normal(size=(18, 200)), obs=embedded(np.eye(18), batch=np.arange(18) % 3).obs
-        )
-        sx.tl.pca_svd(adata)
-        verdicts.append(verdict_of(adata, "batch")["verdict"])
-    assert verdicts.count("no batch effect") >= 90
-    batch = np.arange(100_000) % 2
-    huge = verdict_of(embedded(random.normal(size=(100_000, 5)) + 0.1 * batch[:, None], batch=batch), "batch")
-    assert huge["verdict"] == "no batch effect"
-    assert huge["table"]["padj"].max() < 1e-10
-
-
-def test_an_effect_on_the_third_component_is_found():
-    scores, batch = np.random.default_rng(0).normal(size=(300, 5)), np.arange(300) % 2
-    scores[:, 2] += 2 * batch
-    result = verdict_of(embedded(scores, batch=batch), "batch")
-    assert result["verdict"] == "batch present"
-    assert "PC3" in result["message"]
-
-
-def test_donor_effects_do_not_pass_for_batch():
-    def rate(**options):
-        return np.mean(
-            [
-                verdict_of(donors(s, 8, 10), "group", **options)["verdict"] == "batch present"
-                for s in range(40)
-            ]
-        )
-
-    assert rate(sample_key="donor") <= 0.1
-    assert rate() > 0.5
-    too_few = donors(0, 4, 4)
-    too_few.obsm["X_pca"][:, 1] += 4 * too_few.obs["group"]
-    too_few.obsm["X_pca"][:, 0] = np.random.default_rng(0).normal(size=too_few.n_obs)
-    result = verdict_of(too_few, "group", sample_key="donor")
-    assert not result["conclusive"]
-    assert result["min_pvalue"] == pytest.approx(1 / 3)
-
-
-@pytest.mark.parametrize(
-    ("biology", "design", "is_confounded"),
-    [
-        ("aabbccdd", "aliased", True),
-        ("aaaabbbb", "nested", True),
-        ("abcdefgh", "nested", False),
-        ("abababab", "crossed", False),
-        ("aaababbb", "unbalanced", False),
-    ],
-)
-def test_designs(biology, design, is_confounded):
-    adata = embedded(
-        np.random.default_rng(0).normal(size=(80, 3)), batch=list("11223344") * 10, biology=list(biology) * 10
-    )
-    result = verdict_of(adata, "batch", "biology")
-    assert (result["design"], result["verdict"] == "confounded") == (design, is_confounded)

@@ -58,23 +58,35 @@ def _describe_mixing(separation: Separation) -> str:
         sentence = f"Most cells mix: {figure}."
     if len(separation.unmixed):
         return f"{sentence} It is lowest for {_name_groups(separation)}."
-    if separation.n_isolated:
-        return f"{sentence} About {separation.n_isolated:,} cells have hardly a neighbour from another batch."
+    if separation.on_islands.any():
+        count, most = (
+            separation.on_islands.sum(),
+            _name_group(separation, int(separation.on_islands.argmax())),
+        )
+        return (
+            f"{sentence} But about {count:,.0f} lie apart, among cells of their own batch, chiefly in {most}."
+        )
     return sentence
 
 
 def _name_groups(separation: Separation) -> str:
-    groups, values = separation.mixing.groups, separation.mixing.by_group
-    names: dict[int, str] = {}
-    for group in separation.unmixed[values[separation.unmixed] <= values[separation.unmixed[0]] + _CLOSE]:
-        batch = f"batch {(separation.batch.levels or ())[groups.batches[group]]!r} ({values[group]:.2f})"
-        if separation.types is None:
-            names[group] = batch
-        else:  # Each type is named once, with its worst batch.
-            names.setdefault(
-                groups.types[group], f"{(separation.types.levels or ())[groups.types[group]]!r} in {batch}"
-            )
-    return _and(list(names.values())[:_NAMED_GROUPS])
+    values, unmixed = separation.mixing.by_group, separation.unmixed
+    close = unmixed[values[unmixed] <= values[unmixed[0]] + _CLOSE]
+    if separation.types is not None:  # Each type is named once, with its worst batch.
+        close = close[np.sort(np.unique(separation.mixing.groups.types[close], return_index=True)[1])]
+    return _and(
+        [f"{_name_group(separation, group)} ({values[group]:.2f})" for group in close[:_NAMED_GROUPS]]
+    )
+
+
+def _name_group(separation: Separation, group: int) -> str:
+    groups = separation.mixing.groups
+    batch = f"batch {(separation.batch.levels or ())[groups.batches[group]]!r}"
+    return (
+        batch
+        if separation.types is None
+        else f"{(separation.types.levels or ())[groups.types[group]]!r} in {batch}"
+    )
 
 
 def _describe_shares(check: BatchCheck, names: Sequence[str]) -> str:
@@ -136,7 +148,9 @@ def _correction_advice(check: BatchCheck) -> str:
         keep = "" if check.biology is None else f", protecting {check.biology.name!r},"
         return f"Correct for batch{keep} before plotting or clustering, and keep batch in later models."
     if not check.effects.is_found.any():
-        return "The batch means agree, so a linear correction will not help. Integrate, and check again."
+        return (
+            "No one component carries it, so a linear correction will not help. Integrate, and check again."
+        )
     return "Integrate before clustering, for example with Harmony, and check again."
 
 

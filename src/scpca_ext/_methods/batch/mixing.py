@@ -5,6 +5,7 @@ Neighbours are sought within the cell's own type, so that batches with other sha
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import special
@@ -21,6 +22,8 @@ FAIR_SIZE = (
     20  # A smaller group cannot fill its own neighbourhoods with room to spare, so it makes no cluster.
 )
 _RARE = 1e-3  # A cell counts as isolated only if chance would isolate it less often than this.
+_ISLAND = 0.2  # The mixing of an isolated cell's neighbours. On the fringe of a mixed cloud it is higher.
+_MOST_FOLLOWED = 200  # Isolated cells whose neighbours are searched in turn; they estimate a share.
 _SHUFFLES = 30
 
 
@@ -59,6 +62,7 @@ class Mixing:
 
     groups: Groups
     rows: Array
+    points: Array
     sampled: Groups
     queries: Array
     neighbors: Array
@@ -72,25 +76,9 @@ class Mixing:
         rows, is_query = stratified_sample(groups.of_row, groups.sizes, groups.types, random)
         sampled = Groups.of(batches[rows], types[rows])
         queries = np.flatnonzero(is_query & ((sampled.sizes > 1) & (sampled.n_others > 0))[sampled.of_row])
-        bounds = np.searchsorted(types[rows], np.arange(types.max() + 2))
-        by_type = zip(
-            bounds[:-1], bounds[1:], np.split(queries, np.searchsorted(queries, bounds[1:-1])), strict=True
-        )
-        spans = [(start, stop, own) for start, stop, own in by_type if len(own)]
-        dtype = np.result_type(scores.dtype, np.float32)
-        searches = [
-            (scores[rows[start:stop]].astype(dtype, copy=False), own - start) for start, stop, own in spans
-        ]
-        found = [own + span[0] for own, span in zip(nearest_others(searches, NEIGHBORS), spans, strict=True)]
+        points = scores[rows].astype(np.result_type(scores.dtype, np.float32), copy=False)
         is_neighbor = np.arange(NEIGHBORS) < sampled.sizes[sampled.of_row[queries], None] - 1
-        return cls(
-            groups,
-            rows,
-            sampled,
-            queries,
-            np.vstack([np.empty((0, NEIGHBORS), np.intp), *found]),
-            is_neighbor,
-        )
+        return cls(groups, rows, points, sampled, queries, _search(points, types[rows], queries), is_neighbor)
 
     @cached_property
     def by_group(self) -> Array:
@@ -107,14 +95,20 @@ class Mixing:
         """Which groups are large enough to be judged on their own."""
         return (np.minimum(self.groups.sizes, self.groups.n_others) >= FAIR_SIZE) & ~np.isnan(self.by_group)
 
-    @cached_property
-    def isolated(self) -> Array:
-        """Estimate each group's cells with at most one neighbour from another batch, where chance would give more."""
-        own = self.sampled.of_row[self.queries]
-        n_foreign = np.rint(self._foreign_shares(self.sampled.of_row) * NEIGHBORS)
-        is_isolated = self.is_neighbor[:, -1] & (n_foreign <= 1)
-        is_isolated &= special.bdtr(n_foreign, NEIGHBORS, self.sampled.chance[own]) < _RARE
-        return np.bincount(own, is_isolated * self._weights, len(self.groups.sizes))
+    def cells_on_islands(self) -> Array:
+        """Estimate each group's cells that have hardly a neighbour from another batch, and nor do their neighbours."""
+        codes = self.sampled.of_row
+        own, n_foreign = codes[self.queries], np.rint(self._foreign_shares(codes) * NEIGHBORS)
+        is_surprising = special.bdtr(n_foreign, NEIGHBORS, self.sampled.chance[own]) < _RARE
+        isolated = np.flatnonzero(self.is_neighbor[:, -1] & (n_foreign <= 1) & is_surprising)
+        followed = isolated[:: (step := 1 + len(isolated) // _MOST_FOLLOWED)]
+        middle, places = np.unique(self.neighbors[followed, 2::3], return_inverse=True)
+        beyond = _search(self.points, self.sampled.types[codes], middle)[
+            places.reshape(len(followed), NEIGHBORS // 3)
+        ]
+        foreign = (codes[beyond] != own[followed, None, None]).sum(axis=(1, 2)) / (NEIGHBORS // 3 * NEIGHBORS)
+        is_island = foreign <= _ISLAND * self.sampled.chance[own[followed]]
+        return np.bincount(own[followed], is_island * self._weights[followed] * step, len(self.groups.sizes))
 
     def shuffle_test(self, random: np.random.Generator) -> tuple[float, Array]:
         """Give one-sided p-values, overall and by group, from the spread of mixing when batches are dealt anew.
@@ -158,3 +152,14 @@ class Mixing:
     def _overall(self, by_group: Array) -> float:
         weights = np.where(np.isnan(by_group), 0, self.groups.sizes * self.groups.chance)
         return float(np.nansum(weights * by_group) / weights.sum()) if weights.any() else np.nan
+
+
+def _search(points: Array, types: Array, queries: Array) -> Array:
+    """Find the neighbours of some points within their types. Both `types` and `queries` are sorted."""
+    bounds = np.searchsorted(types, np.arange(types[-1] + 2))
+    by_type = np.split(queries, np.searchsorted(queries, bounds[1:-1]))
+    spans = [(*span, own) for span, own in zip(pairwise(bounds), by_type, strict=True) if len(own)]
+    found = nearest_others([(points[start:stop], own - start) for start, stop, own in spans], NEIGHBORS)
+    return np.vstack(
+        [np.empty((0, NEIGHBORS), np.intp), *(own + span[0] for own, span in zip(found, spans, strict=True))]
+    )

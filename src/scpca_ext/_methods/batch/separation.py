@@ -14,8 +14,9 @@ from .mixing import NEIGHBORS, Mixing
 
 MIXED = 0.8
 MIXED_IN_GROUP = 0.5  # One group may fall further than the whole before it makes a cluster of its own.
-# Shares of isolated cells. Without types, nothing else would show a rare one that is split.
-_ISOLATED = {True: 0.01, False: 0.003}
+# Shares of all cells. Real donors always leave a smaller pocket somewhere. With types, rare ones are judged on their
+# own, so this is only a safety net; without, nothing else would show them.
+_ISLANDS_WITH_TYPES, _ISLANDS_WITHOUT = 0.01, 0.002
 _SIGNIFICANT = 0.01  # Strict, as the test of the components has used most of the 5% already.
 _RELABELLINGS = 199
 UNLABELLED = "(no label)"
@@ -36,8 +37,8 @@ class Separation:
     """Whether mixing is low, and lower than chance could make it."""
     unmixed: Array
     """The groups to name, worst first."""
-    n_isolated: int
-    """0 unless they are enough to make a cluster."""
+    on_islands: Array
+    """Each group's cells that form a cluster of one batch, where that is the only finding; else zeros."""
 
     @property
     def worst(self) -> float:
@@ -65,18 +66,22 @@ def measure_separation(
 
     is_low_overall = mixing.overall < MIXED
     is_unmixed = mixing.is_fair & (mixing.by_group < MIXED_IN_GROUP)
-    n_isolated = round(mixing.isolated.sum())
-    n_isolated *= n_isolated >= max(NEIGHBORS + 1, _ISOLATED[types is not None] * len(scores))
-    is_found = is_low = bool(is_low_overall or is_unmixed.any() or n_isolated)
+    is_found = is_low = bool(is_low_overall or is_unmixed.any())
     if is_low and samples is not None:
         is_found = _relabelled_pvalue(mixing, batch, samples, random) <= _SIGNIFICANT
     elif is_low:
         overall, by_group = mixing.shuffle_test(random)
         is_unmixed &= by_group * mixing.is_fair.sum() <= _SIGNIFICANT
-        is_found = bool((is_low_overall and overall <= _SIGNIFICANT) or is_unmixed.any() or n_isolated)
+        is_found = bool((is_low_overall and overall <= _SIGNIFICANT) or is_unmixed.any())
+    # A type that is split makes little difference to a mean, if it has no label of its own.
+    on_islands = np.zeros(len(is_unmixed)) if is_found else mixing.cells_on_islands()
+    least = (_ISLANDS_WITHOUT if types is None else _ISLANDS_WITH_TYPES) * len(scores)
+    on_islands *= on_islands.sum() > max(NEIGHBORS, least)
+    if on_islands.any():
+        is_low, is_found = True, samples is None
     unmixed = np.flatnonzero(is_unmixed)
     unmixed = unmixed[np.argsort(mixing.by_group[unmixed], kind="stable")]
-    return Separation(mixing, batch, types, comparable, is_low, is_found, unmixed, n_isolated)
+    return Separation(mixing, batch, types, comparable, is_low, is_found, unmixed, on_islands)
 
 
 def biology_kept(scores: Array, biology: Covariate, random: np.random.Generator) -> float:
