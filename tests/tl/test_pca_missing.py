@@ -1,4 +1,5 @@
 import anndata as ad
+import dask.array as da
 import numpy as np
 import pytest
 from benchmarks.planted import censored, plexes
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scpca_ext as sx
-from support import assert_columns_close, fitted, numpy_pca, real, reference, refused, reloaded
+from support import assert_columns_close, fitted, numpy_pca, quietly, real, reference, refused, reloaded
 
 
 def planted(share):
@@ -159,3 +160,17 @@ def test_a_limit_on_real_intensities_is_told_from_chance():
     fitted(np.where(by_chance, np.nan, values), 2, missing="mean")
     with pytest.raises(ValueError, match="because they are low"):
         fitted(np.where(values < np.quantile(values, 0.2), np.nan, values), 2, missing="mean")
+
+
+def test_files_and_dask_arrays_get_the_same_check_and_low_values(tmp_path):
+    values = censored(60, 0, 0, seed=0)[0]
+    expected = fitted(values, 2, missing="low")
+    with quietly():
+        ad.AnnData(values).write_h5ad(tmp_path / "values.h5ad")
+    backed = ad.read_h5ad(tmp_path / "values.h5ad", backed="r")
+    for adata in (backed, ad.AnnData(da.from_array(values, chunks=(25, -1)))):
+        with pytest.raises(ValueError, match="end abruptly"):
+            sx.tl.pca_svd(adata, 2, missing="mean")
+        sx.tl.pca_svd(adata, 2, missing="low")
+        assert_columns_close(adata.obsm["X_pca"], expected.obsm["X_pca"], 1e-6)
+    backed.file.close()

@@ -1,10 +1,13 @@
 """Values that are missing because they are low: the signs of that, and what to put in their place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from scpca_ext._matrix import Block, Source, dense_pieces
+from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
 # Signs are sought once this many features lack this share of their values. With less, the fill hardly matters.
@@ -80,26 +83,29 @@ def _cut_at_one_floor(known: _KnownValues, means: Array, n_known: Array) -> str 
 
 
 def _known_values(source: Source, means: Array, n_missing: Array) -> _KnownValues:
-    def empty() -> Array:
-        return np.repeat([[np.inf], [-np.inf], [0.0]], len(means), axis=1)
+    prepare = source.prepare
 
-    def merge(found: Array, least: Array, greatest: Array, squares: Array) -> Array:
-        return np.array([np.minimum(found[0], least), np.maximum(found[1], greatest), found[2] + squares])
-
-    def measure(block: Block) -> Array:
-        found = empty()
-        for values, _ in dense_pieces(block):
-            # R's NA is a signalling NaN, which `np.fmin` does not skip.
-            is_known = ~np.isnan(values)
+    def measure(raw: Block) -> Array:
+        found: list[Array] = []
+        for values, _ in dense_pieces(prepare(raw)):
+            is_known = ~np.isnan(values)  # R's NA is a signalling NaN, which `np.fmin` would not skip.
             filled = np.where(is_known, values, means)
             least = filled.min(axis=0, where=is_known, initial=np.inf)
             greatest = filled.max(axis=0, where=is_known, initial=-np.inf)
-            found = merge(found, least, greatest, np.square(filled - means).sum(axis=0))
-        return found
+            found = [_merged([*found, np.array([least, greatest, np.square(filled - means).sum(axis=0)])])]
+        return found[0]
 
-    whole = empty()
-    for part in source.results(measure):
-        whole = merge(whole, *part)
-    return _KnownValues(
-        whole[0], whole[1], np.sqrt(whole[2] / np.maximum(source.shape[0] - n_missing - 1, 1))
-    )
+    def add(batch: Sequence[Block], totals: list[Any]) -> None:
+        totals[0] = [_merged([*totals[0], *parallel.run(measure, batch)])]
+
+    # Bounds cannot be summed, so each of dask's tasks gives a list, and those are joined.
+    def nothing() -> list[Any]:
+        return [[]]
+
+    least, greatest, squares = _merged(source.fold(add, nothing)[0])
+    return _KnownValues(least, greatest, np.sqrt(squares / np.maximum(source.shape[0] - n_missing - 1, 1)))
+
+
+def _merged(parts: Any) -> Array:
+    least, greatest, squares = np.swapaxes(parts, 0, 1)
+    return np.array([least.min(axis=0), greatest.max(axis=0), squares.sum(axis=0)])
