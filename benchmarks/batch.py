@@ -9,6 +9,7 @@ from anndata import AnnData
 
 import scpca_ext as sx
 
+from . import batch_designs as designs
 from . import pca
 from .data import cells, million_scores, n_bytes
 from .harness import Case, Trial, rendered
@@ -31,6 +32,43 @@ def figure() -> Trial:
     ours = partial(sx.pl.batch_first_pca, adata, "batch", "cell_type")
     theirs = partial(sc.pl.pca, adata, color=["batch", "cell_type"])
     return Trial(partial(rendered, ours), {"`sc.pl.pca`": partial(rendered, theirs)}, None)
+
+
+def verdict(biology_key: str | None, n_batches: int | None = None) -> Trial:
+    adata = million_scores()
+    if n_batches:
+        adata.obs["batch"] = np.random.default_rng(0).integers(n_batches, size=adata.n_obs)
+    return Trial(partial(sx.tl.batch_check, adata, "batch", biology_key), {}, None)
+
+
+def integration() -> Trial:
+    import scib_metrics
+
+    adata = designs.log_normalised(sx.datasets.mixology(), "cell_line")
+    designs.fitted(adata, regress_out="batch", key_added="regressed")
+    adata.obsm["harmony"] = designs.harmonised(adata)
+    adata.obsm["erased"] = adata.obsm["harmony"][:, 6:]
+    random = np.random.default_rng(0)
+    # More cells, each a real one moved by as much as cells of one kind differ on the last component.
+    adata = adata[random.integers(adata.n_obs, size=10_000)].copy()
+    for scores in adata.obsm.values():
+        scores += random.normal(0, scores[:, -1].std(), scores.shape)
+
+    def lisi() -> np.ndarray:
+        graphs = [scib_metrics.nearest_neighbors.pynndescent(x, 90, n_jobs=-1) for x in adata.obsm.values()]
+        batches, labels = (adata.obs[name].to_numpy() for name in ("batch", "biology"))
+        return np.array(
+            [[scib_metrics.ilisi_knn(g, batches), scib_metrics.clisi_knn(g, labels)] for g in graphs]
+        )
+
+    def misranked(ours: pd.DataFrame, theirs: np.ndarray) -> float:
+        """Give the share of pairs of embeddings that the two put clearly in opposite orders."""
+        gaps = [x[:, None] - x for x in (ours[["mixing", "biology_kept"]].to_numpy(), theirs)]
+        return float(np.mean((gaps[0] * gaps[1] < 0) & (np.abs(gaps[1]) > 0.01)))
+
+    lisi()  # Compiles its search and its metrics.
+    ours = partial(sx.get.integration, adata, "batch", "biology")
+    return Trial(ours, {"scib-metrics: iLISI and cLISI": lisi}, misranked)
 
 
 def regression(keys: list[str], n_cells: int) -> Trial:
@@ -95,6 +133,10 @@ def projection() -> Trial:
 CASES = [
     Case("`pc_association`, 1M cells, 50 PCs, 20 columns", 1 / 3, association),
     Case("`batch_first_pca`, 1M cells, rendered", 2, figure),
+    Case("`batch_check`, 1M cells, 20 types", None, partial(verdict, "cell_type")),
+    Case("`batch_check`, 1M cells, no labels", None, partial(verdict, None)),
+    Case("`batch_check`, 1M cells, 5,000 batches", None, partial(verdict, "cell_type", 5000)),
+    Case("`get.integration`, 10k cells, 4 embeddings", 10, integration),
     Case("`regress_out` 2 numbers, scaled, 60k x 2k", 8, partial(regression, ["depth", "mito"], 60_000)),
     Case("`regress_out` batch, scaled, 20k x 2k", 8, partial(regression, ["batch"], 20_000)),
     Case("`correct_batch`, limma, 20k x 2k", 2, correction),

@@ -32,6 +32,13 @@ def fitted(adata: AnnData, **options: object) -> AnnData:
     return adata
 
 
+def harmonised(adata: AnnData) -> np.ndarray:
+    import harmonypy
+
+    scores = np.asarray(harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr)
+    return scores if len(scores) == adata.n_obs else scores.T  # Older releases put the cells in columns.
+
+
 @cache
 def _blood() -> AnnData:
     return log_normalised(sx.datasets.pbmc_facs(), "lineage")

@@ -8,7 +8,7 @@ import scanpy as sc
 from .harness import silence, table_line, write_table
 from .rates import Rate
 
-MODULES = ["group_rates"]
+MODULES = ["association_rates", "group_rates"]
 COLUMNS = ["call", "data", "runs", "should be", "no effect", "real effect"]
 _FORMATS = {"%": ".1%", "accuracy": ".2f", "count": ".1f"}
 _SEED = 1  # The tests use another.

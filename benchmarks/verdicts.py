@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import anndata as ad
-import harmonypy
 import igraph
 import numpy as np
 import scanpy as sc
@@ -83,16 +82,11 @@ def row(name: str, studies: list[ad.AnnData], key: str = "X_pca", **options: obj
     return cells
 
 
-def harmonised(adata: ad.AnnData) -> np.ndarray:
-    scores = np.asarray(harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr)
-    return scores if len(scores) == adata.n_obs else scores.T
-
-
 def single_cell_rows(name: str, adata: ad.AnnData) -> Iterator[list[str]]:
     designs.fitted(adata, regress_out="batch", key_added="`regress_out`")
     sx.pp.correct_batch(adata, "batch", method="combat")
     designs.fitted(adata, layer="corrected", key_added="ComBat")
-    adata.obsm["Harmony"] = harmonised(adata)
+    adata.obsm["Harmony"] = designs.harmonised(adata)
     yield row(name, [adata])
     yield from (row(f"the same after {key}", [adata], key) for key in ("`regress_out`", "ComBat", "Harmony"))
 
