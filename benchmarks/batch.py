@@ -41,7 +41,7 @@ def verdict(biology_key: str | None, n_batches: int | None = None) -> Trial:
     return Trial(partial(sx.tl.batch_check, adata, "batch", biology_key), {}, None)
 
 
-def integration() -> Trial:
+def integration(n_cells: int) -> Trial:
     import scib_metrics
 
     adata = designs.log_normalised(sx.datasets.mixology(), "cell_line")
@@ -50,7 +50,7 @@ def integration() -> Trial:
     adata.obsm["erased"] = adata.obsm["harmony"][:, 6:]
     random = np.random.default_rng(0)
     # More cells, each a real one moved by as much as cells of one kind differ on the last component.
-    adata = adata[random.integers(adata.n_obs, size=10_000)].copy()
+    adata = adata[random.integers(adata.n_obs, size=n_cells)].copy()
     for scores in adata.obsm.values():
         scores += random.normal(0, scores[:, -1].std(), scores.shape)
 
@@ -136,7 +136,8 @@ CASES = [
     Case("`batch_check`, 1M cells, 20 types", None, partial(verdict, "cell_type")),
     Case("`batch_check`, 1M cells, no labels", None, partial(verdict, None)),
     Case("`batch_check`, 1M cells, 5,000 batches", None, partial(verdict, "cell_type", 5000)),
-    Case("`get.integration`, 10k cells, 4 embeddings", 10, integration),
+    Case("`get.integration`, 10k cells, 4 embeddings", 10, partial(integration, 10_000)),
+    Case("`get.integration`, 50k cells, 4 embeddings", 10, partial(integration, 50_000)),
     Case("`regress_out` 2 numbers, scaled, 60k x 2k", 8, partial(regression, ["depth", "mito"], 60_000)),
     Case("`regress_out` batch, scaled, 20k x 2k", 8, partial(regression, ["batch"], 20_000)),
     Case("`correct_batch`, limma, 20k x 2k", 2, correction),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import scpca_ext as sx
-from scpca_ext._methods.batch import sampling
+from scpca_ext._methods.batch import separation
 from support import embedded, prepared, python, real, refused, reloaded, texts
 
 
@@ -57,7 +57,7 @@ def test_a_sample_of_the_cells_gives_the_same_answer_and_keeps_a_rare_type(monke
         ("batch", "biology")[: 1 + has_labels],
     )
     whole = checked(adata, *keys)
-    monkeypatch.setattr(sampling, "_PAIRS", 1e6 if has_labels else 3e6)
+    monkeypatch.setattr(separation, "_PAIRS", 1e6 if has_labels else 3e6)
     one, other = (checked(adata, *keys, n_jobs=n_jobs) for n_jobs in (1, 3))
     assert one["mixing"] == other["mixing"] != whole["mixing"]
     assert one["mixing"] == pytest.approx(whole["mixing"], abs=0.05)

@@ -14,7 +14,7 @@ from scpca_ext._slots.embedding import Embedding
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-_NOTICEABLE = 0.005  # Losing a smaller share of the degrees of freedom does not move a p-value.
+from .uncorrected import is_noticeable
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class Adjustment:
         then turn towards that noise (Nygaard, Rødland and Hovig 2016). No test on them is valid for it.
         """
         n_units = len(scores) if samples is None else samples.n_levels
-        n_lost = sum(max(1, fitted.n_levels - 1) for fitted in self.covariates)
-        if self.correction is None and n_lost <= _NOTICEABLE * n_units:
+        if self.correction is None and not is_noticeable(self.covariates, n_units):
             return None
         if self.correction and not self.is_whole:
             return np.full(scores.shape[1], np.nan)

@@ -67,11 +67,13 @@ def plotted_scores(
 def _note(embedding: Embedding) -> str:
     """Say what held-out data make of a picture that was fitted to labels."""
     if embedding.method == "cpca":
+        if np.isnan(embedding.info.get("pvalues", 0)).all():
+            return "Contrast not tested"
         return "" if embedding.info.get("contrast_found", True) else "No contrast on held-out data"
     if embedding.method != "lda":
         return ""
     if np.isnan(accuracy := embedding.info["cv_accuracy"]):
-        return "Not validated: nothing could be held out"
+        return "Not validated on held-out data"
     scope = "" if embedding.has_same_samples else " of the fit"
     return f"Held-out accuracy{scope} {accuracy:.0%} (chance {embedding.info['chance']:.0%})"
 

@@ -70,10 +70,12 @@ class Mixing:
     """In a group of 15 or fewer, a cell has only as many neighbours as the group could supply."""
 
     @classmethod
-    def of(cls, scores: Array, batches: Array, types: Array, random: np.random.Generator) -> "Mixing":
+    def of(
+        cls, scores: Array, batches: Array, types: Array, n_pairs: float, random: np.random.Generator
+    ) -> "Mixing":
         """Search the neighbours. `batches` and `types` are codes, none of them unused."""
         groups = Groups.of(batches, types)
-        rows, is_query = stratified_sample(groups.of_row, groups.sizes, groups.types, random)
+        rows, is_query = stratified_sample(groups.of_row, groups.sizes, groups.types, n_pairs, random)
         sampled = Groups.of(batches[rows], types[rows])
         queries = np.flatnonzero(is_query & ((sampled.sizes > 1) & (sampled.n_others > 0))[sampled.of_row])
         points = scores[rows].astype(np.result_type(scores.dtype, np.float32), copy=False)
@@ -140,9 +142,14 @@ class Mixing:
         own = self.sampled.of_row[self.queries]
         return self.groups.sizes[own] / np.bincount(own)[own]
 
+    @cached_property
+    def _n_neighbors(self) -> Array:
+        return self.is_neighbor.sum(axis=1)
+
     def _foreign_shares(self, codes: Array) -> Array:
-        is_foreign = (codes[self.neighbors] != codes[self.queries, None]) & self.is_neighbor
-        return is_foreign.sum(axis=1) / self.is_neighbor.sum(axis=1)
+        codes = codes.astype(np.min_scalar_type(codes.max()))
+        is_foreign = (codes.take(self.neighbors) != codes[self.queries, None]) & self.is_neighbor
+        return np.einsum("ij->i", is_foreign.view(np.uint8)) / self._n_neighbors
 
     def _by_group(self, codes: Array) -> Array:
         own, size = codes[self.queries], len(self.groups.sizes)

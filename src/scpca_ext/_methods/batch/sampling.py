@@ -4,7 +4,6 @@ import numpy as np
 
 from scpca_ext._util.types import Array
 
-_PAIRS = 2e8  # Distances in all: half a second, and every pair of 14,000 cells.
 _DEPTH = (
     3  # Cells searched among, over those searched for, is its square. Sparse neighbourhoods flatter mixing.
 )
@@ -12,14 +11,15 @@ _LEAST_QUERIES = 30  # In a group, so that its mean is known to about 0.05.
 
 
 def stratified_sample(
-    groups: Array, sizes: Array, strata: Array, random: np.random.Generator
+    groups: Array, sizes: Array, strata: Array, n_pairs: float, random: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return the rows to search among, in random order within each stratum, and which of them to search for.
 
-    `groups` codes each row, and `sizes` and `strata` describe each group. Small groups are kept whole.
+    `groups` codes each row, and `sizes` and `strata` describe each group. About `n_pairs` distances
+    are then needed. Small groups are kept whole.
     """
     totals = np.bincount(strata, sizes)
-    side = np.sqrt(_PAIRS * totals / totals.sum())
+    side = np.sqrt(n_pairs * totals / totals.sum())
     most_queries = np.where(totals <= side, totals, side / _DEPTH)
     n_queries = np.minimum(
         sizes, np.maximum(np.ceil(sizes * (most_queries / totals)[strata]), _LEAST_QUERIES)

@@ -18,6 +18,8 @@ MIXED_IN_GROUP = 0.5  # One group may fall further than the whole before it make
 # own, so this is only a safety net; without, nothing else would show them.
 _ISLANDS_WITH_TYPES, _ISLANDS_WITHOUT = 0.01, 0.002
 _SIGNIFICANT = 0.01  # Strict, as the test of the components has used most of the 5% already.
+_PAIRS = 2e8  # Distances for mixing: half a second, and every pair of 14,000 cells.
+_PAIRS_FOR_BIOLOGY = 1e7  # This is only a mean over types, which a thousand cells give to about 0.01.
 _RELABELLINGS = 199
 UNLABELLED = "(no label)"
 
@@ -59,10 +61,10 @@ def measure_separation(
     if types is None:
         scores = beyond(scores, biology)
     else:
-        mixing = Mixing.of(scores, batch.values, types.values, random)
+        mixing = Mixing.of(scores, batch.values, types.values, _PAIRS, random)
         comparable = float(np.average(mixing.groups.n_others > 0, weights=mixing.groups.sizes))
     if types is None or np.isnan(mixing.overall):
-        types, mixing = None, Mixing.of(scores, batch.values, np.zeros_like(batch.values), random)
+        types, mixing = None, Mixing.of(scores, batch.values, np.zeros_like(batch.values), _PAIRS, random)
 
     is_low_overall = mixing.overall < MIXED
     is_unmixed = mixing.is_fair & (mixing.by_group < MIXED_IN_GROUP)
@@ -95,7 +97,7 @@ def biology_kept(scores: Array, biology: Covariate, random: np.random.Generator)
         codes = np.unique(
             np.digitize(codes, np.quantile(codes, [0.2, 0.4, 0.6, 0.8]), right=True), return_inverse=True
         )[1]
-    by_type = Mixing.of(scores, codes, np.zeros_like(codes), random).by_group
+    by_type = Mixing.of(scores, codes, np.zeros_like(codes), _PAIRS_FOR_BIOLOGY, random).by_group
     return np.nan if np.isnan(by_type).all() else float(1 - np.nanmean(by_type))
 
 

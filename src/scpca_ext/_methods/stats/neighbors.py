@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-_TASK_PAIRS = 10_000_000  # Enough to hide scikit-learn's checks of its input, and few enough to share out.
+_TASK_PAIRS = 2_000_000  # Enough to hide scikit-learn's checks of its input, and few enough to share out.
 _TASK_QUERIES = 256  # scikit-learn's own chunk; with fewer, its products slow down.
 
 
