@@ -21,7 +21,7 @@ _MOST_SAMPLE_FOLDS = 200  # Each costs an eigendecomposition; beyond this, sever
 _ROWS_PER_COMPONENT = 5  # With fewer, labels of pure noise separate visibly.
 _SINGULAR = 1e-9  # Relative to a variance: what rounding can leave of none.
 _LEAST_SHRINKAGE = 1e-6  # Keeps the automatic choice clear of `_SINGULAR`.
-_CHUNK_ROWS = 8192  # Their float64 copy stays in the cache.
+_CHUNK_ROWS = 8192  # Their copy stays in the cache.
 
 
 @dataclass(frozen=True)
@@ -168,57 +168,65 @@ class _Cells:
 
     def fit(self, by_cell: Scatter, shrinkage: float | str) -> _Model:
         """Fit class and batch together, so that classes are compared only within batches."""
-        counts = np.zeros((self.n_batches, self.classes.max() + 1))
-        counts[self.batches, self.classes] = by_cell.counts
-        sizes, class_sizes = counts.sum(axis=1), counts.sum(axis=0)
-        batch_sums, class_sums = (
-            group_sums(by_cell.sums, self.batches, self.n_batches),
-            group_sums(by_cell.sums, self.classes),
-        )
-        effects = np.zeros_like(batch_sums)
+        scatter, effects, n_lost = by_cell, np.zeros((1, len(by_cell.products))), 0
         if self.n_batches > 1:
-            shares = counts / nonzero(sizes)[:, None]
-            # The small ridge leaves classes that share no batch with no difference between them.
-            information = np.diag(class_sizes + _SINGULAR * sizes.sum()) - counts.T @ shares
-            class_effects = np.linalg.solve(information, class_sums - shares.T @ batch_sums)
-            effects = batch_sums / nonzero(sizes)[:, None] - shares @ class_effects
-            effects = (effects - sizes @ effects / sizes.sum()) * (sizes > 0)[:, None]
-        cross = effects.T @ (batch_sums - sizes[:, None] * effects / 2)
-        scatter = Scatter(class_sizes, class_sums - counts.T @ effects, by_cell.products - cross - cross.T)
-        df = max(1, scatter.degrees_of_freedom - max(0, int(np.count_nonzero(sizes)) - 1))
-        return _Model(scatter, effects, _Whitening.of(scatter, df, shrinkage))
+            counts = np.zeros((self.n_batches, self.classes.max() + 1))
+            counts[self.batches, self.classes] = by_cell.counts
+            scatter, effects = _without_batch(
+                Scatter(counts.sum(axis=0), group_sums(by_cell.sums, self.classes), by_cell.products),
+                group_sums(by_cell.sums, self.batches, self.n_batches),
+                counts,
+            )
+            n_lost = max(0, int(counts.any(axis=1).sum()) - 1)
+        return _Model(
+            scatter, effects, _Whitening.of(scatter, max(1, scatter.degrees_of_freedom - n_lost), shrinkage)
+        )
+
+
+def _without_batch(by_class: Scatter, batch_sums: Array, counts: Array) -> tuple[Scatter, Array]:
+    """Estimate the batches' effects by least squares, from their sums and their counts of each class."""
+    sizes = counts.sum(axis=1)[:, None]
+    shares = counts / nonzero(sizes)
+    # The small ridge leaves classes that share no batch with no difference between them.
+    information = np.diag(by_class.counts + _SINGULAR * nonzero(sizes.sum())) - counts.T @ shares
+    class_effects = np.linalg.solve(information, by_class.sums - shares.T @ batch_sums)
+    effects = batch_sums / nonzero(sizes) - shares @ class_effects
+    effects = (effects - sizes.T @ effects / nonzero(sizes.sum())) * (sizes > 0)
+    cross = effects.T @ (batch_sums - sizes * effects / 2)
+    return Scatter(
+        by_class.counts, by_class.sums - counts.T @ effects, by_class.products - cross - cross.T
+    ), effects
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """The values less a rough mean and their batch's effect, formed in float64 a chunk at a time."""
+    """The values less a rough mean and their batch's effect, formed a chunk at a time in their own precision."""
 
     values: Array
     shift: Array
     batches: Covariate | None
 
-    def less(self, offsets: Array, rows: Array | slice) -> Array:
-        return (
-            self.values[rows]
-            - (self.shift + offsets)[0 if self.batches is None else self.batches.values[rows]]
-        )
+    def times(self, rows: Array | slice, offsets: Array, matrix: Array) -> Array:
+        dtype = np.result_type(self.values.dtype, np.float32)
+        origins = (self.shift + offsets).astype(dtype)
+        centred = self.values[rows] - origins[0 if self.batches is None else self.batches.values[rows]]
+        return centred @ matrix.astype(dtype)
 
     def classify(self, model: _Model, rows: Array, equal_priors: bool) -> Array:
         whitener, counts = model.whitening.matrix, model.scatter.counts
         centroids = model.scatter.means @ whitener
         log_priors = 0 if equal_priors else np.log(nonzero(counts))
-        offsets = np.where(counts > 0, log_priors - (centroids**2).sum(axis=1) / 2, -np.inf)
+        intercepts = np.where(counts > 0, log_priors - (centroids**2).sum(axis=1) / 2, -np.inf)
         weights = whitener @ centroids.T
-        chunks = (
-            self.less(model.batch_effects, rows[span]) for span in parallel.spans(len(rows), _CHUNK_ROWS)
-        )
-        return np.concatenate([(chunk @ weights + offsets).argmax(axis=1) for chunk in chunks])
+        spans = parallel.spans(len(rows), _CHUNK_ROWS)
+        chunks = (self.times(rows[span], model.batch_effects, weights) for span in spans)
+        return np.concatenate([(chunk + intercepts).argmax(axis=1) for chunk in chunks])
 
     def project(self, center: Array, batch_effects: Array, scaling: Array) -> Array:
         out = np.empty((len(self.values), scaling.shape[1]), np.result_type(self.values.dtype, np.float32))
 
         def write(rows: slice) -> None:
-            out[rows] = self.less(center + batch_effects, rows) @ scaling
+            out[rows] = self.times(rows, center + batch_effects, scaling)
 
         parallel.run(write, parallel.spans(len(out), _CHUNK_ROWS))
         return out

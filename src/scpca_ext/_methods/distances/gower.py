@@ -15,6 +15,9 @@ _PRECISE = 1e-6, 1e-7
 _ROUGH = 1e-2, 2e-4
 _IN_CACHE = 100_000  # Entries of a strip, which is gone over several times.
 _SMALL = 600  # Samples. Up to here, the precise answer takes only milliseconds.
+# The rough products are bound by memory, so a float32 copy saves up to a fifth of a Bray-Curtis PCoA.
+# Beyond this many samples it would take more than 0.6 GB.
+_COPY_SIZE = 12_000
 ALL_EQUAL = "All samples are the same under this metric. Check `layer` and `mask_var`."
 
 
@@ -44,11 +47,23 @@ def smallest_eigenpair(
 ) -> tuple[float, Array]:
     """Find the most negative eigenvalue, or 0 if there is none, and its vector."""
     tolerance, floor = _PRECISE if precisely or len(centred) <= _SMALL else _ROUGH
-    negated = as_symmetric(centred, sign=-1)
+    matrix, unit = centred, largest
+    if (tolerance, floor) == _ROUGH and len(centred) <= _COPY_SIZE:
+        matrix = np.multiply(
+            centred, 1 / largest, out=np.empty(centred.shape, np.float32), casting="same_kind"
+        )
+        unit = 1
     try:
-        values, vectors = top_eigenpairs(
-            negated, 1, random, tolerance=tolerance, block=skinny.WIDTH, floor=floor * largest, patience=0.1
+        _, vectors = top_eigenpairs(
+            as_symmetric(matrix, sign=-1),
+            1,
+            random,
+            tolerance=tolerance,
+            block=skinny.WIDTH,
+            floor=floor * unit,
+            patience=0.1,
         )
     except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
-        values, vectors = dense_eigenpairs(-centred, 1)
-    return -float(values[0]) if values[0] > ZERO * largest else 0.0, vectors[:, 0]
+        _, vectors = dense_eigenpairs(-centred, 1)
+    value = float(vectors[:, 0] @ centred @ vectors[:, 0])
+    return value if value < -ZERO * largest else 0.0, vectors[:, 0]
