@@ -66,7 +66,7 @@ def fit_lda(
     random: np.random.Generator,
 ) -> Lda:
     """Fit on the labelled rows, and predict each of them from the other folds."""
-    labelled = np.flatnonzero(classes.known)
+    values, labelled = np.ascontiguousarray(values), np.flatnonzero(classes.known)
     cells = _Cells.of(classes, batches)
     units = None if samples is None else samples.take(labelled).complete()
     dealt = deal_folds(
@@ -209,7 +209,9 @@ class _Rows:
     def times(self, rows: Array | slice, offsets: Array, matrix: Array) -> Array:
         dtype = np.result_type(self.values.dtype, np.float32)
         origins = (self.shift + offsets).astype(dtype)
-        centred = self.values[rows] - origins[0 if self.batches is None else self.batches.values[rows]]
+        # `take` is twice as fast as indexing.
+        chosen = self.values[rows] if isinstance(rows, slice) else self.values.take(rows, axis=0)
+        centred = chosen - origins[0 if self.batches is None else self.batches.values[rows]]
         return centred @ matrix.astype(dtype)
 
     def classify(self, model: _Model, rows: Array, equal_priors: bool) -> Array:

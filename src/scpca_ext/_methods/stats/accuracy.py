@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
 from .covariates import Covariate
@@ -32,23 +33,19 @@ def balanced_accuracy(classes: Covariate, predicted: Array, batches: Covariate |
 
     A batch has the same weight for all of its classes: that of Mantel and Haenszel, which its rarest classes set.
     """
-    n_classes, tested = classes.n_levels, classes.known & (predicted >= 0)
-    truth, guess = classes.values[tested], predicted[tested]
-    confusion = np.bincount(truth * n_classes + guess, minlength=n_classes**2).reshape(n_classes, -1)
-    starts = batches.values[tested] * n_classes if batches else 0
-
-    def table(codes: Array, weights: Array | None = None) -> Array:
-        size = n_classes * (batches.n_levels if batches else 1)
-        return np.bincount(starts + codes, weights, size).reshape(-1, n_classes)
-
-    counts = table(truth)
+    n_classes, n_batches = classes.n_levels, batches.n_levels if batches else 1
+    size = n_batches * n_classes**2
+    require_memory(8 * size, f"Scoring {n_classes:,} classes in {n_batches:,} batches", "Merge some classes.")
+    cells = (classes.values + (batches.values * n_classes if batches else 0)) * n_classes + predicted
+    tables = np.bincount(cells[classes.known & (predicted >= 0)], minlength=size).reshape(n_batches, n_classes, -1)
+    counts, confusion = tables.sum(axis=2), tables.sum(axis=0)
     is_present = counts > 0
     harmonic = np.maximum(is_present.sum(axis=1) - 1, 0) / nonzero((is_present / nonzero(counts)).sum(axis=1))
     weights = is_present * harmonic[:, None]
     if not (is_scored := weights.any(axis=0)).any():
         return Accuracy(np.full(n_classes, np.nan), 1 / n_classes, confusion)
     weights /= nonzero(weights.sum(axis=0))
-    by_class = (weights * table(truth, truth == guess) / nonzero(counts)).sum(axis=0)
-    guesses = table(guess) * is_scored
+    by_class = (weights * tables.diagonal(axis1=1, axis2=2) / nonzero(counts)).sum(axis=0)
+    guesses = tables.sum(axis=1) * is_scored
     chance = (weights * guesses / nonzero(guesses.sum(axis=1))[:, None]).sum() / is_scored.sum()
     return Accuracy(np.where(is_scored, by_class, np.nan), float(chance), confusion)
