@@ -1,6 +1,7 @@
 """PCoA, PERMANOVA and LDA. The first two need scikit-bio as their peer."""
 
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from anndata import AnnData
@@ -9,6 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import cross_val_score
 
 import scpca_ext as sx
+from scpca_ext._methods.distances import inner_products
 
 from .data import cells, million_scores, n_bytes
 from .harness import Case, Trial
@@ -48,7 +50,7 @@ def landmarks(n_cells: int) -> Trial:
     )
 
 
-def permanova(key: str) -> Trial:
+def permanova(key: str, **options: object) -> Trial:
     from skbio import DistanceMatrix
     from skbio.stats.distance import permanova
 
@@ -59,10 +61,27 @@ def permanova(key: str) -> Trial:
     groups = adata.obs[key].astype(str).to_numpy()
 
     def test() -> float:
-        sx.tl.permanova(adata, key, obsp_key="d")
+        sx.tl.permanova(adata, key, obsp_key="d", sample_key=None, **options)
         return adata.uns["permanova"]["statistic"]
 
-    return Trial(test, {"scikit-bio": lambda: permanova(matrix, groups, permutations=999)["test statistic"]})
+    def scikit_bio() -> float:
+        return permanova(matrix, groups, permutations=999)["test statistic"]
+
+    if options:
+        return Trial(test, {"scikit-bio, with none": scikit_bio}, difference=None)
+    return Trial(test, {"scikit-bio": scikit_bio})
+
+
+def shortcut(shape: tuple[int, int], limit: str, **options: object) -> Trial:
+    """Time one of PERMANOVA's forms for points beside the general one, which serves when its limit is 0."""
+    adata = cells(*shape)
+    sx.tl.pca_svd(adata)
+
+    def test() -> float:
+        sx.tl.permanova(adata, "cell_type", **options)
+        return adata.uns["permanova"]["statistic"]
+
+    return Trial(test, {"our general form": patch.object(inner_products, limit, 0)(test)})
 
 
 def lda() -> Trial:
@@ -88,5 +107,23 @@ CASES = [
     Case("landmark PCoA, 200k x 2k", None, partial(landmarks, 200_000)),
     Case("PERMANOVA, 4k, 4 groups", 4, partial(permanova, "batch")),
     Case("PERMANOVA, 4k, 20 groups", 4, partial(permanova, "cell_type")),
+    Case(
+        "PERMANOVA, 4k, 20 groups, batch as covariate",
+        None,
+        partial(permanova, "cell_type", covariates="batch"),
+    ),
+    Case(
+        "PERMANOVA, 4k, 4 groups, depth as covariate", None, partial(permanova, "batch", covariates="depth")
+    ),
+    Case(
+        "PERMANOVA, 20k, 30 PCs",
+        1.25,
+        partial(shortcut, (20_000, 2000), "_FEW_COLUMNS", metric="euclidean", n_pcs=30),
+    ),
+    Case(
+        "PERMANOVA, Hellinger, 200 x 10k",
+        1.25,
+        partial(shortcut, (200, 10_000), "_MOST_EXPLICIT", metric="hellinger"),
+    ),
     Case("LDA, 1M cells, 50 PCs", 2, lda),
 ]

@@ -59,7 +59,7 @@ CALLS: dict[str, Call] = {
     "`tl.pcoa`, Bray-Curtis": tl.pcoa,
     "`tl.pcoa`, Aitchison": partial(tl.pcoa, metric="aitchison"),
     "`tl.pcoa`, cosine on 30 PCs": partial(tl.pcoa, metric="cosine", n_pcs=30),
-    "`tl.permanova`, Hellinger": lambda a: tl.permanova(a, "batch", metric="hellinger"),
+    "`tl.permanova`, Hellinger": lambda a: tl.permanova(a, "batch", metric="hellinger", sample_key=None),
     "`tl.permanova`, Euclidean on 30 PCs": lambda a: tl.permanova(
         a, "cell_type", metric="euclidean", n_pcs=30
     ),

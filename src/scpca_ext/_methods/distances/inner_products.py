@@ -22,6 +22,7 @@ from .gower import gower
 from .pairwise import Distances
 
 VECTORS = 128  # Multiplied at once. More would save passes over the data, and take more memory.
+_FEW_COLUMNS = VECTORS  # A dense copy then takes no more room than a batch of vectors.
 _LANES = 32  # Groupings that the kernel sums in one pass over G.
 _MOST_EXPLICIT = 8000  # Samples. G then takes 0.5 GB, which is enough for what is only a faster alternative.
 _PER_ENTRY = 4  # An entry of the points costs a permutation about as much as this many entries of G.
@@ -163,7 +164,7 @@ def inner_products(geometry: Points | Distances, n_contrasts: int) -> InnerProdu
         return Explicit(gower(square, square))
     points = geometry.centred(np.float64)[0]
     n_rows, n_columns = points.shape
-    if n_columns <= VECTORS:  # A dense copy then takes no more room than a batch of vectors.
+    if n_columns <= _FEW_COLUMNS:
         return _of_rows(points.to_array(np.float64))
     is_cheaper = n_rows**2 < _PER_ENTRY * points.source.n_entries * n_contrasts
     if points.source.row_gram_size() <= _MOST_EXPLICIT and is_cheaper:
