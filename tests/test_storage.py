@@ -178,8 +178,10 @@ def assert_same_entries(actual, expected, where):
     """Every key, word and number agrees. Numbers get the scores' tolerance, relative to their array's largest."""
     if isinstance(expected, Mapping | pd.DataFrame):
         assert set(actual) == set(expected), where
-        for key in set(expected) - {"fingerprint", "inputs"}:  # Hashes of floats differ with their last bit.
-            assert_same_entries(actual[key], expected[key], f"{where}/{key}")
+        # Hashes of floats differ with their last bit.
+        for key in set(expected) - {"fingerprint", "inputs", "reference"}:
+            if f"{where}/{key}" != "uns/pca/units/part":  # It comes from whichever rows are cheap to read.
+                assert_same_entries(actual[key], expected[key], f"{where}/{key}")
         return
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape, where

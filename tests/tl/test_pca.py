@@ -246,12 +246,11 @@ def test_hints(log):
     fitted(cells().X, 3)
     assert "computing PCA" in log.getvalue()
     assert "obsm['X_pca']" in log.getvalue()
-    assert "raw counts" not in log.getvalue()
     assert "of the variance" not in log.getvalue()
     counts = sx.datasets.simulate_cells(200, 100, density=0.5).X.toarray()
     counts[:, 7] = np.arange(200) * 50
-    fitted(counts, 3)
-    assert "raw counts" in log.getvalue()
+    with pytest.warns(UserWarning, match="raw counts.*normalize='log'"):
+        fitted(counts, 3)
     assert "feature '7' holds" in log.getvalue()
 
 

@@ -55,6 +55,7 @@ def _lanczos_cost(size: int, n_entries: int, count: int, *, is_sparse: bool, in_
 
 def choose_for(source: Source, n_comps: int, *, is_centred: bool = True) -> Solver:
     """Pick the solver for a source, as it will be stored once it is centred."""
+    source = source.difference.base if source.difference else source
     n_entries, is_sparse = centred_layout(source) if is_centred else (source.n_entries, source.is_sparse)
     return choose_solver(source.shape, n_entries, n_comps, is_sparse=is_sparse, in_memory=source.in_memory)
 

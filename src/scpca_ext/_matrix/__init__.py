@@ -9,14 +9,27 @@ from .blocks.canonical import EXACT_IN_FLOAT32
 from .blocks.protocol import Block
 from .design import Design, dense, least_squares
 from .operator import Operator
+from .reductions.counts import (
+    Moments,
+    capped_moments,
+    checked_totals,
+    depth_moments,
+    detection,
+    gather,
+    log_sums,
+    sparse_head,
+)
 from .reductions.groups import Scatter, group_scatters
 from .reductions.pairs import Overlaps, within_group_sums
 from .source import Source
+from .sources.compact import select_rows
+from .sources.counts import as_counts, spread_rows, whole_rows
 from .sources.damage import reading
 from .sources.files import FileMatrix, MatrixFile, open_root
 from .sources.shuffle import shuffled_columns
 from .sources.storage import as_source, is_in_memory
-from .standardize import CONSTANT, Recipe, Scaling, project_rows, standardize
+from .standardize import CONSTANT, Recipe, Scaling, project_rows, score_rows, standardize
+from .steps.logarithm import LogScaled
 from .steps.missing import (
     fill_missing,
     fill_with_means,
@@ -24,7 +37,8 @@ from .steps.missing import (
     missing_counts,
     missing_indicator,
 )
-from .steps.shift import centred_layout, sparse_if_cheaper
+from .steps.pearson import pearson_residuals, residual_variances
+from .steps.shift import as_sparse, centred_layout, sparse_if_cheaper
 from .steps.values import Survey, dense_pieces, map_dense, map_values, row_sums, survey, to_array
 
 __all__ = [
@@ -33,7 +47,9 @@ __all__ = [
     "Block",
     "Design",
     "FileMatrix",
+    "LogScaled",
     "MatrixFile",
+    "Moments",
     "Operator",
     "Overlaps",
     "Recipe",
@@ -41,29 +57,44 @@ __all__ = [
     "Scatter",
     "Source",
     "Survey",
+    "as_counts",
     "as_source",
+    "as_sparse",
+    "capped_moments",
     "centred_layout",
+    "checked_totals",
     "dense",
     "dense_pieces",
+    "depth_moments",
+    "detection",
     "fill_missing",
     "fill_with_means",
+    "gather",
     "group_scatters",
     "is_in_memory",
     "least_squares",
+    "log_sums",
     "map_dense",
     "map_values",
     "missing_and_product",
     "missing_counts",
     "missing_indicator",
     "open_root",
+    "pearson_residuals",
     "project_rows",
     "reading",
+    "residual_variances",
     "row_sums",
+    "score_rows",
+    "select_rows",
     "shuffled_columns",
     "skinny",
+    "sparse_head",
     "sparse_if_cheaper",
+    "spread_rows",
     "standardize",
     "survey",
     "to_array",
+    "whole_rows",
     "within_group_sums",
 ]

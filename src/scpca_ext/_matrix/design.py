@@ -1,6 +1,6 @@
 """The row factor of a low-rank offset: an intercept, covariates, or any tall matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class Design:
 
     n_rows: int
     matrix: Any = None
+    n_given: int = 0
+    """How many of the last columns have coefficients that are given, not fitted."""
 
     @property
     def n_terms(self) -> int:
@@ -52,14 +54,28 @@ class Design:
         return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
     def rank(self) -> int:
-        """Count the independent columns."""
+        """Count the independent columns that are fitted: the degrees of freedom that they take."""
+        if self.n_given:
+            return Design(self.n_rows, self.matrix[:, : -self.n_given]).rank()
         return self.n_terms - len(self.unestimable())
 
     def scale_rows(self, factors: Array) -> "Design":
         """Multiply each row by its factor."""
         if self.matrix is None:
             return Design(self.n_rows, factors[:, None])
-        return Design(self.n_rows, sparse.diags_array(factors) @ self.matrix)
+        return replace(self, matrix=sparse.diags_array(factors) @ self.matrix)
+
+    def take(self, mask: Array) -> "Design":
+        """Keep the rows that a boolean mask marks."""
+        rows = np.flatnonzero(mask)
+        return replace(self, n_rows=len(rows), matrix=None if self.matrix is None else self.matrix[rows])
+
+    def beside(self, given: "Design") -> "Design":
+        """Append columns whose coefficients are given."""
+        parts = [self[:], given[:]]
+        if any(map(sparse.issparse, parts)):
+            return Design(self.n_rows, sparse.hstack([*map(sparse.csr_array, parts)], "csr"), given.n_terms)
+        return Design(self.n_rows, np.hstack(parts), given.n_terms)
 
     def reach(self, coefficients: Array) -> Array:
         """Bound the magnitude of each column of `D @ coefficients`."""

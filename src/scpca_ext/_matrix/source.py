@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,15 +13,26 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
 from .blocks.protocol import Block
-from .steps.basic import Densify, ScaleRows, SelectColumns
+from .design import Design
+from .steps.basic import Densify, ScaleRows, SelectColumns, Subtract
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[Block], Block]
-Totals: TypeAlias = list[Array]
+Totals: TypeAlias = list[Any]
+"""What a pass adds up, in row order and with `+`: arrays, or lists to be joined."""
 
 
 def _apply(block: Block, step: Step) -> Block:
     return step(block)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The matrix `base − design @ coefficients`."""
+
+    base: "Source"
+    design: Design
+    coefficients: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +52,8 @@ class Source(ABC):
     names: tuple[Sequence[str], Sequence[str]] | None = None
     """Of the rows and columns, for messages."""
     steps: tuple[Step, ...] = ()
+    difference: Difference | None = None
+    """The same matrix as a sparse and a low-rank part, for the solvers, which need not form its blocks."""
 
     in_memory = False
 
@@ -58,26 +71,44 @@ class Source(ABC):
 
     def map(self, step: Step) -> Self:
         """Defer a step that keeps each block's shape."""
-        return replace(self, steps=(*self.steps, step))
+        return replace(self, steps=(*self.steps, step), difference=None)
 
     def scale_rows(self, factors: Array, dtype: Precision) -> Self:
         """Defer multiplying each row by its factor."""
         return self.map(ScaleRows(factors, dtype))
 
+    def minus(self, design: Design, coefficients: Array) -> "Source":
+        """Defer subtracting `design @ coefficients`."""
+        lazy = self.map(Subtract(design, coefficients, self.precision))
+        difference = Difference(self, design, coefficients)
+        return replace(lazy, is_sparse=False, n_entries=self.shape[0] * self.shape[1], difference=difference)
+
     def cached(self) -> Self:
         """Run the deferred steps once, ahead of many passes, if the storage allows."""
         return self
 
-    def select_columns(self, columns: Array) -> Self:
+    def names_of(self, rows: Array | None, columns: Array | None) -> tuple[Any, Any] | None:
+        """Name some rows and columns; `None` is all of them."""
+        if not self.names:
+            return None
+        row_names, column_names = (
+            names if chosen is None else np.asarray(names, object)[chosen]
+            for names, chosen in zip(self.names, (rows, columns), strict=True)
+        )
+        return row_names, column_names
+
+    def select_columns(self, columns: Array) -> "Source":
         """Defer keeping only these distinct columns."""
-        names = self.names and (self.names[0], [self.names[1][column] for column in columns])
+        if parts := self.difference:
+            return parts.base.select_columns(columns).minus(parts.design, parts.coefficients[:, columns])
+        names = self.names_of(None, columns)
         lazy = self.map(SelectColumns(columns))
         n_entries = self.n_entries * len(columns) // self.shape[1]
         return replace(lazy, shape=(self.shape[0], len(columns)), n_entries=n_entries, names=names).cached()
 
-    def select_rows(self, mask: Array) -> "Source":
-        """Keep some of the rows."""
-        raise ValueError("Choosing samples needs the matrix in memory. Load it with `.to_memory()`.")
+    def persisted(self, reduce: Callable[[Block], tuple[Block, T]]) -> "tuple[Source, list[T]] | None":
+        """Keep each reduced block on a cluster's workers, if the blocks are there, and fetch what came with it."""
+        return None
 
     def densified(self) -> Self:
         """Defer storing each block densely."""

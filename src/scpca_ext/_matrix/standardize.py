@@ -8,7 +8,7 @@ from scpca_ext._util.types import Array, Precision
 
 from .design import Design, least_squares
 from .operator import Operator
-from .reductions.sums import explaining_nonfinite, require_finite, take_sums
+from .reductions.sums import Sums, explaining_nonfinite, require_finite, take_sums
 from .source import Source
 from .steps.basic import Clip, Pad
 from .steps.shift import provisional_shift, shifted
@@ -56,39 +56,79 @@ class Scaling:
 
 
 def standardize(
-    source: Source, recipe: Recipe, dtype: Precision, *, with_gram: bool = False
+    source: Source, recipe: Recipe, dtype: Precision, *, with_gram: bool = False, keep_sparse: bool = False
 ) -> tuple[Operator, Scaling]:
     """Fit the recipe. The operator is the standardised matrix, each row times the root of its weight.
 
-    This takes one pass, or two with clipping. `with_gram` adds the Gram matrix to the last.
+    This takes one pass, or two with clipping. `with_gram` adds the Gram matrix to the last. `keep_sparse`
+    moves a source's low-rank part into the operator's offset, so its source is then only the sparse part.
     """
-    with explaining_nonfinite(source):
-        return _fit(source, recipe, dtype, dtype if with_gram else None)
+    design = recipe.design or Design(source.shape[0])
+    parts = _Parts.of(source, design) if keep_sparse else _Parts.whole(source, design)
+    with explaining_nonfinite(parts.source):
+        return _fit(parts, recipe, dtype, dtype if with_gram else None)
+
+
+def _standardized_like(source: Source, scaling: Scaling, design: Design, dtype: Precision) -> Operator:
+    """Standardise new rows as fitted ones were. Its passes need :func:`explaining_nonfinite`."""
+    parts = _Parts.of(source, design)
+    shift = provisional_shift(parts.source, dtype)
+    offsets = np.vstack([scaling.coefficients, parts.given])
+    offsets[0] -= shift
+    rows = shifted(parts.source.map(require_finite), shift, dtype)
+    rows = _clipped(rows, parts.design, offsets.copy(), scaling, dtype)
+    offsets[0] += scaling.recentre * scaling.scale
+    return Operator(rows, parts.design, offsets, scaling.varies / scaling.scale, dtype)
 
 
 def project_rows(source: Source, scaling: Scaling, design: Design, loadings: Array) -> tuple[Array, Array]:
     """Standardise new rows as fitted ones were, and return their scores and sums of squares."""
     with explaining_nonfinite(source):
-        shift = provisional_shift(source, np.float64)
-        fit = scaling.coefficients.copy()
-        fit[0] -= shift
-        rows = _clipped(
-            shifted(source.map(require_finite), shift, np.float64), design, fit, scaling, np.float64
-        )
-        offsets = fit.copy()
-        offsets[0] += scaling.recentre * scaling.scale
-        return Operator(rows, design, offsets, scaling.varies / scaling.scale, np.float64).matmul_and_squares(
-            loadings
-        )
+        return _standardized_like(source, scaling, design, np.float64).matmul_and_squares(loadings)
 
 
-def _fit(
-    source: Source, recipe: Recipe, dtype: Precision, gram: Precision | None
-) -> tuple[Operator, Scaling]:
+def score_rows(source: Source, scaling: Scaling, design: Design, loadings: Array, dtype: Precision) -> Array:
+    """Return the scores alone, which need no more than the precision of the fit."""
+    with explaining_nonfinite(source):
+        return _standardized_like(source, scaling, design, dtype).matmul(loadings)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A matrix as `source − (the design's last columns) @ given`. Its first columns are to be fitted."""
+
+    source: Source
+    design: Design
+    given: Array
+
+    @classmethod
+    def whole(cls, source: Source, design: Design) -> "_Parts":
+        return cls(source, design, np.zeros((0, source.shape[1])))
+
+    @classmethod
+    def of(cls, source: Source, design: Design) -> "_Parts":
+        if not (parts := source.difference):
+            return cls.whole(source, design)
+        return cls(parts.base, design.beside(parts.design), parts.coefficients)
+
+    def regress(self, sums: Sums, products: Array) -> tuple[Array, Array]:
+        """Return the least-squares coefficients and residual sums of squares. `products` is DᵀD."""
+        split = len(products) - len(self.given)
+        cross, squares = sums.cross, sums.squares
+        if len(self.given):
+            cross = cross - products[:, split:] @ self.given
+            squares = squares - np.einsum("ij,ij->j", self.given, (sums.cross + cross)[split:])
+        fit = least_squares(products[:split, :split], cross[:split])
+        residual = squares - np.einsum("ij,ij->j", fit, cross[:split])
+        return fit, np.where(residual > CONSTANT * np.maximum(squares, sums.squares), residual, 0)
+
+
+def _fit(parts: _Parts, recipe: Recipe, dtype: Precision, gram: Precision | None) -> tuple[Operator, Scaling]:
+    source, design = parts.source, parts.design
     n_rows, n_columns = source.shape
-    design = recipe.design or Design(n_rows)
     roots = None if recipe.weights is None else np.sqrt(recipe.weights)
     weighted_design = design if roots is None else design.scale_rows(roots)
+    products = weighted_design.gram()
     removes_fit = recipe.center or recipe.design is not None
     is_final = removes_fit and recipe.max_value is None
 
@@ -98,12 +138,10 @@ def _fit(
     shift = provisional_shift(source, dtype)
     rows = shifted(source, shift, dtype)
     sums = take_sums(weighted(rows), weighted_design, gram if is_final else None)
-    fit = least_squares(weighted_design.gram(), sums.cross)
-    residual = sums.squares - np.einsum("ij,ij->j", fit, sums.cross)
-    varies = residual > CONSTANT * sums.squares
+    fit, residual = parts.regress(sums, products)
+    varies = residual > (n_rows * _last_bit(source, shift) ** 2 if recipe.scale else 0)
     scale = np.ones(n_columns)
     if recipe.scale:
-        varies &= residual > n_rows * _last_bit(source, shift) ** 2
         scale[varies] = np.sqrt(residual[varies] / (n_rows - 1))
     if not removes_fit:
         shift = np.zeros_like(shift)
@@ -117,12 +155,12 @@ def _fit(
     scaling = Scaling(
         coefficients, scale, -upper if recipe.center else -np.inf, upper, np.zeros(n_columns), varies
     )
-    offsets = fit.copy()
+    offsets = np.vstack([fit, parts.given])
     if not is_final:
-        rows = _clipped(rows, design, fit, scaling, dtype)
+        rows = _clipped(rows, design, offsets.copy(), scaling, dtype)
         sums = take_sums(weighted(rows), weighted_design, gram)
         if recipe.center:  # Clipping has moved the means.
-            moved = (sums.cross[0] - weighted_design.gram()[0] @ fit) / n_rows
+            moved = (sums.cross[0] - products[0] @ offsets) / n_rows
             offsets[0] += moved
             scaling = replace(scaling, recentre=moved / scale)
     return Operator(weighted(rows), weighted_design, offsets, varies / scale, dtype, sums), scaling

@@ -11,7 +11,7 @@ import numpy as np
 from scpca_ext._linalg.lanczos import dense_eigenpairs
 from scpca_ext._linalg.signs import signs
 from scpca_ext._linalg.solvers import explicit_eigenpairs
-from scpca_ext._matrix import Recipe, Source, standardize
+from scpca_ext._matrix import Design, Recipe, Scaling, Source, score_rows, standardize
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
@@ -40,6 +40,14 @@ class SparsePca:
     variance: Array
     total_variance: float
     converged: bool
+    candidates: Array
+    scaling: Scaling
+    """Of the candidates."""
+
+    def score(self, source: Source) -> Array:
+        """Score other rows."""
+        rows, loadings = source.select_columns(self.candidates), self.loadings[self.candidates]
+        return score_rows(rows, self.scaling, Design(source.shape[0]), loadings, np.float64)
 
 
 def sparse_pca(
@@ -58,7 +66,8 @@ def sparse_pca(
         candidates = _screen(pca, n_candidates)
         total = pca.total_variance
         source = source.select_columns(candidates)
-    matrix = require_variance(standardize(source, recipe, np.float64, with_gram=True)[0], recipe)
+    matrix, scaling = standardize(source, recipe, np.float64, with_gram=True, keep_sparse=True)
+    require_variance(matrix, recipe)
     gram = matrix.gram()
     unit = np.trace(gram)
     gram /= unit
@@ -70,7 +79,13 @@ def sparse_pca(
     expanded[candidates] = loadings
     unit /= n_rows - 1
     return SparsePca(
-        matrix.matmul(loadings), expanded + 0.0, increments * unit, total or float(unit), converged
+        matrix.matmul(loadings),
+        expanded + 0.0,
+        increments * unit,
+        total or float(unit),
+        converged,
+        candidates,
+        scaling,
     )
 
 
@@ -156,7 +171,9 @@ def _fresh_starts(rest: _Deflated, leading: Array) -> list[Array]:
     left = leading - rest.basis @ (rest.basis.T @ leading)
     directions = left @ dense_eigenpairs(left.T @ left, min(_STARTS - 1, left.shape[1]))[1]
     variances = np.diag(rest.gram) - np.einsum("ij,ij->i", rest.left, rest.right)
-    features = {int(np.einsum("ij,ij->i", left, left).argmax()), int(variances.argmax())}
+    # Scaled features tie in variance, and rounding must not choose among them.
+    most_variable = (variances >= variances.max() - _DEPENDENT).argmax()
+    features = {int(np.einsum("ij,ij->i", left, left).argmax()), int(most_variable)}
     return [*directions.T, *(rest.times(np.array([feature]), np.ones(1)) for feature in sorted(features))]
 
 

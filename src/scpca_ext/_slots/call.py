@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._util import log, parallel
@@ -49,14 +50,24 @@ def computing(
 ) -> Iterator[Call]:
     """Check that a function of `RESULTS` can store its result, log its work, give it threads, and then write."""
     require_anndata(adata)
+    require_free_key(adata, function, key_added)
+    call = Call(function, key_added, origin.of_call(function, adata, rng))
+    with annotating(RESULTS[function].what, adata, n_jobs=n_jobs, copy=copy, call=call):
+        yield call
+
+
+@contextmanager
+def annotating(
+    what: str, adata: AnnData, *, n_jobs: int | None, copy: bool, call: Call | None = None
+) -> Iterator[Call]:
+    """Log some work, give it threads, and then write. Alone, it serves functions that have no entry of their own."""
+    require_anndata(adata)
     if adata.isbacked and (copy or adata.is_view):
         fault = "copied" if copy else "changed through a view"
         raise ValueError(
-            f"A backed AnnData cannot be {fault}. Use it whole, with `mask_var`, or call `.to_memory()`."
+            f"A backed AnnData cannot be {fault}. Use it whole, with `mask_var` and `mask_obs`, or call `.to_memory()`."
         )
-    require_free_key(adata, function, key_added)
-    start = log.info(f"computing {RESULTS[function].what}")
-    call = Call(function, key_added, origin.of_call(function, adata, rng))
+    start, call = log.info(f"computing {what}"), call or Call(what, None, {})
     with parallel.threads(n_jobs):
         yield call
     if copy:
@@ -65,9 +76,15 @@ def computing(
     for slot, key, value in sorted(call.pending, key=lambda entry: entry[0] == "uns"):
         if value is not None:
             getattr(adata, slot)[key] = value
-        elif key in getattr(adata, slot):
-            del getattr(adata, slot)[key]
+        elif key in (holder := _removable(adata, slot)):
+            del holder[key]
     log.finished(start, [f"{slot}[{key!r}]" for slot, key, value in call.pending if value is not None])
+
+
+def _removable(adata: AnnData, slot: str) -> Any:
+    """Return a slot, or for the lazy `obs` of `read_lazy`, which cannot delete, the data set behind it."""
+    holder = getattr(adata, slot)
+    return holder.ds if slot == "obs" and not isinstance(holder, pd.DataFrame) else holder
 
 
 def require_free_key(adata: AnnData, function: str, key_added: str | None) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import Source, as_source, is_in_memory, to_array
-from scpca_ext._util import parallel
+from scpca_ext._matrix import Source, as_counts, as_source, is_in_memory, sparse_head
+from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import DEFAULT, Array, Default
 
@@ -16,9 +16,12 @@ from .annotations import column
 from .selection import aligned_mask
 
 HIGHLY_VARIABLE = "highly_variable"
+RAW = "raw/X"
+"""Stands for `raw.X` wherever a layer is named. No saved layer can have this name."""
 
 
 Mask: TypeAlias = "str | Array | pd.Series | Default | None"
+CellMask: TypeAlias = "str | Array | pd.Series | None"
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,20 @@ class Features:
     n_vars: int
     given: str | Array | None
     """The mask as Scanpy records it: a column's name, booleans, or `None` for all."""
+    in_var: Array
+    """The features' positions in `var`, or -1. Only for `raw` do they differ from `positions`."""
+
+    @classmethod
+    def at(cls, adata: AnnData, layer: str | None, positions: Array, given: str | Array | None) -> "Features":
+        """Describe some columns of a matrix."""
+        names = np.asarray(genes_of(adata, layer).var_names[positions], dtype=object)
+        in_var = matched(adata.raw.var_names, adata.var_names)[positions] if layer == RAW else positions
+        return cls(positions, names, adata.n_vars, given, in_var)
 
     def expand(self, loadings: Array) -> Array:
         """Give the features outside the mask rows of zeros."""
-        expanded = np.zeros((self.n_vars, loadings.shape[1]), loadings.dtype)
-        expanded[self.positions] = loadings
+        expanded = np.zeros((self.n_vars, *loadings.shape[1:]), loadings.dtype)
+        expanded[self.in_var[self.in_var >= 0]] = loadings[self.in_var >= 0]
         return expanded
 
 
@@ -45,23 +57,86 @@ def or_default(mask_var: Mask, adata: AnnData) -> "str | Array | pd.Series | Non
     return HIGHLY_VARIABLE if HIGHLY_VARIABLE in adata.var.columns else None
 
 
-def select_features(adata: AnnData, mask_var: Mask) -> Features:
-    """Resolve `mask_var`."""
-    require_anndata(adata)
-    mask_var = or_default(mask_var, adata)
-    given: str | Array | None
+def resolve_mask(adata: AnnData, mask_var: Mask, layer: str | None) -> tuple[str | Array | None, Array]:
+    """Return `mask_var` as Scanpy records it, and as booleans. `layer` matters only if it is `RAW`."""
+    mask_var = _raw_mask(adata, mask_var) if layer == RAW else or_default(mask_var, adata)
+    var_names = genes_of(adata, layer).var_names
     if mask_var is None:
-        given, mask = None, np.ones(adata.n_vars, bool)
-    elif isinstance(mask_var, str):
-        given = mask_var
-        mask = aligned_mask(column(adata, "var", mask_var), adata.var_names, f"var[{mask_var!r}]")
-    else:
-        given = mask = aligned_mask(mask_var, adata.var_names, "mask_var").copy()
+        return None, np.ones(len(var_names), bool)
+    if isinstance(mask_var, str):
+        return mask_var, aligned_mask(column(adata, "var", mask_var), var_names, f"var[{mask_var!r}]")
+    mask = aligned_mask(mask_var, var_names, "mask_var").copy()
+    return mask, mask
+
+
+def select_features(adata: AnnData, mask_var: Mask, layer: str | None = None) -> Features:
+    """Resolve `mask_var`, which must select some."""
+    require_anndata(adata)
+    given, mask = resolve_mask(adata, mask_var, layer)
     if given is not None and not mask.any():
         what = f"The mask var[{given!r}]" if isinstance(given, str) else "mask_var"
         raise ValueError(f"{what} selects no features. Choose some, or pass mask_var=None for all.")
     positions = np.flatnonzero(mask)
-    return Features(positions, np.asarray(adata.var_names[positions], dtype=object), adata.n_vars, given)
+    return Features.at(adata, layer, positions, given)
+
+
+def _raw_mask(adata: AnnData, mask_var: Mask) -> "Array | pd.Series | None":
+    """Express a mask in the genes of `raw`. A column of `var` is preferred to one of `raw.var`."""
+    raw = genes_of(adata, RAW)
+    if mask_var is DEFAULT:
+        mask_var = or_default(DEFAULT, adata) or or_default(DEFAULT, raw)
+    if isinstance(mask_var, str):
+        owner = raw if mask_var in raw.var.columns and mask_var not in adata.var.columns else adata
+        mask_var = aligned_mask(column(owner, "var", mask_var), owner.var_names, f"var[{mask_var!r}]")
+        if owner is raw:
+            return mask_var
+    elif mask_var is None or len(mask_var) == raw.n_vars:
+        return mask_var
+    in_var = np.append(aligned_mask(mask_var, adata.var_names, "mask_var"), False)
+    return in_var[matched(raw.var_names, adata.var_names)]
+
+
+def matched(names: pd.Index, among: pd.Index) -> Array:
+    """Find each name among the others; -1 where it is absent."""
+    if names.equals(among):
+        return np.arange(len(names))
+    if not (names.is_unique and among.is_unique):
+        raise ValueError(
+            "The genes of `raw` are matched to `var` by name, and some names occur more than once. Make them "
+            "unique, or use `adata.raw.to_adata()`."
+        )
+    return among.get_indexer(names)
+
+
+def matrix_name(layer: str | None, use_raw: bool) -> str | None:
+    """Turn the arguments `layer` and `use_raw` into one name."""
+    if require_flag("use_raw", use_raw) and layer is not None:
+        raise ValueError(f"layer={layer!r} and use_raw=True name two matrices. Leave one out.")
+    return RAW if use_raw else layer
+
+
+def genes_of(adata: AnnData, layer: str | None) -> Any:
+    """Return what holds a matrix's `var` and `var_names`: `adata` itself, or its `raw`."""
+    if layer != RAW:
+        return adata
+    if getattr(adata, "raw", None) is None:
+        raise ValueError("use_raw=True needs `adata.raw`, and there is none. Leave it out, or pass `layer`.")
+    return adata.raw
+
+
+def select_cells(adata: AnnData, mask_obs: CellMask) -> Array | None:
+    """Resolve `mask_obs` to booleans, or to `None` for all cells."""
+    if mask_obs is None:
+        return None
+    if isinstance(mask_obs, str):
+        mask = aligned_mask(column(adata, "obs", mask_obs), adata.obs_names, f"obs[{mask_obs!r}]")
+    else:
+        mask = aligned_mask(mask_obs, adata.obs_names, "mask_obs").copy()
+    if mask.sum() < 2:
+        raise ValueError(
+            f"mask_obs selects {mask.sum()} of the samples, and at least 2 are needed. Choose more."
+        )
+    return None if mask.all() else mask
 
 
 def require_anndata(adata: object) -> None:
@@ -83,6 +158,8 @@ def stored_matrix(adata: AnnData, layer: str | None) -> Any:
         raise TypeError(
             f"A MuData has no matrix of its own. Pass one of its modalities: {listing(adata.mod)}."
         )
+    if layer == RAW:
+        return genes_of(adata, RAW).X
     layers = layer_names(adata)
     if layer is not None and layer not in layers:
         raise KeyError(f"There is no layer {layer!r}. Pass layer=None for X, or one of: {listing(layers)}.")
@@ -94,8 +171,17 @@ def stored_matrix(adata: AnnData, layer: str | None) -> Any:
 
 def read_matrix(adata: AnnData, layer: str | None, columns: Array | None = None) -> Source:
     """Open `X` or a layer, with only the given distinct columns."""
-    names = adata.obs_names, adata.var_names if columns is None else adata.var_names[columns]
-    return as_source(stored_matrix(adata, layer), columns, names)
+    return as_source(stored_matrix(adata, layer), columns, _names(adata, layer, columns))
+
+
+def read_counts(adata: AnnData, layer: str | None, columns: Array | None = None) -> Source:
+    """Open a matrix for the passes over raw counts."""
+    return as_counts(stored_matrix(adata, layer), columns, _names(adata, layer, columns))
+
+
+def _names(adata: AnnData, layer: str | None, columns: Array | None) -> tuple[pd.Index, pd.Index]:
+    var_names = genes_of(adata, layer).var_names
+    return adata.obs_names, var_names if columns is None else var_names[columns]
 
 
 def sample_rows(
@@ -105,8 +191,8 @@ def sample_rows(
     matrix, rows = stored_matrix(adata, layer), rows[rows < adata.n_obs]
     if is_in_memory(matrix):
         return as_source(matrix[rows], columns), rows
-    head = read_matrix(adata, layer, columns).head(len(rows)).to_dense()
-    return as_source(head), np.arange(len(head))
+    head = sparse_head(read_matrix(adata, layer, columns), len(rows))
+    return as_source(head), np.arange(head.shape[0])
 
 
 def detected_features(adata: AnnData) -> Array | None:
@@ -120,10 +206,6 @@ def has_matrix(adata: AnnData, layer: str | None) -> bool:
     """Tell whether there are features to read. An object may hold only distances or embeddings."""
     if not isinstance(adata, AnnData) or not adata.n_vars:
         return False
+    if layer == RAW:
+        return adata.raw is not None
     return adata.X is not None if layer is None else layer in layer_names(adata)
-
-
-def feature_values(adata: AnnData, columns: Array, layer: str | None) -> Array:
-    """Read a few distinct features for all samples."""
-    with parallel.threads(None):
-        return to_array(read_matrix(adata, layer, columns))

@@ -42,7 +42,7 @@ class Model:
     ) -> "Model":
         """Collect the parts of a new fit."""
         directions = design.unestimable() if design else np.empty(0)
-        return cls(features.names, features.positions, pca.loadings, pca.scaling, terms, directions, filler)
+        return cls(features.names, features.in_var, pca.loadings, pca.scaling, terms, directions, filler)
 
     def stored(self) -> dict[str, Any]:
         """Return the model in types that h5ad and zarr can hold."""
@@ -76,14 +76,18 @@ class Model:
         )
         return _by_name(best, self.positions, var_names)
 
-    def design(self, adata: AnnData, rows: Array | None = None) -> Design:
-        """Code the regressed covariates of other samples as the fit did."""
+    def design(self, adata: AnnData, rows: Array | None = None, *, were_scored: bool = False) -> Design:
+        """Code the regressed covariates of samples as the fit did. It has already placed those that it scored."""
         rows = np.arange(adata.n_obs) if rows is None else rows
         covariates = [
             covariate(adata, t.name, categorical=t.levels is not None).take(rows) for t in self.terms
         ]
         design = design_matrix(self.terms, covariates, len(rows))
-        if self.unestimable.size and np.abs(design[:] @ self.unestimable.T).max() > _ESTIMABLE:
+        if (
+            self.unestimable.size
+            and not were_scored
+            and np.abs(design[:] @ self.unestimable.T).max() > _ESTIMABLE
+        ):
             raise ValueError(
                 f"The fit could not separate the effects of {listing(term.name for term in self.terms)}, "
                 "and these samples combine them in a new way. Refit on all samples together."
@@ -122,7 +126,7 @@ def _own_positions(
     if in_varm is None:
         return _by_name(features, positions, var_names)
     fitted, present = (values.astype(np.float32) + np.float32(0) for values in (loadings, in_varm))
-    if positions.max() < len(present) and np.array_equal(present[positions], fitted):
+    if 0 <= positions.min() <= positions.max() < len(present) and np.array_equal(present[positions], fitted):
         return positions
     found = np.full(len(features), -1)
     # Names tell apart features with equal loadings, and are all that is known of constant ones.

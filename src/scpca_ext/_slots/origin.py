@@ -15,10 +15,10 @@ from scpca_ext._util.types import Array, Seed
 
 from .entries import entries_by
 from .keys import find_keys
-from .matrix import Mask, has_matrix, sample_rows, select_features
+from .matrix import RAW, Mask, genes_of, has_matrix, sample_rows, select_features
 
 _NAMES_HASHED = 512  # Evenly spaced ones; hashing a million names would take as long as a fit.
-_FIRST_ROWS = 8
+FIRST_ROWS = 8
 _SAME_VALUES = 1e-5  # Relative change in a row's sums that a change of type can cause.
 
 
@@ -32,8 +32,8 @@ def of_matrix(
     adata: AnnData, layer: str | None, columns: Array, values: Source | None = None
 ) -> dict[str, Any]:
     """Describe some columns of `X` or a layer. `values` are those columns as stored, before any step."""
-    genes = _of_names(adata.var_names[columns]) | {"positions": columns.astype(np.int32)}
-    record = {"matrix": "X" if layer is None else f"layers/{layer}", "genes": genes}
+    genes = _of_names(genes_of(adata, layer).var_names[columns]) | {"positions": columns.astype(np.int32)}
+    record = {"matrix": {None: "X", RAW: RAW}.get(layer, f"layers/{layer}"), "genes": genes}
     return record | ({} if values is None else {"first_rows": first_rows(values)})
 
 
@@ -48,7 +48,7 @@ def of_distances(adata: AnnData, params: Mapping[str, Any], mask_var: Mask) -> d
 
 def first_rows(source: Source) -> Array:
     """Sum the magnitudes and the squares in each of the first rows, whatever the storage and order of genes."""
-    values = np.nan_to_num(source.head(_FIRST_ROWS).to_dense().astype(np.float64), posinf=0, neginf=0)
+    values = np.nan_to_num(source.head(FIRST_ROWS).to_dense().astype(np.float64), posinf=0, neginf=0)
     with np.errstate(over="ignore"):
         return np.column_stack([np.abs(values).sum(axis=1), np.square(values).sum(axis=1)])
 
@@ -61,17 +61,21 @@ def rows_agree(first: Array, second: Array) -> bool:
 def holds_values(adata: AnnData, origin: Mapping[str, Any], layer: str | None) -> bool | None:
     """Tell whether a matrix has the recorded values, or `None` if the cells or genes are not the recorded ones."""
     columns = origin.get("genes", {}).get("positions")
-    if "first_rows" not in origin or columns is None or columns.max() >= adata.n_vars:
+    if "first_rows" not in origin or columns is None or columns.max() >= genes_of(adata, layer).n_vars:
         return None
     if origin.get("cells") != _of_names(adata.obs_names):
         return None
     if not has_matrix(adata, layer):
         return False
     if rows_agree(
-        first_rows(sample_rows(adata, layer, columns, np.arange(_FIRST_ROWS))[0]), origin["first_rows"]
+        first_rows(sample_rows(adata, layer, columns, np.arange(FIRST_ROWS))[0]), origin["first_rows"]
     ):
         return True
-    return False if origin["genes"].get("digest") == _of_names(adata.var_names[columns])["digest"] else None
+    return (
+        False
+        if origin["genes"].get("digest") == _of_names(genes_of(adata, layer).var_names[columns])["digest"]
+        else None
+    )
 
 
 def digest(*parts: object) -> str:

@@ -21,35 +21,51 @@ from .model import Model
 
 # `sc.tl.ingest` looks this up as a column of `var`, and stops with the text in its message.
 _STOP_INGEST = "<ingest cannot reproduce this PCA: use scpca_ext.tl.project>"
-_BEYOND_INGEST = ("scale", "regress_out", "balance_by", "layer", "missing")
+_BEYOND_INGEST = (
+    "scale",
+    "regress_out",
+    "balance_by",
+    "layer",
+    "missing",
+    "normalize",
+    "use_raw",
+    "mask_obs",
+)
 
 
-def read_recipe(adata: AnnData, params: Mapping[str, Any]) -> tuple[Recipe, list[Term]]:
-    """Turn the arguments of `pca_svd` into a recipe, reading the `obs` columns that they name."""
+def read_recipe(
+    adata: AnnData, params: Mapping[str, Any], fitted: Array | None = None
+) -> tuple[Recipe, list[Term]]:
+    """Turn the arguments of `pca_svd` into a recipe for the `fitted` samples, reading the columns that they name."""
     covariates = [
         covariate(adata, key, categorical=params.get("is_factor", {}).get(key))
         for key in params["regress_out"]
     ]
     terms, design = fit_design(covariates) if covariates else ([], None)
-    weights = None if params["balance_by"] is None else balancing_weights(factor(adata, params["balance_by"]))
+    if design and fitted is not None:
+        design = design.take(fitted)
+    weights = None
+    if params["balance_by"] is not None:
+        groups = factor(adata, params["balance_by"])
+        weights = balancing_weights(groups if fitted is None else groups.take(fitted))
     return Recipe(params["zero_center"], params["scale"], params["max_value"], design, weights), terms
 
 
 def write_pca(
-    call: Call, pca: Pca, model: Model, features: Features, params: dict[str, Any], origin: dict[str, Any]
+    call: Call, pca: Pca, scores: Array, model: Model, features: Features, entry: dict[str, Any]
 ) -> None:
-    """Queue the scores, loadings, variances and model."""
+    """Queue the scores, loadings, variances and model. `entry` holds `params`, `origin` and the like."""
+    params = entry["params"]
     info = {
+        **entry,
         "params": {**params, **_for_ingest(params, features), "svd_solver": pca.solver},
         "variance": pca.variance,
         "variance_ratio": pca.variance / pca.total_variance,
         "singular_values": pca.singular_values,
         "total_variance": pca.total_variance,
         "model": model.stored(),
-        "origin": origin,
     }
-    scores = pca.scores.astype(params["dtype"], copy=False)
-    write_embedding(call, scores, features.expand(pca.loadings), info)
+    write_embedding(call, scores.astype(params["dtype"], copy=False), features.expand(pca.loadings), info)
 
 
 def write_projection(

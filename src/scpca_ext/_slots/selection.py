@@ -49,6 +49,6 @@ def aligned_mask(mask: Any, names: pd.Index, what: str) -> Array:
     if values.dtype != bool or values.shape != (len(names),):
         raise ValueError(
             f"{what} must be {len(names):,} booleans, and has shape {values.shape} and type {values.dtype}. "
-            "To choose by name, pass `adata.var_names.isin(names)`."
+            f"To choose by name, pass `adata.{'obs' if 'obs' in what else 'var'}_names.isin(names)`."
         )
     return values

@@ -14,6 +14,20 @@ _SHARED = {
         "The features to use: a boolean `var` column, a boolean array, or a Series aligned by name.\n"
         "Left out, `highly_variable` if present; `None`, all."
     ),
+    "normalize": (
+        "Start from raw counts: `'log'` (as `sc.pp.normalize_total` and `sc.pp.log1p`), `'pearson'` residuals,\n"
+        "`'shifted_clr'`, or `'tfidf'` for ATAC peaks. The matrix itself is not changed."
+    ),
+    "target_sum": "The total that each cell is scaled to. By default the median for `'log'`, and 10,000 for `'tfidf'`.",
+    "n_top_genes": (
+        "Choose this many variable genes, among those of `mask_var` if that is given. Under the default key, they\n"
+        "are marked in `var['highly_variable']`."
+    ),
+    "use_raw": "Read `raw.X`, with its own genes.",
+    "mask_obs": (
+        "The samples to fit on: a boolean `obs` column, a boolean array, or a Series aligned by name. All\n"
+        "samples get scores."
+    ),
     "key": "The embedding: a method's name (`'pca'`), a `key_added`, or any key of `obsm`.",
     "key_added": "Store the result under this key, in every slot, in place of the default keys.",
     "gene_symbols": "A `var` column with the names to show in place of `var_names`.",

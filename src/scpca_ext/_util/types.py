@@ -1,7 +1,7 @@
 """Type aliases shared by every layer."""
 
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,3 +21,4 @@ Array: TypeAlias = NDArray[Any]
 Precision: TypeAlias = type[np.float32] | type[np.float64]
 Seed: TypeAlias = int | np.random.Generator | None
 SampleKey: TypeAlias = str | Default | None
+Normalize: TypeAlias = Literal["log", "pearson", "shifted_clr", "tfidf"]

@@ -14,7 +14,7 @@ from scpca_ext._slots.pca import read_recipe
 
 from .fitted import PcaInput, StaleFitError, holds_fitted_values, pca_recipe, stored_pca
 
-_SHARED_SETTINGS = ("zero_center", "scale", "max_value", "regress_out", "balance_by")
+_SHARED_SETTINGS = ("zero_center", "scale", "max_value", "regress_out", "balance_by", "mask_obs")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def before_and_after(adata: AnnData, corrected: str, key: str) -> list[Side]:
         )
     recipe = pca_recipe(adata, fit := stored_pca(adata, key))
     count = fit.n_comps if fit else DEFAULT_COMPONENTS
-    recipe.params["regress_out"] = []
+    recipe.params.update(regress_out=[], mask_obs=None)
     layers = (correction.uncorrected_layer if correction else None, corrected)
     return [
         Side(*_pca_of(adata, layer, recipe, count), made)

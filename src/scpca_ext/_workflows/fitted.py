@@ -6,12 +6,24 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._matrix import Operator, Source
+from scpca_ext._matrix import Operator, Source, sparse_head
+from scpca_ext._methods.counts.checks import SAMPLE_ROWS, why_not_counts
+from scpca_ext._methods.counts.prepare import normalized_again
 from scpca_ext._methods.pca.fit import project
 from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._slots.entries import read_entry
 from scpca_ext._slots.keys import holds_embedding
-from scpca_ext._slots.matrix import has_matrix, layer_names, sample_rows, select_features
-from scpca_ext._slots.model import read_model
+from scpca_ext._slots.matrix import (
+    RAW,
+    genes_of,
+    has_matrix,
+    layer_names,
+    read_matrix,
+    sample_rows,
+    select_features,
+)
+from scpca_ext._slots.model import Model, read_model
+from scpca_ext._slots.normalization import FITTED, Remembered, cell_column, read_normalization
 from scpca_ext._slots.origin import holds_values
 from scpca_ext._util.types import DEFAULT, Array
 
@@ -28,6 +40,8 @@ _DEFAULTS: dict[str, Any] = {
     "balance_by": None,
     "layer": None,
     "missing": None,
+    "normalize": None,
+    "mask_obs": None,
 }
 
 
@@ -61,6 +75,7 @@ def pca_recipe(adata: AnnData, fit: Embedding | None) -> PcaInput:
     if fit.unpaired and fit.loadings is None:
         raise StaleFitError(f"obsm[{fit.keys.obsm!r}] cannot be traced to its genes. {fit.unpaired}")
     params = {name: fit.params.get(name, value) for name, value in _DEFAULTS.items()}
+    params["layer"] = _named_layer(fit)
     if "model" not in fit.info:
         return PcaInput(params, np.flatnonzero(fit.require_loadings().any(axis=1)))
     model = read_model(adata, fit)
@@ -73,16 +88,18 @@ def fitted_input(adata: AnnData, fit: Embedding | None) -> PcaInput:
     recipe = pca_recipe(adata, fit)
     if fit is None:
         return recipe
-    require_current(fit)
+    require_current(adata, fit)
     return PcaInput(recipe.params | {"layer": fitted_layer(adata, fit)}, recipe.columns)
 
 
-def require_current(fit: Embedding) -> None:
-    """Refuse a fit whose cells or genes are no longer all there."""
-    if not fit.is_current:
+def require_current(adata: AnnData, fit: Embedding) -> None:
+    """Refuse a fit whose cells or genes are no longer all there. Cells that it only scored may go."""
+    fitted = fitted_cells(adata, fit)
+    has_fitted_cells = fitted is not None and fitted.sum() == fit.info["origin"].get("n_fitted")
+    if not (fit.has_same_features and (fit.has_same_samples or has_fitted_cells)):
         what = (
             "Genes of the fit have been removed"
-            if fit.has_same_samples
+            if fit.has_same_samples or has_fitted_cells
             else "Cells have been removed or added"
         )
         raise StaleFitError(
@@ -92,13 +109,15 @@ def require_current(fit: Embedding) -> None:
 
 def fitted_layer(adata: AnnData, fit: Embedding) -> str | None:
     """Name the layer that holds the fit's values now, or `None` for `X`. They may have been moved."""
-    named = fit.params.get("layer")
-    for layer in dict.fromkeys([named, None, *layer_names(adata)]):
+    named = _named_layer(fit)
+    elsewhere = [None, *layer_names(adata), *([RAW] if fit.params.get("normalize") else [])]
+    for layer in dict.fromkeys([named, *elsewhere]):
         if has_matrix(adata, layer) and holds_fitted_values(adata, fit, layer):
             return layer
     regressed = " or a column that was regressed out" * bool(fit.params.get("regress_out"))
+    matrix = {None: "X", RAW: "raw.X"}.get(named, f"The layer {named!r}")
     raise StaleFitError(
-        f"{'X' if named is None else f'The layer {named!r}'}{regressed} has changed since uns[{fit.keys.uns!r}] was "
+        f"{matrix}{regressed} has changed since uns[{fit.keys.uns!r}] was "
         "fitted, and no layer holds the values of the fit. Fit again, or name the values to use with `layer`."
     )
 
@@ -107,12 +126,14 @@ def holds_fitted_values(adata: AnnData, fit: Embedding, layer: str | None) -> bo
     """Check a matrix by whether some of its rows give their stored scores. Where nothing can tell, trust its name."""
     if fit.method != "pca" or fit.loadings is None or not fit.has_same_features:
         verdict = holds_values(adata, fit.info.get("origin", {}), layer)
-        return layer == fit.params.get("layer") if verdict is None else verdict
+        if verdict is not None:
+            return verdict
+        return layer == _named_layer(fit) and (not fit.params.get("normalize") or holds_counts(adata, layer))
     wanted = np.unique(np.linspace(0, adata.n_obs - 1, _PROBE_ROWS).astype(np.intp))
+    if "model" in fit.info:
+        return _gives_stored_scores(adata, fit, layer, wanted)
     source, rows = sample_rows(adata, layer, pca_recipe(adata, fit).columns, wanted)
     try:
-        if "model" in fit.info:
-            return _agree(_projected(adata, fit, source, rows), fit.scores[rows], _SAME_SCORES)
         # The centre of another tool's PCA is unknown, so compare differences between cells.
         used = fit.loadings[fit.loadings.any(axis=1), :_FOREIGN_COMPONENTS]
         found, stored = (
@@ -120,15 +141,73 @@ def holds_fitted_values(adata: AnnData, fit: Embedding, layer: str | None) -> bo
             fit.scores[rows, :_FOREIGN_COMPONENTS],
         )
         return _agree(found - found.mean(axis=0), stored - stored.mean(axis=0), _SAME_FOREIGN_SCORES)
-    except ValueError:  # Values that the fit would have refused, such as NaN, are not the fit's.
+    except ValueError:  # NaN, which the fit would have refused.
         return False
 
 
-def _projected(adata: AnnData, fit: Embedding, source: Source, rows: Array) -> Array:
-    model = read_model(adata, fit)
-    found = np.flatnonzero(model.positions >= 0)
-    source = model.filler.select(found).apply(source) if model.filler else source
-    return project(source, model.scaling.select(found), model.design(adata, rows), model.loadings[found])[0]
+def fitted_cells(adata: AnnData, fit: Embedding | None) -> Array | None:
+    """Mark the cells that a fit with `mask_obs` was made on."""
+    return cell_column(adata, fit.keys.uns, FITTED, bool) if fit and fit.params.get("mask_obs") else None
+
+
+def fitted_columns(adata: AnnData, fit: Embedding | None, layer: str | None) -> Array:
+    """Find those of a PCA's features that a matrix has. Some may be in `raw` alone."""
+    if not (fit and "model" in fit.info):
+        return pca_recipe(adata, fit).columns
+    columns = _model_columns(adata, read_model(adata, fit), layer)
+    return columns[columns >= 0]
+
+
+def stored_values(adata: AnnData, fit: Embedding | None, layer: str | None, columns: Array) -> Source:
+    """Open some columns for all cells, normalised as in the fit if that was from counts and `layer` holds counts."""
+    source = read_matrix(adata, layer, columns)
+    if not (fit and (known := remembered(adata, fit)) and holds_counts(adata, layer)):
+        return source
+    terms = np.full(genes_of(adata, layer).n_vars, np.nan)
+    if "model" in fit.info:
+        own = _model_columns(adata, read_model(adata, fit), layer)
+        terms[own[own >= 0]] = known.gene_terms[own >= 0]
+    return normalized_again(source, known.normalization, known.sizes(adata), terms[columns])
+
+
+def remembered(adata: AnnData, fit: Embedding) -> Remembered | None:
+    """Load the normalisation behind an embedding: that of its fit, or of the projection that made it."""
+    return read_normalization(fit.info or read_entry(adata, f"{fit.keys.uns}_projection"), fit.keys.uns)
+
+
+def holds_counts(adata: AnnData, layer: str | None) -> bool:
+    """Judge a matrix by its first rows."""
+    sample, _ = sample_rows(adata, layer, None, np.arange(SAMPLE_ROWS))
+    return why_not_counts(sparse_head(sample, SAMPLE_ROWS)) is None
+
+
+def _named_layer(fit: Embedding) -> str | None:
+    return RAW if fit.params.get("use_raw") else fit.params.get("layer")
+
+
+def _model_columns(adata: AnnData, model: Model, layer: str | None) -> Array:
+    """Find each feature of the model in a matrix; -1 where it is absent."""
+    if layer != RAW or adata.raw.var_names.equals(adata.var_names):
+        return model.positions
+    return model.locate(adata.raw.var_names, adata.var_names)
+
+
+def _gives_stored_scores(adata: AnnData, fit: Embedding, layer: str | None, wanted: Array) -> bool:
+    model, known = read_model(adata, fit), remembered(adata, fit)
+    sizes = known.sizes(adata) if known else np.empty(0)
+    columns = _model_columns(adata, model, layer)
+    if not len(found := np.flatnonzero(columns >= 0)):
+        return False
+    source, rows = sample_rows(adata, layer, columns[found], wanted)
+    try:
+        if known:
+            source = normalized_again(source, known.normalization, sizes[rows], known.gene_terms[found])
+        source = model.filler.select(found).apply(source) if model.filler else source
+        design = model.design(adata, rows, were_scored=True)
+        scores, _ = project(source, model.scaling.select(found), design, model.loadings[found])
+    except ValueError:  # Values that the fit would have refused, such as NaN, are not the fit's.
+        return False
+    return _agree(scores, fit.scores[rows], _SAME_SCORES)
 
 
 def _agree(found: Array, stored: Array, tolerance: float) -> bool:

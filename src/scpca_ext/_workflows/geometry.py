@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from scpca_ext._matrix import Source, as_source, row_sums
+from scpca_ext._matrix import Source, as_source, row_sums, select_rows
 from scpca_ext._methods.distances.geometry import Points, as_proportions, geometry
 from scpca_ext._methods.distances.metrics import Metric, standard_name
 from scpca_ext._methods.distances.pairwise import Distances, from_matrix
@@ -66,7 +66,7 @@ class DistanceInput:
             source = as_source(scores, names=(adata.obs_names, list(map(str, range(1, scores.shape[1] + 1)))))
         else:
             source = read_matrix(adata, self.layer, select_features(adata, self.mask_var).positions)
-        source = source if rows is None else source.select_rows(rows)
+        source = source if rows is None else select_rows(source, rows)
         if self.proportions or self.standard_metric == "hellinger":
             totals = (
                 self.totals(adata, rows) if self.uses_features and source.shape[1] < adata.n_vars else None

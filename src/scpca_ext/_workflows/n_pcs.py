@@ -11,6 +11,7 @@ from scpca_ext._util import log
 from scpca_ext._util.arguments import require_choice
 
 from .fitted import require_current
+from .genes import all_loadings
 from .parallel_analysis import current_parallel, describe
 
 RULES = ("parallel", "elbow", "cumulative", "gavish_donoho", "purpose")
@@ -21,7 +22,7 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
     require_choice("method", rule, RULES)
     require_choice("purpose", purpose, ["view", "neighbors", "integration"])
     if rule not in {"parallel", "purpose"}:
-        return _from_variances(read_embedding(adata, key), rule, threshold)
+        return _from_variances(adata, read_embedding(adata, key), rule, threshold)
     if rule == "purpose":
         return _for_purpose(adata, key, purpose)
     result = current_parallel(adata, key)
@@ -52,17 +53,18 @@ def _for_purpose(adata: AnnData, key: str, purpose: str) -> int:
     return scree_rules.for_purpose(fit.score_variance, int(result["n_pcs"]), purpose)
 
 
-def _from_variances(fit: Embedding, rule: str, threshold: float) -> int:
+def _from_variances(adata: AnnData, fit: Embedding, rule: str, threshold: float) -> int:
     ratios = fit.variance_ratio
     variances = fit.statistic("variance")
-    require_current(fit)
+    require_current(adata, fit)
     if rule == "elbow":
         return scree_rules.elbow(fit.score_variance if variances is None else variances)
     if ratios is None or variances is None:
         raise NoChoiceError(f"obsm[{fit.keys.obsm!r}] has no stored shares of variance. Use method='elbow'.")
     if rule == "cumulative":
         return scree_rules.cumulative(ratios, threshold)
-    shape = len(fit.scores), int(fit.require_loadings().any(axis=1).sum())
+    n_fitted = fit.info.get("origin", {}).get("n_fitted", len(fit.scores))
+    shape = int(n_fitted), int(all_loadings(adata, fit)[0].any(axis=1).sum())
     # The threshold rests on all the fit's variances, also those of columns that have been dropped.
     rank = scree_rules.gavish_donoho(np.asarray(fit.info["variance"], float), variances[0] / ratios[0], shape)
     if count := fit.columns_up_to(rank):

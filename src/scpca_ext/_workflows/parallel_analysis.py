@@ -6,19 +6,28 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
+from scpca_ext._matrix import select_rows
 from scpca_ext._methods.n_pcs.parallel_analysis import parallel_analysis
 from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._slots import origin
 from scpca_ext._slots.correction import Correction, correction_of
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._slots.entries import entries_by, plain_params, read_entry, written_by
-from scpca_ext._slots.matrix import Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask, select_features
 from scpca_ext._slots.pca import read_recipe
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.types import DEFAULT, Seed
 
-from .fitted import StaleFitError, fitted_input, pca_recipe, stored_pca
+from .fitted import (
+    StaleFitError,
+    fitted_cells,
+    fitted_columns,
+    fitted_input,
+    pca_recipe,
+    stored_pca,
+    stored_values,
+)
 
 _WELL_SHORT = 0.7  # A fit that carries less than this share of the components above noise gets a warning.
 _SETTINGS = ("method", "quantile", "n_draws")
@@ -45,12 +54,17 @@ def parallel_result(
     params["regress_out"] = as_list(params["regress_out"])
     correction = correction_of(adata, params["layer"])
     params, untestable = _allowing_for(adata, correction, params) if correction else (params, [])
-    columns = given.columns if mask_var is DEFAULT else select_features(adata, mask_var).positions
-    source = read_matrix(adata, params["layer"], columns)
-    record = origin.of_matrix(adata, params["layer"], columns, source) | {"is_as_fitted": is_as_fitted}
+    layer, rows = params["layer"], fitted_cells(adata, fit)
+    if mask_var is DEFAULT:
+        columns = fitted_columns(adata, fit, layer)
+    else:
+        columns = select_features(adata, mask_var, layer).positions
+    source = stored_values(adata, fit, layer, columns)
+    record = origin.of_matrix(adata, layer, columns, source) | {"is_as_fitted": is_as_fitted}
+    source = source if rows is None else select_rows(source, rows)
     if n_comps is None and fit:
         n_comps = min(_n_fitted(fit), *source.shape)
-    recipe, terms = read_recipe(adata, params)
+    recipe, terms = read_recipe(adata, params, rows)
     # Means leave holes in the components, which look like further ones where samples share their NaN.
     missing = "impute" if params["missing"] == "mean" else params["missing"]
     if filler := fit_filler(source, missing, rng, at_random=True):
@@ -63,9 +77,8 @@ def parallel_result(
         is_scaled = params["scale"] and params["zero_center"] and is_as_fitted
         n_pcs = fit.columns_up_to(n_pcs) if is_scaled or result.n_rare or untestable else 0
         if not is_scaled or result.n_rare or correction or missing != params["missing"]:
-            n_pcs = max(
-                n_pcs, result.components_with_signal(fit.leading(None), recipe.design if correction else None)
-            )
+            scores = fit.leading(None) if rows is None else fit.leading(None)[rows]
+            n_pcs = max(n_pcs, result.components_with_signal(scores, recipe.design if correction else None))
         if not params["scale"] and is_as_fitted:
             _report_lost_signal(result.rank, n_pcs, fit.n_comps)
     settings = {"method": method, "quantile": quantile, "n_draws": n_draws, "key": key}

@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots import annotations, columns
-from scpca_ext._slots.matrix import feature_values
 from scpca_ext._util.log import listing
+from scpca_ext._workflows.genes import Genes
 
 _LEGEND_VALUES = 10
 
@@ -15,22 +15,25 @@ def sample_values(
     adata: AnnData,
     key: str,
     *,
+    fit_key: str = "pca",
     categorical: bool = False,
     layer: str | None = None,
     gene_symbols: str | None = None,
 ) -> pd.Series:
     """Read an `obs` column or a feature, as floats or as a categorical of text labels.
 
+    Without `layer`, a feature is normalised as it was for the embedding `fit_key`, if that was fitted from counts.
     `attrs['colors']` has the stored colour of each category, if there are any.
     """
     if key not in adata.obs.columns:
-        matches = np.flatnonzero(annotations.feature_labels(adata, gene_symbols) == key)
+        genes = Genes.to_colour(adata, fit_key, layer)
+        matches = np.flatnonzero(annotations.feature_labels(genes.owner, gene_symbols) == key)
         if len(matches) > 1:
             raise ValueError(
-                f"{key!r} names several features: {listing(adata.var_names[matches])}. Use one of those."
+                f"{key!r} names several features: {listing(genes.owner.var_names[matches])}. Use one of those."
             )
         if len(matches):
-            return pd.Series(feature_values(adata, matches, layer)[:, 0], name=key)
+            return pd.Series(genes.values(matches)[:, 0], name=key)
     column = annotations.column(adata, "obs", key)
     kind = "labels" if categorical else columns.reading(column)
     # A legend in order and a colour bar both show either reading, so take whichever is easier to read.

@@ -3,11 +3,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.matrix import feature_values
+from scpca_ext._slots.matrix import RAW, matched
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.log import listing
 from scpca_ext._util.types import DEFAULT, Default
 from scpca_ext._workflows.fitted import fitted_layer
+from scpca_ext._workflows.genes import Genes
 
 from ._loadings import top_loadings
 
@@ -34,7 +36,7 @@ def extremes(
         How many to take at each end.
     {key}
     layer
-        Left out, wherever the values of the fit are; `None`, `X`.
+        Left out, the values of the fit, normalised as they were for it; `None`, `X` as it is.
     {gene_symbols}
 
     Returns
@@ -57,9 +59,16 @@ def extremes(
     cells = np.argsort(embedding.scores[:, component - 1], kind="stable")
     if 2 * require_count("n_cells", n_cells) < len(cells):
         cells = np.r_[cells[:n_cells], cells[-n_cells:]]
-    values = feature_values(
-        adata, genes["position"].to_numpy(), fitted_layer(adata, embedding) if layer is DEFAULT else layer
+    matrix = (
+        Genes(adata, fitted_layer(adata, embedding), embedding) if layer is DEFAULT else Genes(adata, layer)
     )
+    columns = genes["position"].to_numpy()
+    if matrix.layer == RAW and not adata.raw.var_names.equals(adata.var_names):
+        columns = matched(pd.Index(genes["var_name"]), adata.raw.var_names)
+    if (columns < 0).any():
+        lacking = listing(genes["gene"][columns < 0])
+        raise KeyError(f"That matrix lacks {lacking}. Leave `layer` out, to use the values of the fit.")
+    values = matrix.values(columns)
     everyone = pd.DataFrame(values, copy=False)  # Its statistics pass over missing values.
     z = (everyone.iloc[cells] - everyone.mean()) / everyone.std().replace(0, 1)
     table = pd.DataFrame(z.to_numpy().T, index=genes["gene"], columns=adata.obs_names[cells])

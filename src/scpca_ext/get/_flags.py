@@ -9,13 +9,16 @@ from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.flags import DEPTH_R2, FAMILIES, family_enrichment
 from scpca_ext._slots import annotations
 from scpca_ext._slots.columns import holds_numbers
-from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.matrix import detected_features
+from scpca_ext._slots.normalization import TOTALS
 from scpca_ext._slots.selection import aligned_mask
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Array
+from scpca_ext._workflows.fitted import remembered
+from scpca_ext._workflows.genes import all_loadings
 
 _DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA", "n_genes_by_counts", "n_genes", "nFeature_RNA")
 _SYMBOL_COLUMNS = ("symbol", "gene_symbol", "gene_symbols", "gene_name", "feature_name")
@@ -42,8 +45,8 @@ def technical_flags(
         How many leading components to examine. By default, all.
     {key}
     depth_key
-        The `obs` column of depth. By default Scanpy's or Seurat's QC column, or else the number of
-        features detected in each cell, if `X` is in memory.
+        The `obs` column of depth. By default the totals of a fit from counts, Scanpy's or Seurat's QC column, or
+        else the number of features detected in each cell, if `X` is in memory.
     gene_sets
         Boolean `var` columns that mark further families of genes.
     gene_symbols
@@ -67,20 +70,24 @@ def technical_flags(
     embedding = read_embedding(adata, key)
     scores, rows = embedding.leading(n_pcs), []
     with parallel.threads(None):
-        depth = _depth(adata, depth_key)
+        depth = _depth(adata, embedding, depth_key)
         if depth is not None and (depth_key or not why_unusable(depth)):
             [effect] = associate(scores, [depth])
             found = (effect.adjusted_r2 >= DEPTH_R2) & (effect.pvalues * scores.shape[1] <= 0.05)
             rows += [(i + 1, "depth", effect.adjusted_r2[i]) for i in np.flatnonzero(found)]
-    for name, members in _families(adata, gene_sets, gene_symbols).items():
-        if embedding.loadings is not None and embedding.loadings[members].any():
-            weight, enriched = family_enrichment(embedding.loadings[:, : scores.shape[1]], members)
+    loadings, genes, positions = np.zeros((adata.n_vars, 0)), adata, np.arange(adata.n_vars)
+    if embedding.loadings is not None:
+        loadings, genes, positions = all_loadings(adata, embedding)
+    for name, members in (_families(genes, gene_symbols) | _gene_sets(adata, gene_sets, positions)).items():
+        if loadings[members].any():
+            weight, enriched = family_enrichment(loadings[:, : scores.shape[1]], members)
             rows += [(i + 1, name, weight[i]) for i in np.flatnonzero(enriched)]
     return pd.DataFrame(sorted(rows), columns=["component", "flag", "strength"])
 
 
-def _depth(adata: AnnData, depth_key: str | None) -> Covariate | None:
-    name = depth_key or next((name for name in _DEPTH_COLUMNS if name in adata.obs.columns), None)
+def _depth(adata: AnnData, embedding: Embedding, depth_key: str | None) -> Covariate | None:
+    own = [f"{embedding.keys.uns}_{TOTALS}"] if remembered(adata, embedding) else []
+    name = depth_key or next((name for name in (*own, *_DEPTH_COLUMNS) if name in adata.obs.columns), None)
     if name is None:
         values = detected_features(adata)
     elif holds_numbers(annotations.column(adata, "obs", name)):
@@ -92,19 +99,20 @@ def _depth(adata: AnnData, depth_key: str | None) -> Covariate | None:
     return Covariate(name or "depth", values if (values < 0).any() else np.log1p(values))
 
 
-def _families(
-    adata: AnnData, gene_sets: str | Sequence[str] | None, gene_symbols: str | None
-) -> dict[str, Array]:
+def _families(adata: AnnData, gene_symbols: str | None) -> dict[str, Array]:
     columns = (
         [gene_symbols] if gene_symbols else [None, *(c for c in _SYMBOL_COLUMNS if c in adata.var.columns)]
     )
     symbols = [pd.Index(annotations.feature_labels(adata, column), dtype=object) for column in columns]
-    families = {
+    return {
         name: np.any([names.str.fullmatch(pattern, na=False) for names in symbols], axis=0)
         for name, pattern in FAMILIES.items()
     }
-    for name in as_list(gene_sets):
-        families[name] = aligned_mask(
-            annotations.column(adata, "var", name), adata.var_names, f"var[{name!r}]"
-        )
-    return families
+
+
+def _gene_sets(adata: AnnData, names: str | Sequence[str] | None, positions: Array) -> dict[str, Array]:
+    masks = {
+        name: aligned_mask(annotations.column(adata, "var", name), adata.var_names, f"var[{name!r}]")
+        for name in as_list(names)
+    }
+    return {name: mask[positions] & (positions >= 0) for name, mask in masks.items()}

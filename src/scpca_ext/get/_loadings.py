@@ -9,6 +9,7 @@ from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._workflows.genes import all_loadings
 
 
 @shared_parameters
@@ -37,7 +38,7 @@ def top_loadings(
     Returns
     -------
     One row per component and feature, by falling magnitude: `component`, `rank`, `gene` (the symbol, if
-    asked for), `var_name`, `position` (in `var`) and `loading`.
+    asked for), `var_name`, `position` (in `var`; -1 for a gene that only `raw` has) and `loading`.
 
     Examples
     --------
@@ -48,10 +49,10 @@ def top_loadings(
     20
     """
     embedding = read_embedding(adata, key)
-    loadings = embedding.require_loadings()
-    labels = feature_labels(adata, gene_symbols)
+    loadings, genes, positions = all_loadings(adata, embedding)
+    labels = feature_labels(genes, gene_symbols)
     require_count("n_genes", n_genes)
-    if not embedding.has_same_features:
+    if not embedding.has_same_features and genes is adata:
         log.warn("Features of the fit have been removed from adata since; only those that remain are listed.")
     tables = []
     for column in range(loadings.shape[1]) if components is None else embedding.columns(components):
@@ -61,7 +62,14 @@ def top_loadings(
         top = order[np.sort(np.concatenate([np.flatnonzero(end)[:n_genes] for end in ends]))]
         table = {"component": column + 1, "rank": np.arange(1, len(top) + 1), "gene": labels[top]}
         tables.append(
-            pd.DataFrame({**table, "var_name": adata.var_names[top], "position": top, "loading": values[top]})
+            pd.DataFrame(
+                {
+                    **table,
+                    "var_name": genes.var_names[top],
+                    "position": positions[top],
+                    "loading": values[top],
+                }
+            )
         )
     return pd.concat(tables, ignore_index=True)
 
@@ -71,8 +79,9 @@ def longest_loadings(
 ) -> pd.DataFrame:
     """Tabulate the features whose loadings on these components are longest, as vectors."""
     embedding = read_embedding(adata, key)
-    vectors = embedding.require_loadings()[:, embedding.columns(components)]
+    loadings, genes, _ = all_loadings(adata, embedding)
+    vectors = loadings[:, embedding.columns(components)]
     lengths = np.linalg.norm(vectors, axis=1)
     count = min(require_count("n_genes", n_genes), np.count_nonzero(lengths))
     top = np.argsort(-lengths, kind="stable")[:count]
-    return pd.DataFrame(vectors[top], index=feature_labels(adata, gene_symbols)[top])
+    return pd.DataFrame(vectors[top], index=feature_labels(genes, gene_symbols)[top])

@@ -22,7 +22,8 @@ def reconstruction(
     """Rebuild the matrix from the leading components of :func:`~scpca_ext.tl.pca_svd`.
 
     In standardised units this is the best approximation of its rank (Eckart–Young). It is returned in
-    the input's units: scaled back, with the means and any regressed effects added again.
+    the input's units: scaled back, with the means and any regressed effects added again. After
+    `normalize`, those are the normalised values, not counts.
 
     Parameters
     ----------
@@ -67,6 +68,7 @@ def reconstruction(
         "Choose `cells` and `genes`.",
     )
     loadings = model.loadings[columns, : scores.shape[1]]
+    design = model.design(adata, rows, were_scored=True)
     with parallel.threads(None):
-        values = reconstruct(scores[rows], model.scaling.select(columns), model.design(adata, rows), loadings)
+        values = reconstruct(scores[rows], model.scaling.select(columns), design, loadings)
     return pd.DataFrame(values, index=adata.obs_names[rows], columns=fitted[columns], copy=False)

@@ -55,7 +55,9 @@ def batch_first_pca(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> figure = sx.pl.batch_first_pca(adata, "batch", "cell_type", return_fig=True)
     """
-    batches, colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
+    batches, colors = batch_colors(
+        adata, batch_key, color, fit_key=key, layer=layer, gene_symbols=gene_symbols
+    )
     with parallel.threads(n_jobs):
         view = BatchView.of(
             adata, batches, colors, key, components=components, n_pcs=n_pcs, sample_key=sample_key

@@ -50,7 +50,7 @@ def before_after(
     >>> sx.pp.correct_batch(adata, "batch", keep="cell_type")
     >>> figure = sx.pl.before_after(adata, "batch", "cell_type", return_fig=True)
     """
-    batches, colors = batch_colors(adata, batch_key, color)
+    batches, colors = batch_colors(adata, batch_key, color, fit_key=key)
     with parallel.threads(n_jobs):
         sides = before_and_after(adata, corrected, key)
         options: dict[str, Any] = {"components": components, "n_pcs": n_pcs, "sample_key": sample_key}

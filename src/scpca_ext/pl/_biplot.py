@@ -61,7 +61,11 @@ def biplot(
         raise ValueError(f"components={components!r} must name two axes. For one, use `pl.loadings`.")
     if not table.to_numpy().any(axis=0).all():
         raise ValueError(f"One of components={components!r} has no variance. Choose earlier ones.")
-    values = None if color is None else sample_values(adata, color, layer=layer, gene_symbols=gene_symbols)
+    values = (
+        None
+        if color is None
+        else sample_values(adata, color, fit_key=key, layer=layer, gene_symbols=gene_symbols)
+    )
     arrows = longest_loadings(adata, components, n_genes, key, gene_symbols)
     [panel] = panels(ax, [panel_width(values) + _EXTRA_INCHES], PANEL + _EXTRA_INCHES)
     draw_scores(panel, table, values, size=size)

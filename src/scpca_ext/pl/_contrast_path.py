@@ -53,7 +53,7 @@ def contrast_path(
     tables, rows = distinct_contrasts(adata, key, n_panels)
     values = None
     if color is not None:
-        values = sample_values(adata, color, layer=layer, gene_symbols=gene_symbols).iloc[rows]
+        values = sample_values(adata, color, fit_key=key, layer=layer, gene_symbols=gene_symbols).iloc[rows]
     widths = [panel_width(None) - _NARROWER] * (len(tables) - 1) + [panel_width(values) - _NARROWER]
     drawn = panels(axes, widths, PANEL - 0.2, n_columns=4)
     for panel, table in zip(drawn, tables, strict=True):

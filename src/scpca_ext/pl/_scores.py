@@ -56,7 +56,9 @@ def scores(
     """
     table = plotted_scores(adata, components, key)
     names = as_list(color)
-    colors = [sample_values(adata, name, layer=layer, gene_symbols=gene_symbols) for name in names] or [None]
+    colors = [
+        sample_values(adata, name, fit_key=key, layer=layer, gene_symbols=gene_symbols) for name in names
+    ] or [None]
     if table.shape[1] > 2:
         if len(colors) > 1:
             raise ValueError("A view of all pairs takes one `color`. Pass one, or only two `components`.")

@@ -1,5 +1,7 @@
-"""Preprocessing: computations that write a new layer."""
+"""Preprocessing: computations that write a new layer, or annotate cells and genes."""
 
 from ._correct_batch import correct_batch
+from ._highly_variable_genes import highly_variable_genes
+from ._qc_metrics import qc_metrics
 
-__all__ = ["correct_batch"]
+__all__ = ["correct_batch", "highly_variable_genes", "qc_metrics"]

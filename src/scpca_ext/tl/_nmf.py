@@ -1,14 +1,17 @@
+from typing import Literal
+
 import numpy as np
 from anndata import AnnData
 
+from scpca_ext._methods.counts.prepare import Request
 from scpca_ext._methods.nmf import fit as method
-from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
-from scpca_ext._slots.matrix import Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Seed
+from scpca_ext._workflows.values import Input
 
 
 @shared_parameters
@@ -16,11 +19,15 @@ def nmf(
     adata: AnnData,
     n_comps: int | None = None,
     *,
+    normalize: Literal["log", "tfidf"] | None = None,
+    target_sum: float | None = None,
+    n_top_genes: int | None = None,
     sparsity: float = 0.0,
     n_restarts: int = 0,
     max_iter: int = 1000,
     tol: float = 1e-5,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: Mask = DEFAULT,
     key_added: str | None = None,
     rng: Seed = 0,
@@ -34,6 +41,9 @@ def nmf(
     {adata}
     n_comps
         Number of programs. By default 20, or as many as the data allow.
+    normalize
+        Start from raw counts, with `'log'` or `'tfidf'` as in :func:`pca_svd`. The others give negative values.
+    {target_sum, n_top_genes}
     sparsity
         An L1 penalty that drops a feature from a program if its weight is below this share of the
         program's total. 0.01 leaves tens of features; the weights that remain are not shrunk.
@@ -41,7 +51,7 @@ def nmf(
         Further fits from random starts. The best fit is kept, and the others measure its stability.
     max_iter, tol
         Stop after this many iterations, or when ten of them lower the squared error by less than this share.
-    {layer, mask_var, key_added, rng, n_jobs, copy}
+    {layer, use_raw, mask_var, key_added, rng, n_jobs, copy}
 
     Returns
     -------
@@ -58,34 +68,30 @@ def nmf(
     --------
     >>> import scpca_ext as sx
     >>> adata = sx.datasets.simulate_cells(500, 200)
-    >>> adata.X = adata.X.log1p()
-    >>> sx.tl.nmf(adata, 4, n_restarts=3)
+    >>> sx.tl.nmf(adata, 4, normalize="log", n_restarts=3)
     >>> adata.uns["nmf"]["stability"].shape
     (4,)
     """
     with computing("nmf", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
-        features = select_features(adata, mask_var)
-        source = read_matrix(adata, layer, features.positions)
+        request = Request(normalize, target_sum, n_top_genes)
+        request.require_non_negative("NMF")
+        values = Input(layer=layer, use_raw=use_raw, mask_var=mask_var, request=request).read(call, adata)
+        source = values.source
 
         result = method.nmf(source, n_comps, sparsity, n_restarts, max_iter, tol, np.random.default_rng(rng))
 
         if not result.converged:
             log.warn(f"NMF did not converge in {max_iter} iterations. Raise max_iter.")
         info = {
-            "params": {
-                "sparsity": sparsity,
-                "n_restarts": n_restarts,
-                "max_iter": max_iter,
-                "tol": tol,
-                "layer": layer,
-            },
+            **values.entry(
+                {"sparsity": sparsity, "n_restarts": n_restarts, "max_iter": max_iter, "tol": tol}
+            ),
             "variance_ratio": result.shares,
             "reconstruction_error": result.error,
             "n_iter": result.n_iter,
             "converged": result.converged,
-            "origin": origin.of_matrix(adata, layer, features.positions, source),
             **({} if result.stability is None else {"stability": result.stability}),
         }
         scores = result.usages.astype(source.precision)
-        write_embedding(call, scores, features.expand(result.programs), info)
+        write_embedding(call, scores, values.features.expand(result.programs), info)
     return call.result

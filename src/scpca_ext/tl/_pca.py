@@ -1,22 +1,33 @@
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from scpca_ext._methods.pca.fit import Pca, fit_pca, looks_like_counts
+from scpca_ext._methods.counts.prepare import Request
+from scpca_ext._methods.counts.quality import depth_correlation
+from scpca_ext._methods.counts.units import COUNTS
+from scpca_ext._methods.pca.fit import Pca, fit_pca, require_arguments, score_all
 from scpca_ext._methods.pca.missing import fit_filler
-from scpca_ext._slots import origin
+from scpca_ext._methods.stats.flags import DEPTH_R2
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import Features, Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import (
+    CellMask,
+    Features,
+    Mask,
+    matrix_name,
+    select_cells,
+)
 from scpca_ext._slots.model import Model
 from scpca_ext._slots.pca import read_recipe, write_pca
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import DEFAULT, Seed
+from scpca_ext._util.types import DEFAULT, Array, Default, Normalize, Seed
+from scpca_ext._workflows.values import Input, units_of, warn_of_raw_counts
 
 _SCANPY_IGNORES_PCA = 50  # Up to this many features.
 
@@ -26,9 +37,14 @@ def pca_svd(
     adata: AnnData,
     n_comps: int | None = None,
     *,
+    normalize: Normalize | None = None,
+    target_sum: float | None = None,
+    n_top_genes: int | None = None,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: Mask = DEFAULT,
-    zero_center: bool = True,
+    mask_obs: CellMask = None,
+    zero_center: bool | Default = DEFAULT,
     scale: bool = False,
     max_value: float | None = None,
     regress_out: str | Sequence[str] | None = None,
@@ -42,19 +58,21 @@ def pca_svd(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Compute an exact PCA, in place of `sc.pp.regress_out`, `sc.pp.scale` and `sc.pp.pca`.
+    """Compute an exact PCA, from raw counts or from prepared values.
 
-    Regression, centring, scaling and clipping are implicit: the matrix is not changed, and a sparse
-    one stays sparse. Variances are within 1e-5 of a float64 SVD's, or 1e-9 for float64 input.
+    It stands in for Scanpy's `normalize_total`, `log1p`, `highly_variable_genes`, `regress_out`, `scale` and `pca`.
+    Every step is implicit: the matrix is not changed, and a sparse one stays sparse.
+    Variances are within 1e-5 of a float64 SVD's, or 1e-9 for float64 input.
 
     Parameters
     ----------
     {adata}
     n_comps
         Number of components. By default 50, or one less than the smaller side of the matrix.
-    {layer, mask_var}
+    {normalize, target_sum, n_top_genes, layer, use_raw, mask_var, mask_obs}
     zero_center
-        Subtract each feature's mean. Without it, this is a truncated SVD.
+        Subtract each feature's mean, as is the default. Without it this is a truncated SVD, which is the default
+        for `normalize='tfidf'`, and so LSI.
     scale
         Divide each feature by its standard deviation.
     max_value
@@ -89,49 +107,62 @@ def pca_svd(
         Loadings, zero outside the mask. The largest of each component is positive.
     `uns['pca']`
         `variance`, `variance_ratio`, `singular_values`, `total_variance`, `params` (with the solver
-        that ran) and the `model` for :func:`project`.
+        that ran) and the `model` for :func:`project`. For `'tfidf'`, also each component's `depth_correlation`.
+    `obs['pca_total_counts']`, `obs['pca_size']`, `obs['pca_fitted']`
+        With `normalize`, each cell's total and, for `'pearson'` and `'shifted_clr'`, its size, by which the
+        values can be had again after genes are removed. With `mask_obs`, the samples that were fitted.
 
     Components beyond the rank of the matrix have zero variance, scores and loadings.
 
     Examples
     --------
-    >>> import scanpy as sc
     >>> import scpca_ext as sx
     >>> adata = sx.datasets.simulate_cells(500, 200)
-    >>> sc.pp.log1p(adata)
-    >>> sx.tl.pca_svd(adata, 10, scale=True, max_value=10)
+    >>> sx.tl.pca_svd(adata, 10, normalize="log", n_top_genes=100, scale=True, max_value=10)
     >>> adata.obsm["X_pca"].shape
     (500, 10)
     """
     with computing("pca_svd", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         require_choice("dtype", np.dtype(dtype).name, ["float32", "float64"])
+        request = Request(normalize, target_sum, n_top_genes)
+        if missing is not None and (normalize or n_top_genes):
+            raise ValueError("`missing` cannot be combined with `normalize` or `n_top_genes`. Leave it out.")
+        if zero_center is DEFAULT:
+            zero_center = normalize != "tfidf"
         params: dict[str, Any] = {
             "zero_center": require_flag("zero_center", zero_center),
             "scale": require_flag("scale", scale),
             "max_value": max_value,
             "regress_out": as_list(regress_out),
             "balance_by": balance_by,
-        }
-        features = select_features(adata, mask_var)
-        recipe, terms = read_recipe(adata, params)
-        source = read_matrix(adata, layer, features.positions)
-
-        at_random = require_flag("missing_at_random", missing_at_random)
-        filler = fit_filler(source, missing, rng, at_random=at_random)
-        pca = fit_pca(filler.apply(source) if filler else source, recipe, n_comps, svd_solver or "auto", rng)
-
-        log.info(f"    with n_comps={pca.scores.shape[1]} and svd_solver={pca.solver!r}")
-        if looks_like_counts(source):
-            log.hint("the values look like raw counts: run sc.pp.normalize_total and sc.pp.log1p before PCA")
-        _hint_dominant_feature(pca, features)
-        params |= {
-            "layer": layer,
             "missing": missing,
-            "missing_at_random": at_random,
+            "missing_at_random": require_flag("missing_at_random", missing_at_random),
             "dtype": np.dtype(dtype).name,
         }
-        model = Model.of(pca, features, recipe.design, terms, filler)
-        write_pca(call, pca, model, features, params, origin.of_matrix(adata, layer, features.positions))
+        recipe, terms = read_recipe(adata, params, select_cells(adata, mask_obs))
+        require_arguments(recipe, n_comps, svd_solver or "auto")
+        given = Input(layer=layer, use_raw=use_raw, mask_var=mask_var, mask_obs=mask_obs, request=request)
+        values = given.read(call, adata)
+
+        filler = fit_filler(values.to_fit, missing, rng, at_random=params["missing_at_random"])
+        fill = filler.apply if filler else lambda source: source
+        pca = fit_pca(fill(values.to_fit), recipe, n_comps, svd_solver or "auto", rng)
+        scores = pca.scores
+        if values.fitted is not None:
+            of_all, _ = read_recipe(adata, params | {"balance_by": None})
+            scores = score_all(pca, fill(values.source), of_all.design)
+
+        log.info(f"    with n_comps={scores.shape[1]} and svd_solver={pca.solver!r}")
+        _hint_dominant_feature(pca, values.features)
+        entry = values.entry(params)
+        if not values.normalized:
+            entry["units"] = asdict(units_of(adata, matrix_name(layer, use_raw), values.source))
+            if entry["units"]["kind"] == COUNTS:
+                warn_of_raw_counts()
+        elif normalize == "tfidf":
+            entry["depth_correlation"] = _flag_depth(scores, values.normalized.totals)
+        model = Model.of(pca, values.features, recipe.design, terms, filler)
+        write_pca(call, pca, scores, model, values.features, entry)
         _note_few_features(adata, keys_to_write("pca", key_added).obsm)
     return call.result
 
@@ -152,3 +183,13 @@ def _note_few_features(adata: AnnData, key: str) -> None:
             f"With {adata.n_vars} features, `sc.pp.neighbors` and `sc.tl.tsne` ignore this PCA and read X. "
             f"To use it, pass them use_rep={key!r}."
         )
+
+
+def _flag_depth(scores: Array, totals: Array) -> Array:
+    correlations = depth_correlation(scores, totals)
+    for index in np.flatnonzero(correlations**2 >= DEPTH_R2):
+        log.notice(
+            f"Component {index + 1} follows sequencing depth (r = {correlations[index]:.2f}), as the first of an LSI "
+            f"usually does. Leave it out of the neighbour graph: `np.delete(scores, {index}, axis=1)`."
+        )
+    return correlations

@@ -6,12 +6,15 @@ from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing, require_free_key
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import read_matrix
+from scpca_ext._slots.matrix import RAW, genes_of, has_matrix, matrix_name, read_matrix
 from scpca_ext._slots.model import Model, read_model
+from scpca_ext._slots.normalization import stored_normalization, write_cell_columns
 from scpca_ext._slots.pca import write_projection
 from scpca_ext._util import log
+from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default
+from scpca_ext._workflows.query import normalized_query, require_same_units
 
 
 @shared_parameters
@@ -21,15 +24,18 @@ def project(
     *,
     key: str = "pca",
     layer: str | Default | None = DEFAULT,
+    use_raw: bool | None = None,
     max_missing: float = 0.2,
+    check_scale: bool = True,
     key_added: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
     """Place new samples in a PCA that :func:`pca_svd` fitted.
 
-    The stored filling of gaps, regression, centre, scale and clipping are applied, so a sample's place does
-    not depend on the others. Features are matched by name. Normalise the query as the reference was.
+    The stored normalisation, filling of missing values, regression, centre, scale and clipping are applied, so
+    a sample's place does not depend on the others. Features are matched by name. If the fit was made with
+    `normalize`, pass raw counts of all genes; if not, normalise the query as the reference was.
 
     Parameters
     ----------
@@ -41,9 +47,15 @@ def project(
         The fit's `key_added`, if it had one. The result then has the same key.
     layer
         The query's layer. Left out, the one that the fit used; `None`, `X`.
+    use_raw
+        Read the query's `raw.X`. By default, if the fit read `raw.X`, the query has one and `layer` is left out.
     max_missing
         Features that the query lacks are set to the reference's mean, with a warning. The call is refused
-        if they hold more than this share of the squared loadings, averaged over components by variance.
+        if they hold more than this share of the squared loadings, averaged over components by variance. The
+        same limit holds for the share of the counts in genes that the fit's totals were taken over.
+    check_scale
+        Refuse a query that is plainly on another scale than the reference: counts against logarithms, say, or
+        another `target_sum`.
     {key_added, n_jobs, copy}
 
     Returns
@@ -66,7 +78,7 @@ def project(
     >>> import scpca_ext as sx
     >>> cells = sx.datasets.simulate_cells(500, 200)
     >>> reference, query = cells[:400].copy(), cells[400:].copy()
-    >>> sx.tl.pca_svd(reference, 10, scale=True)
+    >>> sx.tl.pca_svd(reference, 10, normalize="log", scale=True)
     >>> sx.tl.project(query, reference)
     >>> query.obsm["X_pca"].shape
     (100, 10)
@@ -77,12 +89,19 @@ def project(
     keys = keys_to_write("pca", key_added)
     with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=f"{keys.uns}_projection") as call:
         require_free_key(query, "pca_svd", key_added)
-        layer = fit.params.get("layer") if layer is DEFAULT else layer
-        columns = model.locate(query.var_names, reference.var_names)
+        if use_raw is None:
+            use_raw = bool(layer is DEFAULT and fit.params.get("use_raw") and has_matrix(query, RAW))
+        if layer is DEFAULT:
+            layer = None if use_raw else fit.params.get("layer")
+        name = matrix_name(layer, use_raw)
+        columns = model.locate(genes_of(query, name).var_names, reference.var_names)
         found = np.flatnonzero(columns >= 0)
         variance = fit.statistic("variance")
         _report_missing(model, columns < 0, fit.score_variance if variance is None else variance, max_missing)
-        source = read_matrix(query, layer, columns[found])
+        values = normalized_query(query, reference, fit, name, columns, max_missing)
+        source = values.source if values else read_matrix(query, name, columns[found])
+        if require_flag("check_scale", check_scale) and not values:
+            require_same_units(query, fit, name, source)
         source = model.filler.select(found).apply(source) if model.filler else source
 
         scores, residuals = pca.project(
@@ -90,9 +109,11 @@ def project(
         )
 
         write_projection(call, query, keys, fit, np.ascontiguousarray(scores, fit.params["dtype"]), residuals)
-        params = {"key": key, "layer": layer, "max_missing": max_missing}
-        record = origin.of_matrix(query, layer, columns[found]) | {"reference": fit.fingerprint}
-        call.write_entry({"params": params, "origin": record})
+        write_cell_columns(call, keys.uns, None, values, None)
+        params = {"key": key, "layer": layer, "use_raw": use_raw, "max_missing": max_missing}
+        record = origin.of_matrix(query, name, columns[found]) | {"reference": fit.fingerprint}
+        entry = {"params": params | {"normalize": fit.params.get("normalize")}, "origin": record}
+        call.write_entry(entry | ({"normalization": stored_normalization(values)} if values else {}))
     return call.result
 
 

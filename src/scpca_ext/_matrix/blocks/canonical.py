@@ -1,5 +1,6 @@
 """Turn the user's arrays into blocks that the kernels can trust."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -76,9 +77,37 @@ def csr_block(
     values = data[entries]
     own_indptr = indptr[rows.start : rows.stop + 1] - entries.start
     block = SparseBlock(
-        rows, n_columns, own_indptr, checked_indices(indices[entries], n_columns), _as_float(values)
+        rows, n_columns, own_indptr, checked_indices(indices[entries], n_columns), as_float(values)
     )
     return _sum_duplicates(block if columns is None else block.select_columns(columns), values.dtype)
+
+
+def count_block(matrix: Any, indptr: Array, rows: slice) -> SparseBlock:
+    """Check some rows of a CSR matrix, leaving integer values and wide indices as they are.
+
+    Only the kernels for counts accept the result. It spares them a converted copy of the whole matrix.
+    """
+    entries, n_columns = slice(int(indptr[rows.start]), int(indptr[rows.stop])), matrix.shape[1]
+    values = np.ascontiguousarray(matrix.data[entries])
+    is_usable = values.dtype.kind in "iu" and values.dtype.isnative
+    indices = _unsigned(matrix.indices[entries], n_columns)
+    own_indptr = indptr[rows.start : rows.stop + 1] - entries.start
+    block = SparseBlock(rows, n_columns, own_indptr, indices, values if is_usable else as_float(values))
+    return _sum_duplicates(block, values.dtype)
+
+
+def joined(blocks: Sequence[Any]) -> Block:
+    """Join consecutive blocks of one kind."""
+    first, rows = blocks[0], slice(blocks[0].rows.start, blocks[-1].rows.stop)
+    if len(blocks) == 1:
+        return blocks[0]
+    values = np.concatenate([block.stored() for block in blocks])
+    if isinstance(first, DenseBlock):
+        return DenseBlock(rows, values)
+    indptr = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum()
+    return SparseBlock(
+        rows, first.n_columns, indptr, np.concatenate([block.indices for block in blocks]), values
+    )
 
 
 def checked(matrix: Any) -> Any:
@@ -95,7 +124,7 @@ def sparsify(block: Block, shift: Array) -> SparseBlock:
     n_rows, n_columns = block.shape
     size = n_rows * n_columns
     out = np.zeros(n_rows + 1, np.int64), np.empty(size, index_type(n_columns)), np.empty(size, shift.dtype)
-    kernels.layout.sparsify(_as_float(block.to_dense()), shift, out)
+    kernels.layout.sparsify(as_float(block.to_dense()), shift, out)
     indptr, indices, data = out
     return SparseBlock(block.rows, n_columns, indptr, indices[: indptr[-1]].copy(), data[: indptr[-1]].copy())
 
@@ -112,16 +141,22 @@ def checked_indptr(indptr: Array, n_rows: int, n_entries: int) -> Array:
 
 def checked_indices(indices: Array, n_columns: int) -> Array:
     """Return `indices` as unsigned, or refuse ones that would send a kernel out of bounds."""
+    unsigned = _unsigned(indices, n_columns)
+    return unsigned if unsigned.dtype == np.uint32 else unsigned.astype(index_type(n_columns))
+
+
+def _unsigned(indices: Array, n_columns: int) -> Array:
     # Seen as unsigned, a negative index is a huge one.
     unsigned = np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
     if unsigned.size and unsigned.max() >= n_columns:
         raise ValueError(
             f"The sparse matrix is corrupt: it has indices outside 0 to {n_columns - 1}. {_REMEDY}"
         )
-    return unsigned if unsigned.dtype == np.uint32 else unsigned.astype(index_type(n_columns))
+    return unsigned
 
 
-def _as_float(data: Array) -> Array:
+def as_float(data: Array) -> Array:
+    """Convert to the narrowest float that holds these values exactly."""
     if data.dtype.kind == "f":
         single = data.itemsize <= 4
     else:
@@ -137,4 +172,4 @@ def _sum_duplicates(block: SparseBlock, original_type: np.dtype[Any]) -> SparseB
     summed.data = summed.data.astype(original_type)
     summed.sum_duplicates()
     indices = summed.indices.astype(index_type(block.n_columns))
-    return replace(block, indptr=summed.indptr.astype(np.int64), indices=indices, data=_as_float(summed.data))
+    return replace(block, indptr=summed.indptr.astype(np.int64), indices=indices, data=as_float(summed.data))

@@ -28,7 +28,7 @@ _MIN_PARTS = 8  # Smaller matrices still get enough parts to keep a few workers 
 _MIN_PART_ROWS = 4096  # unless adding up their Gram matrices would then cost more than making them.
 _SPLIT_FACTOR = 4  # Splitting a chunk copies it, which pays only if it would make this many parts.
 FULL_BLOCKS = 2**40  # As a total number of entries, it asks for blocks of the full size.
-_SAMPLE_ROWS = 1024  # Enough to estimate the density and the means, and small to send to the client.
+SAMPLE_ROWS = 1024  # Enough to estimate the density and the means, and small to send to the client.
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def sample(array: Any, columns: Array | None, *, is_sparse: bool) -> tuple[Block
     """Fetch the first rows as a block, with the share of entries that their chunks store."""
 
     def first_rows(chunks: list[Any]) -> tuple[Block, float]:
-        matrix = join([[_rows_of(chunk, slice(_SAMPLE_ROWS)) for chunk in chunks]], is_sparse=is_sparse)
+        matrix = join([[_rows_of(chunk, slice(SAMPLE_ROWS)) for chunk in chunks]], is_sparse=is_sparse)
         return to_blocks(matrix, columns, 0, FULL_BLOCKS)[0], matrix.size / (
             matrix.shape[0] * matrix.shape[1]
         )

@@ -4,25 +4,28 @@ Each pass is one graph: block work runs where the chunks are, and is summed in a
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar
 
 import dask
 import numpy as np
 from numpy.typing import DTypeLike
 
+from scpca_ext._matrix.blocks.canonical import joined
 from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._util import parallel
 from scpca_ext._util.progress import Progress, progress
 from scpca_ext._util.types import Array
 
-from .chunks import Part
+from .chunks import SAMPLE_ROWS, Part, piece_parts
 from .damage import suspecting
 
 _FAN_IN = 4  # A wider tree has fewer tasks, but each waits for, and holds, more Gram matrices.
 _BATCH_BLOCKS = 4  # As in memory: a longer batch spreads the cost of a sum, and holds more temporaries.
 
+T = TypeVar("T")
 Load: TypeAlias = Callable[[slice, Any], list[Block]]
 
 
@@ -73,6 +76,27 @@ class DaskSource(Source):
             out[part.rows] = values
         return out
 
+    def persisted(self, reduce: Callable[[Block], tuple[Block, T]]) -> tuple[Source, list[T]] | None:
+        """Keep each reduced block on a cluster's workers, if there is one, and fetch what came with it."""
+        if (cluster := client()) is None:
+            return None
+        prepare = self.prepare
+
+        def reduce_part(blocks: list[Block]) -> tuple[Block, list[T]]:
+            reduced, findings = zip(*(reduce(prepare(block)) for block in blocks), strict=True)
+            return joined(reduced), list(findings)
+
+        kept = cluster.persist(self._tasks(reduce_part), optimize_graph=False)
+        summaries = [dask.delayed(_summary)(part) for part in kept]
+        rows, sizes, findings = zip(*_compute(summaries, summaries, self.files), strict=True)
+        filled = {own.start: part for own, part in zip(rows, kept, strict=True) if own.start < own.stop}
+        n_rows, n_entries = rows[-1].stop, sum(sizes)
+        groups = piece_parts([own for own in rows if own.start < own.stop], n_entries / n_rows)
+        parts = [Part(group.rows, [filled[own.start] for own in group.inputs]) for group in groups]
+        first = dask.delayed(_first_rows)(filled[0]).compute(optimize_graph=False)
+        copy = replace(self, shape=(n_rows, first.shape[1]), n_entries=n_entries, steps=(), files=())
+        return replace(copy, parts=parts, load=_kept_blocks, first=first), [*chain(*findings)]
+
     def _tasks(self, work: Callable[[list[Block]], Any]) -> list[Any]:
         # One node of the graph, so that the operands are sent once and not with every task.
         job = dask.delayed(_Job(work, self.load), traverse=False)
@@ -87,6 +111,18 @@ class _Job:
 
     def run(self, rows: slice, inputs: Any) -> Any:
         return self.work(self.load(rows, inputs))
+
+
+def _summary(kept: tuple[Block, list[T]]) -> tuple[slice, int, list[T]]:
+    return kept[0].rows, kept[0].stored().size, kept[1]
+
+
+def _first_rows(kept: tuple[Block, Any]) -> Block:
+    return kept[0].take(slice(0, min(SAMPLE_ROWS, kept[0].shape[0])))
+
+
+def _kept_blocks(_: slice, kept: list[tuple[Block, Any]]) -> list[Block]:
+    return [block for block, _ in kept]
 
 
 def _add_up(*terms: Totals) -> Totals:

@@ -49,19 +49,9 @@ class MemorySource(Source):
 
     def cached(self) -> Self:
         """Run the deferred steps once, ahead of many passes."""
-        if not (self.steps and self.may_cache):
+        if not (self.steps and self.may_cache) or self.difference:
             return self
         return replace(self, blocks=parallel.run(self.prepare, self.blocks), steps=())
-
-    def select_rows(self, mask: Array) -> "MemorySource":
-        """Copy some of the rows."""
-        blocks, start = [], 0
-        for block in self.results(lambda block: block.select_rows(mask[block.rows])):
-            if block.shape[0]:
-                blocks.append(block.at(start))
-                start += block.shape[0]
-        names = self.names and (np.asarray(self.names[0])[mask].tolist(), self.names[1])
-        return held(self, blocks, shape=(start, self.shape[1]), names=names)
 
 
 def held(source: Source, blocks: Sequence[Block], **changes: Any) -> MemorySource:

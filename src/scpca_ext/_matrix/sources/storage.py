@@ -34,7 +34,7 @@ def as_source(
     shape = int(matrix.shape[0]), int(matrix.shape[1]) if columns is None else len(columns)
     if not all(shape):
         raise ValueError(f"The matrix is empty ({shape[0]} x {shape[1]}). Check the filters applied to it.")
-    common = {"shape": shape, "precision": _precision(matrix.dtype), "names": names}
+    common = {"shape": shape, "precision": precision_of(matrix.dtype), "names": names}
     if kind == "memory":
         return _in_memory(matrix, columns, common)
     if kind == "dask":
@@ -72,7 +72,8 @@ def _package_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def _precision(dtype: np.dtype[Any]) -> Precision:
+def precision_of(dtype: np.dtype[Any]) -> Precision:
+    """Choose the working precision for values of this type."""
     if dtype.kind not in "biuf":
         raise TypeError(
             f"The matrix holds {dtype} values, not real numbers. Convert it with `.astype(float)`."

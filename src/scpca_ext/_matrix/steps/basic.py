@@ -81,3 +81,16 @@ class Clip:
 
     def __call__(self, block: Block) -> Block:
         return block.clip(self.design[block.rows], self.fit, self.below, self.above, self.dtype)
+
+
+@dataclass(frozen=True)
+class Subtract:
+    """Subtracts `design @ coefficients`, which leaves a dense block."""
+
+    design: Design
+    coefficients: Array
+    dtype: Precision
+
+    def __call__(self, block: Block) -> Block:
+        values = block.to_dense() - self.design.times(block.rows, self.coefficients)
+        return DenseBlock(block.rows, values.astype(self.dtype, copy=False))

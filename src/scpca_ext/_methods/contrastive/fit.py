@@ -7,7 +7,16 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from scpca_ext._linalg.signs import signs
-from scpca_ext._matrix import Operator, Recipe, Scatter, Source, as_source, group_scatters, standardize
+from scpca_ext._matrix import (
+    Operator,
+    Recipe,
+    Scatter,
+    Source,
+    as_source,
+    group_scatters,
+    select_rows,
+    standardize,
+)
 from scpca_ext._methods.pca.fit import component_count
 from scpca_ext._methods.stats.covariates import Covariate, fit_design
 from scpca_ext._methods.stats.folds import deal_folds
@@ -146,7 +155,7 @@ def _within_groups(source: Source, roles: Covariate, scale: bool) -> Operator:
 def _sample_space(matrix: Operator, roles: Covariate) -> _Space:
     """Express the two groups in an orthonormal basis of their span, by a pivoted Cholesky factor L of AAᵀ."""
     _, design = fit_design([roles.take(roles.known)])
-    known = matrix.source.select_rows(roles.known)
+    known = select_rows(matrix.source, roles.known)
     rows, _ = standardize(known, Recipe(design=design), np.float64)
     rows = rows.with_scales(matrix.scales)
     products = rows.transposed().gram()

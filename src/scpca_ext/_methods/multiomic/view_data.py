@@ -13,6 +13,7 @@ from scpca_ext._matrix import (
     missing_counts,
     missing_indicator,
     row_sums,
+    select_rows,
     sparse_if_cheaper,
     standardize,
 )
@@ -71,7 +72,7 @@ def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile
     for group in np.unique(groups[rows]):
         if not (chosen := (groups[rows] == group) & (n_unknown < source.shape[1])).any():
             continue
-        part = source if chosen.all() else source.select_rows(chosen)
+        part = source if chosen.all() else select_rows(source, chosen)
         missing, n_missing = None, np.zeros(part.shape[1])
         if n_unknown[chosen].any():
             n_missing = missing_counts(part)

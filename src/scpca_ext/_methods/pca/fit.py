@@ -1,6 +1,7 @@
 """Principal component analysis, and projection onto a fitted one."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import cast
 
 import numpy as np
@@ -9,14 +10,24 @@ from scpca_ext._linalg import tall
 from scpca_ext._linalg.choice import choose_for, require_feasible
 from scpca_ext._linalg.solvers import SOLVERS, Solver
 from scpca_ext._linalg.svd import truncated_svd
-from scpca_ext._matrix import Design, Operator, Recipe, Scaling, Source, dense, project_rows, standardize
+from scpca_ext._matrix import (
+    Design,
+    Operator,
+    Recipe,
+    Scaling,
+    Source,
+    dense,
+    project_rows,
+    score_rows,
+    standardize,
+)
+from scpca_ext._methods.counts.checks import are_raw_counts
 from scpca_ext._util.arguments import require_choice, require_count
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array, Precision, Seed
 
 DEFAULT_COMPONENTS = 50
 _COUNTS_SAMPLE_ROWS = 64  # Normalised values show a fraction in any row, so a few suffice.
-_COUNTS_MIN_LARGEST = 10  # Genotypes and presence calls are small integers too, and need no logarithm.
 
 
 @dataclass(frozen=True)
@@ -47,8 +58,7 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
     """Standardise and decompose."""
     n_rows = source.shape[0]
     count = component_count(n_comps, source.shape)
-    require_choice("svd_solver", solver, ["auto", *SOLVERS])
-    require_recipe(recipe)
+    require_arguments(recipe, n_comps, solver)
     require_memory(8 * sum(source.shape) * count, f"{count:,} components", "Lower n_comps.")
     chosen = (
         choose_for(source, count, is_centred=recipe.center) if solver == "auto" else cast("Solver", solver)
@@ -56,7 +66,7 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
     require_feasible(chosen, source, count)
 
     def build(precision: Precision, with_gram: bool) -> tuple[Operator, Scaling]:
-        matrix, scaling = standardize(source, recipe, precision, with_gram=with_gram)
+        matrix, scaling = standardize(source, recipe, precision, with_gram=with_gram, keep_sparse=True)
         return require_variance(matrix, recipe), scaling
 
     svd = truncated_svd(source, build, count, chosen, np.random.default_rng(rng))
@@ -64,6 +74,14 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
         np.divide(svd.scores, np.sqrt(recipe.weights)[:, None], out=svd.scores, casting="same_kind")
     variances = svd.matrix.column_squares() / (n_rows - 1)
     return Pca(svd.scores, svd.loadings, svd.singular_values, variances, svd.model, chosen, svd.matrix)
+
+
+def require_arguments(recipe: Recipe, n_comps: int | None, solver: str) -> None:
+    """Make the checks that need no matrix, so that they can come before a pass over one."""
+    require_choice("svd_solver", solver, ["auto", *SOLVERS])
+    require_recipe(recipe)
+    if n_comps is not None and not isinstance(n_comps, Integral):
+        require_count("n_comps", n_comps)
 
 
 def require_recipe(recipe: Recipe) -> None:
@@ -100,6 +118,11 @@ def project(source: Source, scaling: Scaling, design: Design, loadings: Array) -
     return scores, np.sqrt(np.maximum(squares - np.einsum("ij,ij->i", scores, scores), 0))
 
 
+def score_all(pca: Pca, source: Source, design: Design | None) -> Array:
+    """Score every row of a matrix of which only some rows were fitted."""
+    return score_rows(source, pca.scaling, design or Design(source.shape[0]), pca.loadings, pca.matrix.dtype)
+
+
 def reconstruct(scores: Array, scaling: Scaling, design: Design, loadings: Array) -> Array:
     """Return the rows that these scores stand for, in the units of the input."""
     return tall.times(np.hstack([scores, dense(design[:])], dtype=np.float64), scaling.unscaled(loadings))
@@ -108,7 +131,4 @@ def reconstruct(scores: Array, scaling: Scaling, design: Design, loadings: Array
 def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
     """Tell from the first rows whether the values, or those of some columns, are raw counts."""
     head = source.head(_COUNTS_SAMPLE_ROWS)
-    values = (head if columns is None else head.select_columns(columns)).stored()
-    if not values.size or not values.min() >= 0 or values.max() < _COUNTS_MIN_LARGEST:
-        return False
-    return bool((values == np.round(values)).all())
+    return are_raw_counts((head if columns is None else head.select_columns(columns)).stored())

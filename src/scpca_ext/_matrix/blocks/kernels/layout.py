@@ -32,15 +32,20 @@ def select_columns(
 ) -> None:
     """Move column j to `targets[j]`, or drop it if that is negative. `out` has room for every entry."""
     out_indptr, out_indices, out_data = out
-    kept = np.uint64(0)
+    is_kept = (targets >= 0).astype(np.uint8)  # Small enough for L1, where the targets are not.
+    places = np.empty(np.diff(indptr).max() if len(indptr) > 1 else 0, np.uint64)
+    written = np.uint64(0)
     for row in range(len(indptr) - 1):
+        kept = np.uint64(0)
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             # Write first and advance only if kept: a branch here would be unpredictable.
-            target = targets[indices[at]]
-            out_indices[kept] = target
-            out_data[kept] = data[at]
-            kept += np.uint64(target >= 0)
-        out_indptr[row + 1] = kept
+            places[kept] = at
+            kept += is_kept[indices[at]]
+        for i in range(kept):
+            out_indices[written + i] = targets[indices[places[i]]]
+            out_data[written + i] = data[places[i]]
+        written += kept
+        out_indptr[row + 1] = written
 
 
 @kernel

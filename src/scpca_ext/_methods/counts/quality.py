@@ -1,0 +1,34 @@
+"""Totals and numbers of detected genes, under Scanpy's names."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from scpca_ext._matrix import Source, detection
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
+
+
+def quality(counts: Source, gene_sets: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Return the columns for the cells and for the genes."""
+    by_cell, by_gene = detection(counts, list(gene_sets.values()))
+    totals, n_genes, *in_sets = by_cell.T.copy()
+    cells = {"n_genes_by_counts": n_genes.astype(np.int64), "total_counts": totals}
+    for name, own in zip(gene_sets, in_sets, strict=True):
+        cells |= {f"total_counts_{name}": own, f"pct_counts_{name}": 100 * own / nonzero(totals)}
+    sums, n_cells = by_gene.T
+    genes = {
+        "n_cells_by_counts": n_cells.astype(np.int64),
+        "mean_counts": sums / len(totals),
+        "pct_dropout_by_counts": 100 * (1 - n_cells / len(totals)),
+        "total_counts": sums,
+    }
+    return cells, genes
+
+
+def depth_correlation(scores: Array, totals: Array) -> Array:
+    """Correlate each component with the logarithm of the cells' totals; 0 where either is constant."""
+    depth = np.log1p(totals)
+    depth -= depth.mean()
+    lengths = np.sqrt(len(depth) * scores.var(axis=0, dtype=np.float64)) * np.linalg.norm(depth)
+    return depth @ scores / nonzero(lengths)

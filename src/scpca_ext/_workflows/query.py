@@ -1,0 +1,77 @@
+"""Bringing new samples to the scale of a stored PCA, or refusing them."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext._matrix import Source
+from scpca_ext._methods.counts.normalizations import Pearson
+from scpca_ext._methods.counts.prepare import Normalized, normalized_like
+from scpca_ext._methods.counts.units import Units
+from scpca_ext._slots.embedding import Embedding
+from scpca_ext._slots.entries import read_entry
+from scpca_ext._slots.matrix import genes_of, read_counts
+from scpca_ext._slots.normalization import read_normalization
+from scpca_ext._util import log
+from scpca_ext._util.types import Array
+
+from .values import units_of
+
+_SLIGHT_LOSS = 0.02  # Totals that are lower by less than this share move no cell visibly.
+
+
+def normalized_query(
+    query: AnnData, reference: AnnData, fit: Embedding, layer: str | None, columns: Array, max_missing: float
+) -> Normalized | None:
+    """Normalise a query's counts, if the fit was made from counts. `columns` locates its features, or is -1."""
+    if not (known := read_normalization(fit.info, fit.keys.uns)):
+        return None
+    is_found, sizes = columns >= 0, None
+    is_counted, lost = _counted(genes_of(query, layer).var_names, reference, fit, columns[is_found])
+    if lost > _SLIGHT_LOSS and not isinstance(known.normalization, Pearson):
+        own_model = read_entry(query, fit.keys.uns).get("model", {})
+        if np.array_equal(own_model.get("loadings", ()), fit.info["model"]["loadings"]):
+            sizes = known.sizes(
+                query
+            )  # These are cells of the fit, which were measured before genes were removed.
+        else:
+            _report_lost_counts(lost, max_missing)
+    counted = np.flatnonzero(is_counted)
+    counts = read_counts(query, layer, None if is_counted.all() else counted)
+    among_counted = np.searchsorted(counted, columns[is_found])
+    return normalized_like(counts, among_counted, known.normalization, known.gene_terms[is_found], sizes)
+
+
+def require_same_units(query: AnnData, fit: Embedding, layer: str | None, source: Source) -> None:
+    """Refuse prepared values on another scale than those of the fit."""
+    stored = fit.info.get("units", {})
+    if not {"kind", "total", "part"} <= set(stored):
+        return
+    fitted = Units(str(stored["kind"]), float(stored["total"]), float(stored["part"]))
+    if fault := fitted.mismatch(units_of(query, layer, source)):
+        raise ValueError(
+            f"The query is on another scale than the reference: {fault}. Normalise both in the same way, with the "
+            "same `target_sum`, or fit the reference from counts with `normalize`. If the difference is real, pass "
+            "check_scale=False."
+        )
+
+
+def _counted(names: pd.Index, reference: AnnData, fit: Embedding, needed: Array) -> tuple[Array, float]:
+    """Mark the query's genes that the fit's totals were taken over, and give the share of counts in the rest."""
+    stored = fit.info["normalization"]
+    as_fitted = pd.Index(np.asarray(stored["counted_genes"], object))
+    renamed = [reference.var_names] if reference.n_vars == len(as_fitted) else []
+    for counted in (as_fitted, *renamed):
+        if (is_counted := names.isin(counted))[needed].all():
+            return is_counted, float(stored["shares"][~counted.isin(names)].sum())
+    # The reference's genes have been both renamed and subset, so only their number is known.
+    return np.ones(len(names), bool), max(0.0, 1 - len(names) / len(as_fitted))
+
+
+def _report_lost_counts(lost: float, max_missing: float) -> None:
+    facts = f"The query lacks genes that held about {lost:.0%} of the reference's counts, so its totals are too low"
+    if lost > max_missing:
+        raise ValueError(
+            f"{facts}. Pass the counts of all genes, refit on the shared genes, or raise max_missing={max_missing}."
+        )
+    log.warn(f"{facts}. To avoid that, refit on the shared genes.")

@@ -1,0 +1,113 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+
+import scpca_ext as sx
+from counts_support import chosen, log_normalised, pbmc
+from support import quietly, real, refused
+
+FLAVORS = ["seurat", "seurat_v3", "pearson_residuals"]
+
+
+def by_scanpy(adata, count, flavor, batch_key):
+    adata = adata.copy()
+    adata.X = adata.X.astype(np.float64)
+    adata = log_normalised(adata) if flavor == "seurat" else adata
+    module = sc.experimental.pp if flavor == "pearson_residuals" else sc.pp
+    with quietly():
+        module.highly_variable_genes(adata, n_top_genes=count, flavor=flavor, batch_key=batch_key)
+    return adata.var
+
+
+@pytest.mark.parametrize("flavor", FLAVORS)
+@pytest.mark.parametrize(
+    ("name", "batch_key"),
+    [
+        ("bundled", None),
+        ("bundled", "batch"),
+        ("pbmc_facs", None),
+        ("mixology", "batch"),
+        ("kang_full", "condition"),
+    ],
+)
+def test_columns_are_scanpys(name, batch_key, flavor):
+    if flavor == "seurat_v3":
+        pytest.importorskip("skmisc")
+    adata, count = (pbmc(), 100) if name == "bundled" else (real(name), 1000)
+    adata.var = adata.var[[]]
+    expected = by_scanpy(adata, count, flavor, batch_key)
+    if flavor == "seurat_v3" and batch_key:
+        # With batches, Scanpy 1.13 rounds equal means differently, and its loess turns on such ties.
+        batches = adata.obs[batch_key]
+        alone = pd.concat(
+            [by_scanpy(adata[batches == name], count, flavor, None) for name in batches.unique()]
+        )
+        genes = alone.groupby(level=0, sort=False)
+        ranks, n_batches = genes["highly_variable_rank"].median(), genes["highly_variable"].sum()
+        order = pd.concat([ranks, -n_batches], axis=1).sort_values(
+            ["highly_variable_rank", "highly_variable"]
+        )
+        assert expected["highly_variable"][order.index[:count]].mean() >= 0.99
+        expected = expected.assign(
+            variances_norm=genes["variances_norm"].mean(),
+            highly_variable_rank=ranks,
+            highly_variable_nbatches=n_batches,
+            highly_variable=expected.index.isin(order.index[:count]),
+        )
+    sx.pp.highly_variable_genes(adata, count, flavor=flavor, batch_key=batch_key)
+    pd.testing.assert_frame_equal(
+        adata.var, expected, check_like=True, check_dtype=False, rtol=1e-5, atol=1e-6
+    )
+    assert adata.uns["hvg"]["flavor"] == flavor
+
+
+def test_pearson_genes_where_the_first_batch_is_so_small_that_zeros_are_clipped():
+    adata = pbmc()
+    adata.X *= 20
+    adata.obs["batch"] = np.where(np.arange(adata.n_obs) % 60, "large", "a few")
+    expected = by_scanpy(adata, 100, "pearson_residuals", "batch")
+    sx.pp.highly_variable_genes(adata, 100, flavor="pearson_residuals", batch_key="batch")
+    np.testing.assert_allclose(adata.var["residual_variances"], expected["residual_variances"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("flavor", ["seurat", "pearson_residuals"])
+def test_mask_obs_and_raw(flavor):
+    adata = pbmc()
+    keep = (adata.obs["lineage"] == adata.obs["lineage"].iloc[0]).to_numpy()
+    sx.pp.highly_variable_genes(part := adata[keep].copy(), 100, flavor=flavor)
+    adata.raw, adata.X = pbmc(), log_normalised(adata).X
+    adata = adata[:, ::-2].copy()
+    with pytest.warns(UserWarning, match="in `raw` but not in `var`"):
+        sx.pp.highly_variable_genes(adata, 100, flavor=flavor, mask_obs=keep, use_raw=True)
+    np.testing.assert_allclose(adata.var["means"], part.var["means"][::-2])
+    np.testing.assert_array_equal(chosen(adata), chosen(part)[::-2])
+
+
+def test_bad_requests():
+    adata = pbmc()
+    adata.obs["one each"] = adata.obs_names
+    for options, message in [
+        ({"flavor": "cell_ranger"}, "unknown"),
+        ({"n_top_genes": 0.1}, "integer"),
+        ({"batch_key": "one each"}, "at least 2 cells in each batch"),
+        ({"flavor": "seurat_v3", "target_sum": 1e4}, "target_sum applies"),
+    ]:
+        with refused(adata, ValueError, message):
+            sx.pp.highly_variable_genes(adata, **options)
+    with refused(adata, KeyError, "no column 'mt'"):
+        sx.pp.qc_metrics(adata, "mt")
+
+
+def test_qc_metrics_are_scanpys(store):
+    adata = pbmc()
+    adata.X.data[: adata.X.indptr[1]] = 0  # An empty cell, of stored zeros.
+    adata.var["ribo"], adata.var["none"] = adata.var_names.str.match("RP[LS]"), False
+    with quietly():
+        cells, genes = sc.pp.calculate_qc_metrics(
+            adata.copy(), qc_vars=["ribo", "none"], percent_top=None, log1p=False
+        )
+    adata.X = adata.X if store.__name__ == "csr_matrix" else store(adata.X.toarray())
+    sx.pp.qc_metrics(adata, ["ribo", "none"])
+    pd.testing.assert_frame_equal(adata.obs[cells.columns], cells.fillna(0), check_dtype=False)
+    pd.testing.assert_frame_equal(adata.var[genes.columns], genes, check_dtype=False)
