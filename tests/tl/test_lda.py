@@ -168,7 +168,7 @@ def test_a_correction_that_cannot_be_undone_gets_no_accuracy():
     adata = group_rates.combat(np.random.default_rng(0), has_effect=True)
     sx.tl.pca_svd(adata, 10, layer="corrected")
     sx.tl.lda_scores(adata, "group")
-    assert adata.uns["lda"]["params"]["batch_key"] == ["batch"]
+    assert adata.uns["lda"]["params"]["batches_in_model"] == ["batch"]
     adata.X = adata.layers["corrected"]
     with pytest.warns(UserWarning, match="no accuracy for 'group'.*cannot be undone"):
         sx.tl.lda_scores(adata, "group")

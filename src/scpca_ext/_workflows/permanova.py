@@ -62,11 +62,13 @@ def permanova_entry(
     if testable.covariates:
         try:
             plan = planned(testable.covariates, n_permutations)
-        except ConfoundedError as error:
+        except ConfoundedError:
             removed = log.listing(c.name for c in testable.covariates)
-            testable = Testable(
-                given.layer, obstacle=f"The effect of {removed} was removed from the values. {error}"
+            obstacle = (
+                f"The effect of {removed} was removed from the values, and nothing of {groupby!r} can be told "
+                "apart from that. Test it on the values from before."
             )
+            testable = Testable(given.layer, obstacle=obstacle)
     if testable.obstacle:
         plan = planned([], 1)  # F and R² still describe the values as they are.
     used = replace(given, layer=testable.layer) if given.uses_features else given
@@ -91,7 +93,7 @@ def permanova_entry(
         log.warn(reason := f"There is no p-value for {groupby!r}. {testable.obstacle}")
         return entry | _withheld(_numbers(result, plan)) | {"message": f"{found}). {reason}"}
 
-    sentences = [f"{found}, p = {result.location.pvalue:.3g}).", *_caveats(result, plan)]
+    sentences = [f"{found}, p = {result.location.pvalue:.3g}).", *_caveats(result, plan, units)]
     if testable.remark:
         log.notice(testable.remark)
         sentences.append(testable.remark)
@@ -145,9 +147,11 @@ def _on_depth(groupby: str, raw: Test, relative: Test) -> str:
     return sentence
 
 
-def _caveats(result: Permanova, plan: Plan) -> list[str]:
+def _caveats(result: Permanova, plan: Plan, samples: Covariate | None) -> list[str]:
     sentences = []
-    if (least := plan.arrangements.min_pvalue) > _SIGNIFICANT:
+    if samples and samples.n_levels == plan.units.n_levels == len(plan.codes):
+        sentences.append(f"Each group is a single {samples.name!r}, so there are no replicates to test with.")
+    elif (least := plan.arrangements.min_pvalue) > _SIGNIFICANT:
         sentences.append(f"This design cannot reach a p below {least:.2g}.")
     if result.dispersion and (pvalue := result.dispersion.pvalue) <= _SIGNIFICANT:
         sentences.append(
