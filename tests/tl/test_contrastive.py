@@ -1,6 +1,7 @@
 import anndata as ad
 import numpy as np
 import pytest
+import scanpy as sc
 from sklearn.metrics import silhouette_score
 
 import scpca_ext as sx
@@ -124,3 +125,23 @@ def test_repeated_samples_in_sample_space():
     expected, axes = np.linalg.eigh(np.cov(values[:30].T) - 3 * np.cov(values[30:].T))
     np.testing.assert_allclose(adata.uns["cpca"]["eigenvalues"], expected[:-6:-1], rtol=1e-9)
     assert_columns_close(adata.varm["cPCs"], axes[:, :-6:-1], 1e-8, any_sign=True)
+
+
+@pytest.mark.parametrize("shape", [(400, 60), (60, 300)], ids=["tall", "wide"])
+@pytest.mark.parametrize("normalize", ["log", "pearson"])
+def test_counts_give_the_contrast_of_scanpys_normalised_values(kernels, normalize, shape):
+    counts = sx.datasets.simulate_cells(*shape, density=0.5).X.astype(np.float64)
+    counts = counts[:, np.ravel(counts.sum(axis=0)) > 0]
+    ours, theirs = (
+        groups(counts.copy(), np.resize(["target", "background", "other"], shape[0])) for _ in range(2)
+    )
+    with quietly():
+        if normalize == "log":
+            sc.pp.normalize_total(theirs)
+            sc.pp.log1p(theirs)
+        else:
+            sc.experimental.pp.normalize_pearson_residuals(theirs)
+    sx.tl.contrastive_pca(theirs, "role", **ROLES, alpha=2, n_comps=3)
+    sx.tl.contrastive_pca(ours, "role", **ROLES, alpha=2, n_comps=3, normalize=normalize)
+    np.testing.assert_allclose(ours.uns["cpca"]["eigenvalues"], theirs.uns["cpca"]["eigenvalues"], rtol=1e-6)
+    assert_columns_close(ours.obsm["X_cpca"], theirs.obsm["X_cpca"], 1e-5)

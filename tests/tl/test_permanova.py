@@ -12,12 +12,13 @@ from scipy import sparse, stats
 from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
+from scpca_ext._matrix.sources import compact, disk
 from scpca_ext._methods.distances import inner_products
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.permutation import arrange
 from scpca_ext._methods.stats.projection import Projection
 from scpca_ext._methods.stats.sample_test import permute_samples
-from support import DISTANCES, embedded, real, reference, refused
+from support import DISTANCES, embedded, quietly, real, reference, refused
 
 EUCLIDEAN = {"use_rep": "X_pca", "metric": "euclidean"}
 
@@ -317,6 +318,22 @@ def test_memory_does_not_grow_with_the_permutations():
         for count in (600, 6000)
     )
     assert many < 1.2 * few
+
+
+def test_a_missing_label_leaves_a_backed_matrix_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(compact, "MEMORY_BYTES", (0, 0))
+    monkeypatch.setattr(disk, "SLAB_ENTRIES", 200_000)
+    group = np.where(np.arange(20_000) == 7, None, np.resize(["a", "b"], 20_000))
+    adata = ad.AnnData(np.random.default_rng(0).random((20_000, 500), np.float32))
+    adata.obs["group"] = pd.Categorical(group)
+    options = {"metric": "euclidean", "n_permutations": 9, "n_jobs": 1}
+    with quietly():
+        adata.write_h5ad(tmp_path / "cells.h5ad")
+    backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    expected = run(adata[adata.obs["group"].notna()].copy(), "group", **options)
+    assert peak_bytes(lambda: run(backed, "group", **options)) < adata.X.nbytes / 2
+    assert backed.uns["permanova"]["statistic"] == pytest.approx(expected["statistic"])
+    backed.file.close()
 
 
 def test_sampled_arrangements_stay_within_strata_and_are_uniform():

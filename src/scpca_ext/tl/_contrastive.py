@@ -7,18 +7,19 @@ from anndata import AnnData
 
 from scpca_ext._methods.contrastive import fit as contrastive
 from scpca_ext._methods.contrastive.search import ALPHAS
+from scpca_ext._methods.counts.prepare import Request
 from scpca_ext._methods.stats.covariates import Covariate
-from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import two_groups
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask
 from scpca_ext._slots.units import independent_units
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import DEFAULT, SampleKey, Seed
+from scpca_ext._util.types import DEFAULT, Normalize, SampleKey, Seed
+from scpca_ext._workflows.values import Input
 
 
 @shared_parameters
@@ -30,9 +31,13 @@ def contrastive_pca(
     background: Any,
     n_comps: int | None = None,
     alpha: float | Sequence[float] | Literal["auto"] = "auto",
+    normalize: Normalize | None = None,
+    target_sum: float | None = None,
+    n_top_genes: int | None = None,
     scale: bool = True,
     sample_key: SampleKey = DEFAULT,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: Mask = DEFAULT,
     key_added: str | None = None,
     rng: Seed = 0,
@@ -58,9 +63,10 @@ def contrastive_pca(
         axes best set the target's variance against the background's on held-out samples, and warns if none
         gives a real contrast. It holds out whole units of `sample_key`. Of a list, the first gives the
         result and all are kept for :func:`~scpca_ext.pl.contrast_path`.
+    {normalize, target_sum, n_top_genes}
     scale
         Divide each feature by its pooled standard deviation within the groups.
-    {found_sample_key, layer, mask_var, key_added, rng, n_jobs, copy}
+    {found_sample_key, layer, use_raw, mask_var, key_added, rng, n_jobs, copy}
 
     Returns
     -------
@@ -89,30 +95,29 @@ def contrastive_pca(
     with computing("contrastive_pca", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         alphas = _checked_alphas(alpha)
         scale = require_flag("scale", scale)
-        features = select_features(adata, mask_var)
         roles, labels = two_groups(adata, groupby, target=target, background=background)
         samples = independent_units(adata, None if alphas and sample_key is DEFAULT else sample_key, roles)
         lone = _lone_role(roles, samples) if sample_key is DEFAULT else None
-        source = read_matrix(adata, layer, features.positions)
+        request = Request(normalize, target_sum, n_top_genes)
+        values = Input(layer=layer, use_raw=use_raw, mask_var=mask_var, request=request).read(call, adata)
 
         result = contrastive.contrastive_pca(
-            source, roles, None if lone else samples, n_comps, alphas, scale, np.random.default_rng(rng)
+            values.source,
+            roles,
+            None if lone else samples,
+            n_comps,
+            alphas,
+            scale,
+            np.random.default_rng(rng),
         )
 
         _report(result, lone)
         if lone and result.search:
             result = replace(result, search=replace(result.search, pvalues=np.full(len(ALPHAS), np.nan)))
-        params = {
-            "groupby": groupby,
-            **labels,
-            "scale": scale,
-            "sample_key": samples and samples.name,
-            "layer": layer,
-        }
-        record = origin.of_matrix(adata, layer, features.positions, source)
-        info = {"params": params, "origin": record, **_statistics(result)}
-        scores = result.scores.astype(source.precision)
-        write_embedding(call, scores, features.expand(result.loadings), info)
+        params = {"groupby": groupby, **labels, "scale": scale, "sample_key": samples and samples.name}
+        info = values.entry(params) | _statistics(result)
+        scores = result.scores.astype(values.source.precision)
+        write_embedding(call, scores, values.features.expand(result.loadings), info)
         path = None if result.path is None else result.path[1].astype(np.float32)
         call.write("obsm", keys_to_write("cpca", key_added).path, path)
     return call.result
