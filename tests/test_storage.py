@@ -20,7 +20,7 @@ from scipy import sparse
 
 import scpca_ext as sx
 from scpca_ext._matrix.blocks import canonical
-from scpca_ext._matrix.sources import chunks, disk, hdf5, spill
+from scpca_ext._matrix.sources import chunks, compact, disk, hdf5, spill
 from scpca_ext._util import progress
 from support import STORAGES, assert_columns_close, cells, quietly, refused
 
@@ -256,6 +256,59 @@ def test_number_of_passes(stored, small_pieces, reads, layout, options, passes):
     assert passes - 0.1 < sum(reads) / (memory.X.nnz if layout == "csr" else 900_000) <= passes
 
 
+def counts(n_cells=603, n_genes=400):
+    return sx.datasets.simulate_cells(n_cells, n_genes, density=0.25)
+
+
+NORMALIZATIONS = ["log", "pearson", "shifted_clr", "tfidf"]
+
+
+@pytest.mark.parametrize("normalize", NORMALIZATIONS)
+@pytest.mark.parametrize("are_genes_given", [False, True])
+@pytest.mark.parametrize("copy_bytes", [0, 10**9], ids=["copy in a file", "copy in memory"])
+def test_counts_are_read_twice_or_once_whatever_else_is_asked(
+    stored, small_pieces, reads, monkeypatch, normalize, are_genes_given, copy_bytes
+):
+    monkeypatch.setattr(compact, "MEMORY_BYTES", (copy_bytes, copy_bytes))
+    memory = counts(1500)
+    adata = stored(memory, "gzip csr")
+    genes = {"mask_var": np.arange(400) % 4 == 0} if are_genes_given else {"n_top_genes": 100}
+    # The pseudocount of the shifted CLR comes from all genes, and is needed before any cell's mean logarithm.
+    passes = 1 if are_genes_given and normalize != "shifted_clr" else 2
+    for options in [
+        {},
+        {"scale": True, "max_value": 3, "regress_out": ["batch", "depth"], "balance_by": "donor"},
+        {"svd_solver": "lanczos", "mask_obs": np.arange(1500) % 3 > 0},
+    ]:
+        reads.clear()
+        for each in (memory, adata):
+            sx.tl.pca_svd(each, 5, normalize=normalize, **genes, **options)
+        assert passes - 0.1 < sum(reads) / memory.X.nnz <= passes + 0.05, options
+        assert_same_pca(adata, memory)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_counts_to_pcs_on_every_storage(stored, small_pieces, kind):
+    memory = counts()
+    memory.X = memory.X.astype(np.int32)
+    adata = stored(memory, kind)
+    for normalize in ("log", "pearson"):
+        for each in (memory, adata):
+            sx.tl.pca_svd(each, 5, normalize=normalize, n_top_genes=100, scale=True, max_value=10)
+        assert_same_pca(adata, memory)
+
+
+@pytest.mark.parametrize("kind", ["h5ad csr", "gzip csc", "h5ad dense", "lazy csr"])
+def test_raw_is_read_from_its_file(stored, kind):
+    whole = counts()
+    memory = whole[:, :50].copy()
+    memory.raw = ad.AnnData(STORAGES[kind.split()[1]](whole.X.toarray()), var=whole.var)
+    adata = stored(memory, kind)
+    for each in (whole, adata):
+        sx.tl.pca_svd(each, 5, normalize="log", n_top_genes=100, use_raw=each is adata)
+    assert_columns_close(adata.obsm["X_pca"], whole.obsm["X_pca"], 1e-3)
+
+
 def test_nan_stops_the_first_pass(stored, small_pieces, reads):
     memory = cells(6000, 100)
     memory.X.data[memory.X.indptr[500]] = np.nan
@@ -341,9 +394,32 @@ def test_backed_copies_and_gpu_arrays_are_refused(stored):
         as_source(type("ndarray", (), {"__module__": "cupy"})())
 
 
-def test_on_a_cluster_with_a_worker_killed(tmp_path):
-    from distributed import Client, LocalCluster
+@pytest.fixture(scope="module")
+def workers():
+    from distributed import LocalCluster
 
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with quietly():
+        cluster = LocalCluster(**options)
+    yield cluster
+    with quietly():
+        cluster.close()
+
+
+@pytest.fixture
+def on_cluster(workers):
+    from distributed import Client
+
+    with quietly(), Client(workers):
+        yield
+
+
+def test_on_a_cluster_with_a_worker_killed(tmp_path, on_cluster):
     memory, marker, client_pid = data("log"), tmp_path / "killed", os.getpid()
 
     def die_once(chunk, block_id=None):
@@ -353,31 +429,35 @@ def test_on_a_cluster_with_a_worker_killed(tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return chunk
 
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with quietly(), LocalCluster(**options) as workers, Client(workers):
-        memory = ad.AnnData(sparse.vstack([memory.X] * 20, format="csr"))
-        memory.obs["batch"] = (np.arange(memory.n_obs) % 3).astype(str)
-        for shape, fit in [
-            ((1500, -1), {"scale": True, "max_value": 5, "regress_out": "batch"}),
-            ((-1, 50), {}),
-        ]:
-            adata = memory.copy()
-            adata.X = da.from_array(memory.X, chunks=shape, asarray=False).map_blocks(
-                die_once, meta=memory.X[:0, :0]
-            )
-            for each in (memory, adata):
-                sx.tl.pca_svd(each, 6, **fit)
-            assert_same_pca(adata, memory)
-        assert marker.exists()
-        broken = memory.X.toarray()
-        broken[9000, 3] = np.nan
-        with pytest.raises(ValueError, match=r"NaN.*'9000'"):
-            sx.tl.pca_svd(ad.AnnData(da.from_array(broken, chunks=(1000, -1))))
+    memory = ad.AnnData(sparse.vstack([memory.X] * 20, format="csr"))
+    memory.obs["batch"] = (np.arange(memory.n_obs) % 3).astype(str)
+    for shape, fit in [((1500, -1), {"scale": True, "max_value": 5, "regress_out": "batch"}), ((-1, 50), {})]:
+        adata = memory.copy()
+        adata.X = da.from_array(memory.X, chunks=shape, asarray=False).map_blocks(
+            die_once, meta=memory.X[:0, :0]
+        )
+        for each in (memory, adata):
+            sx.tl.pca_svd(each, 6, **fit)
+        assert_same_pca(adata, memory)
+    assert marker.exists()
+    broken = memory.X.toarray()
+    broken[9000, 3] = np.nan
+    with pytest.raises(ValueError, match=r"NaN.*'9000'"):
+        sx.tl.pca_svd(ad.AnnData(da.from_array(broken, chunks=(1000, -1))))
+
+
+@pytest.mark.parametrize("kind", ["files csr", "files dense", "lazy csr"])
+def test_counts_to_pcs_on_a_cluster(stored, small_pieces, reads, on_cluster, kind):
+    memory = counts()
+    adata = stored(memory, kind)
+    for options in [
+        {"normalize": "log", "scale": True, "max_value": 10, "regress_out": "batch"},
+        {"normalize": "pearson", "mask_obs": np.arange(603) > 100},
+    ]:
+        for each in (memory, adata):
+            sx.tl.pca_svd(each, 5, n_top_genes=100, **options)
+        assert_same_pca(adata, memory)
+    assert len(reads) <= 2  # Each call's sample. The workers read the rest.
 
 
 @pytest.mark.parametrize("kind", ["h5ad csr", "zarr csc", "dask dense", "grid csr"])

@@ -2,6 +2,8 @@
 
 import pickle
 import shutil
+import tempfile
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -45,6 +47,7 @@ def study(tmp_path_factory):
 @settings(max_examples=25)
 @given(data=st.data(), join=st.sampled_from(["inner", "outer"]), n_files=st.integers(1, 3))
 def test_any_mix_of_files_is_joined_by_gene_name(tmp_path, data, join, n_files):
+    tmp_path = Path(tempfile.mkdtemp(dir=tmp_path))
     random, tables, paths = np.random.default_rng(0), [], []
     for at in range(n_files):
         genes = data.draw(
@@ -138,10 +141,19 @@ def test_repeated_gene_names_do_no_harm_where_all_files_agree(tmp_path):
 
 
 def test_a_file_that_changes_after_opening_is_refused(tmp_path):
-    adata = sx.io.open_files(write(tiny("abc"), tmp_path / "a.h5ad"))
-    write(tiny("cba"), tmp_path / "a.h5ad")
-    with refused(adata, OSError, r"a\.h5ad was changed"):
+    adata = sx.io.open_files([write(tiny("abc"), tmp_path / f"{name}.h5ad") for name in "ab"])
+    write(tiny("cba"), tmp_path / "b.h5ad")
+    with refused(adata, OSError, r"b\.h5ad was changed"):
         sx.tl.pca_svd(adata, 1)
+
+
+def test_scanpy_cannot_write_over_the_one_file(tmp_path):
+    adata = sx.io.open_files(path := write(tiny("abc"), tmp_path / "a.h5ad"))
+    before = path.read_bytes()
+    with quietly(), pytest.raises((OSError, ValueError), match=r"already open|would destroy"):
+        sc.write(path, adata)
+    assert path.read_bytes() == before
+    assert pickle.loads(pickle.dumps(adata)).X[2, 2] == 8
 
 
 def test_what_users_do_next(study):

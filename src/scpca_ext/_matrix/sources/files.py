@@ -63,7 +63,7 @@ def _stamp(path: Path, key: str) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class MatrixFile:
-    """One file's share of a `FileMatrix`. No file is held open, so there can be thousands."""
+    """One file's share of a `FileMatrix`. It holds no file open, so there can be thousands."""
 
     path: Path
     key: str
@@ -113,6 +113,11 @@ class FileMatrix(ad.abc.CSRDataset):
         """What `io` needs to open the same files again."""
         self.starts = np.cumsum([0, *(file.shape[0] for file in files)]).tolist()
         self.is_dense = all(file.layout == "dense" for file in files)
+        # HDF5 will not overwrite an open file. `scanpy.write` to the file one came from would else empty it.
+        self._held = h5py.File(files[0].path, "r") if len(files) == 1 and files[0].path.is_file() else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": None}
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -12,6 +12,9 @@ from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 
 _PIECES_PER_THREAD = 2  # Evens out slow and quick pieces within a batch; two batches are held at a time.
+# With many threads, these keep what is held to a small share of the file, and to about 500 MB.
+_MIN_BATCHES = 16
+_MOST_PIECES = 32
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,10 @@ class StreamSource(Source):
 
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Yield each batch while the next is being read."""
-        size = _PIECES_PER_THREAD * parallel.n_threads()
+        threads = parallel.n_threads()
+        size = min(_PIECES_PER_THREAD * threads, max(threads, len(self.pieces) // _MIN_BATCHES), _MOST_PIECES)
         waiting = iter(self.pieces[1:])
-        readers = ThreadPoolExecutor(parallel.n_threads(), "scpca_ext-read")
+        readers = ThreadPoolExecutor(threads, "scpca_ext-read")
         try:
             with progress("reading", self.shape[0], "samples") as tracker:
                 reads = deque(readers.submit(self.read, rows) for rows in islice(waiting, size))
