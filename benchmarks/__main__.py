@@ -6,7 +6,19 @@ from importlib import import_module
 
 from .harness import COLUMNS, measure, silence, table_line, write_table
 
-GROUPS = ["pca", "shapes", "small", "batch", "n_pcs", "distances", "factors", "disk", "tables"]
+GROUPS = [
+    "counts",
+    "genes",
+    "pca",
+    "shapes",
+    "small",
+    "batch",
+    "n_pcs",
+    "distances",
+    "factors",
+    "disk",
+    "tables",
+]
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ import tracemalloc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,17 @@ class Trial:
 
 
 @dataclass
+class Prepared:
+    """A call that uses up its input, which is made afresh outside the time."""
+
+    make: Callable[[], Any]
+    run: Callable[[Any], Any]
+
+    def __call__(self) -> Any:
+        return self.run(self.make())
+
+
+@dataclass
 class Case:
     name: str
     target: float | None
@@ -79,8 +91,9 @@ def best_time(call: Callable[[], Any]) -> tuple[float, Any]:
     time.sleep(_SETTLE)
     times: list[float] = []
     while len(times) < _MOST_REPEATS and sum(times) < _SECONDS_PER_SIDE:
+        ready = partial(call.run, call.make()) if isinstance(call, Prepared) else call
         start = time.perf_counter()
-        answer = call()
+        answer = ready()
         times.append(time.perf_counter() - start)
     return min(times), answer
 

@@ -4,18 +4,20 @@ import argparse
 import warnings
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import anndata
 import matplotlib.pyplot as plt
 import pandas as pd
 import scanpy as sc
 
-from . import get, pl, tl
-from ._methods.pca.fit import looks_like_counts
+from . import get, io, pl, tl
+from ._methods.counts.checks import seem_counts
 from ._slots.matrix import read_matrix
 
 _SHOWN_COMPONENTS = 5
 _MOST_GROUPS = 30
+_TOP_GENES = 2000
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -38,19 +40,26 @@ def _load(path: Path | None) -> anndata.AnnData:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {str(path)!r}. Pass the path of an h5ad file.")
     try:
-        adata = anndata.read_h5ad(path)
+        return io.open_files(path, label=None)
     except OSError as error:
         raise OSError(f"{str(path)!r} is not a whole h5ad file: {error}") from error
-    if looks_like_counts(read_matrix(adata, None)):
-        print("X looks like raw counts: normalising by depth and taking log1p (the file is not changed).")
-        sc.pp.normalize_total(adata)
-        sc.pp.log1p(adata)
-    return adata
+
+
+def _options(adata: anndata.AnnData) -> dict[str, Any]:
+    """Start from counts if `X` holds them, and otherwise fit `X` as it is."""
+    if not seem_counts(read_matrix(adata, None)):
+        return {}
+    print(
+        f"X looks like raw counts: normalising, taking logarithms, and scaling up to {_TOP_GENES:,} variable genes "
+        "(the file is not changed)."
+    )
+    n_top_genes = _TOP_GENES if adata.n_vars > _TOP_GENES else None
+    return {"normalize": "log", "n_top_genes": n_top_genes, "mask_var": None, "scale": True, "max_value": 10}
 
 
 def _summarise(adata: anndata.AnnData, color: str | None, out: Path) -> None:
-    start = perf_counter()
-    tl.pca_svd(adata)
+    options, start = _options(adata), perf_counter()
+    tl.pca_svd(adata, **options)
     seconds, fit = perf_counter() - start, adata.uns["pca"]
     print(
         f"{len(fit['variance'])} exact PCs of {adata.n_obs:,} samples x {len(fit['model']['features']):,} "

@@ -31,6 +31,14 @@ def require_count_row(values: Array) -> None:
         _refuse(fault)
 
 
+def seem_counts(source: Source) -> bool:
+    """Guess whether nobody has normalised a matrix: it has large values, and is whole or mostly zeros."""
+    sample = sparse_head(source, SAMPLE_ROWS)
+    is_sparse = 2 * sample.count_nonzero() < sample.shape[0] * sample.shape[1]
+    is_large = sample.data.max(initial=0) >= _LEAST_LARGEST_COUNT
+    return are_raw_counts(sample.data) or bool(is_large and is_sparse and why_not_counts(sample) is None)
+
+
 def require_any_counts(totals: Array) -> None:
     """Refuse cells that are all empty."""
     if not totals.any():
