@@ -296,3 +296,11 @@ def test_effective_samples_are_n_over_the_kurtosis(store):
     values = np.random.default_rng(0).poisson(np.geomspace(0.1, 30, 40), (200, 40)).astype(np.float32)
     expected = 200 / stats.kurtosis(values.astype(float), fisher=False)
     np.testing.assert_allclose(effective_samples(as_source(store(values))), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("lineage", ["B cell", "NK cell"])
+def test_a_cell_type_is_counted_from_counts_without_subsetting(lineage):
+    adata = sx.datasets.pbmc_facs()
+    is_chosen = (adata.obs["lineage"] == lineage).to_numpy()
+    sx.tl.pca_svd(adata, 10, normalize="log", n_top_genes=2000, scale=True, max_value=10, mask_obs=is_chosen)
+    assert 2 == analysed(adata)["rank"] <= sx.tl.choose_n_pcs(adata)

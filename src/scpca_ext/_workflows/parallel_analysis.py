@@ -74,9 +74,11 @@ def parallel_result(
 
     n_pcs = result.rank + sum(len(t.levels) - 1 if t.levels else 1 for t in terms if t.name in untestable)
     if fit:
-        is_scaled = params["scale"] and params["zero_center"] and is_as_fitted
-        n_pcs = fit.columns_up_to(n_pcs) if is_scaled or result.n_rare or untestable else 0
-        if not is_scaled or result.n_rare or correction or missing != params["missing"]:
+        is_standardised = params["scale"] and params["zero_center"] and is_as_fitted
+        has_other_values = bool(result.n_rare or correction or missing != params["missing"])
+        # The count is a floor, unless an unscaled fit may simply have missed the signal.
+        n_pcs = fit.columns_up_to(n_pcs) if is_standardised or result.n_rare or untestable else 0
+        if has_other_values or not is_standardised:  # The stored components are not those that were counted.
             scores = fit.leading(None) if rows is None else fit.leading(None)[rows]
             n_pcs = max(n_pcs, result.components_with_signal(scores, recipe.design if correction else None))
         if not params["scale"] and is_as_fitted:
