@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.operator import Operator
@@ -67,7 +66,6 @@ def group_scatters(
     source, n_columns = matrix.source, matrix.shape[1]
     labels = np.zeros(len(codes), np.intp) if classes is None else classes
     n_classes = int(labels.max()) + 1
-    indicators = np.ones((1, 1)) if n_classes == 1 else sparse.eye_array(n_classes, format="csr")
     gram, prepare = Gram(source, np.float64), source.prepare
     stride = 1 + len(gram.strips)  # Each group's totals are its sums, and then its strips.
 
@@ -76,7 +74,9 @@ def group_scatters(
         own = codes[block.rows]
         for group in np.unique(own[own >= 0]):
             part = block.select_rows(is_member := own == group)
-            parts.append((group, part.sums(indicators[labels[block.rows][is_member]])[:-1], gram.tiles(part)))
+            parts.append(
+                (group, _class_sums(part, labels[block.rows][is_member], n_classes), gram.tiles(part))
+            )
         return parts
 
     def add(batch: Sequence[Block], totals: Totals) -> None:
@@ -98,3 +98,9 @@ def group_scatters(
         products = in_column_order(gram.assemble(strips, no_offset, no_offset, matrix.scales), gram.order)
         scatters.append(Scatter(counts, sums * matrix.scales, products))
     return scatters
+
+
+def _class_sums(block: Block, classes: Array, n_classes: int) -> Array:
+    present, sums = np.flatnonzero(np.bincount(classes)), np.zeros((n_classes, block.shape[1]))
+    sums[present] = block.rmatmul(classes[:, None] == present, np.float64).T
+    return sums
