@@ -77,6 +77,9 @@ RESULTS = {
         "parallel_analysis",
         ("observed", "threshold", "rank", "n_pcs", "capped", "fingerprint"),
     ),
+    "pc_stability": Result(
+        "stability of components", "pc_stability", ("table", "margins", "loadings", "fingerprint")
+    ),
     "permanova": Result("PERMANOVA", "permanova", ("statistic",)),
     "correct_batch": Result(
         "batch correction", "correct_batch", ("params/batch_key", "params/keep", "params/method")
