@@ -67,9 +67,7 @@ def permanova(key: str, **options: object) -> Trial:
     def scikit_bio() -> float:
         return permanova(matrix, groups, permutations=999)["test statistic"]
 
-    if options:
-        return Trial(test, {"scikit-bio, with none": scikit_bio}, difference=None)
-    return Trial(test, {"scikit-bio": scikit_bio})
+    return Trial(test, {} if options else {"scikit-bio": scikit_bio})  # It takes no covariates.
 
 
 def shortcut(shape: tuple[int, int], limit: str, **options: object) -> Trial:

@@ -76,13 +76,16 @@ def arrange(
         return _listed(lambda: _all_orders(values, mixed), len(values), round(np.exp(log_total)), by_design)
 
     # Strata of one size are shuffled in one call.
-    stacks = [np.array([rows for rows in members if len(rows) == size]) for size in {*map(len, members)}]
+    stacks = [
+        np.array([rows for rows in members if len(rows) == size]) for size in sorted({*map(len, members)})
+    ]
     places = np.argsort(np.concatenate(stacks, axis=None))
+    is_in_order = len(stacks) == 1 and (np.diff(places) > 0).all()
 
     def draw(count: int, random: np.random.Generator) -> Array:
         copies = (np.repeat(values[stack][None], count, axis=0) for stack in stacks)
         parts = [random.permuted(copy, axis=2, out=copy).reshape(count, -1) for copy in copies]
-        return parts[0] if len(members) == 1 else np.hstack(parts).take(places, axis=1)
+        return parts[0] if is_in_order else np.hstack(parts).take(places, axis=1)
 
     return _sampled(draw, len(values), n_permutations, by_design, random)
 
