@@ -58,6 +58,8 @@ def correction_behind(adata: AnnData, embedding: Embedding) -> Correction | None
     """Tell whether an embedding was fitted on corrected values, directly or through another embedding."""
     if not embedding.info or embedding.params.get("obsp_key") or not isinstance(adata, AnnData):
         return None
+    if embedding.params.get("normalize") or embedding.params.get("use_raw"):
+        return None
     if (parent := embedding.params.get("use_rep")) is None:
         return correction_of(adata, embedding.params.get("layer"))
     if not holds_embedding(adata, parent) or (earlier := read_embedding(adata, parent)).params.get("use_rep"):

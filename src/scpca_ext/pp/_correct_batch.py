@@ -75,7 +75,9 @@ def correct_batch(
         )
         if looks_like_counts(source, columns):
             log.warn(
-                "The values look like raw counts, and this correction is for log-scale data. Normalise first."
+                "The values look like raw counts, and this correction is for log-scale data. Run "
+                "`sc.pp.normalize_total` and `sc.pp.log1p` first. For a PCA alone, pass normalize='log' and "
+                f"regress_out={batch_key!r} to `tl.pca_svd`."
             )
         corrected = correction.correct_batch(source, columns, batch, kept, method)
         call.write("layers", name, corrected)

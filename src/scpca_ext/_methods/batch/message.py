@@ -93,9 +93,14 @@ def _describe_shares(check: BatchCheck, names: Sequence[str]) -> str:
     if not len(cited := check.cited_components):
         return ""
     amounts = _and([f"{check.effects.sizes[i]:.0%} of {names[i]}" for i in cited])
-    beyond = "" if check.biology is None else f", beyond what {check.biology.name!r} explains"
-    main = "The main axis follows batch: " * (check.verdict == "batch dominates")
-    return f"{main}{check.batch.name!r} explains {amounts}{beyond}."
+    if check.biology is None:
+        main = "The main axis follows batch: " * (check.verdict == "batch dominates")
+        return f"{main}{check.batch.name!r} explains {amounts}."
+    sentence = f"Beyond {check.biology.name!r}, {check.batch.name!r} explains {amounts}."
+    if check.verdict != "batch dominates":
+        return sentence
+    alone = check.effects.columns["batch_adj_r2"][check.effects.main]
+    return f"The main axis follows batch, which on its own explains {alone:.0%} of it. {sentence}"
 
 
 def _describe_no_shares(check: BatchCheck) -> str:
@@ -147,6 +152,8 @@ def _correction_advice(check: BatchCheck) -> str:
     if not check.separation.mixing.is_fair.any():
         keep = "" if check.biology is None else f", protecting {check.biology.name!r},"
         return f"Correct for batch{keep} before plotting or clustering, and keep batch in later models."
+    if not check.separation.is_low:
+        return "Clusters are unlikely to split by batch, but these components will show it."
     if not check.effects.is_found.any():
         return (
             "No one component carries it, so a linear correction will not help. Integrate, and check again."

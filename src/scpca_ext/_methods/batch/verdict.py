@@ -68,7 +68,10 @@ class BatchCheck:
         main = {name: column[self.effects.main] for name, column in self.effects.columns.items()}
         # On an uneven design much of the share is common to both, and goes to the one with more of its own.
         leads = main["batch_adj_r2"] >= DOMINATES and main["batch_effect"] > main.get("biology_only", 0)
-        return bool(main["batch_effect"] >= DOMINATES or (leads and self.effects.is_found[self.effects.main]))
+        return bool(
+            main["batch_effect"] >= DOMINATES
+            or (leads and self.effects.is_found[self.effects.main] and self.separation.is_low)
+        )
 
     @property
     def _is_open(self) -> bool:

@@ -1,4 +1,7 @@
-"""Several covariates fitted together, and what one explains beyond the others."""
+"""Several covariates fitted together, and what one explains beyond the others.
+
+Only sums of squares are needed, so unlike a `Projection` this forms nothing as tall as the scores.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,8 +16,8 @@ from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
 from .covariates import MAX_TERMS, Covariate, Term, design_matrix, group_sums
+from .projection import NEGLIGIBLE
 
-_COLLINEAR = 1e-10  # Share of a column's sum of squares that rounding can leave after it is explained.
 _BLOCK_ROWS = 16_384
 
 
@@ -113,7 +116,7 @@ class _Design:
             gram, sums = dense(self.others.T @ self.others), dense(group_sums(self.others, self.codes))
             means, lengths = sums / self.sizes[:, None], nonzero(np.sqrt(np.diag(gram)))[:, None]
             values, vectors = np.linalg.eigh((gram - sums.T @ means) / lengths / lengths.T)
-            is_kept = values > _COLLINEAR
+            is_kept = values > NEGLIGIBLE
             along = vectors[:, is_kept].T @ ((cross - means.T @ by_level) / lengths)
             explained += (along**2 / values[is_kept, None]).sum(axis=0)
             rank += int(is_kept.sum())
