@@ -11,6 +11,7 @@ from ._pcoa import pcoa
 from ._permanova import permanova
 from ._project import project
 from ._sparse_pca import sparse_pca
+from ._stability import pc_stability
 
 __all__ = [
     "batch_check",
@@ -21,6 +22,7 @@ __all__ = [
     "nmf",
     "parallel_analysis",
     "pc_association",
+    "pc_stability",
     "pca_svd",
     "pcoa",
     "permanova",

@@ -1,0 +1,1 @@
+"""Whether principal components would come out again."""
