@@ -34,7 +34,7 @@ def test_batch_comes_first_with_its_numbers_and_the_verdict(adata):
 def test_given_axes_and_foreign_embeddings(adata):
     sc.pp.pca(adata, 5)
     adata.obsm["X_harmony"] = adata.obsm["X_pca"][:, 1:]
-    figure, axes = plt.subplots(1, 4)
+    figure, axes = plt.subplots(1, 4, figsize=(16, 4))
     sx.pl.batch_first_pca(adata, "donor", ["gene2", "batch"], key="X_harmony", axes=axes)
     assert {"Confounded", "harmony 1"} <= {text.partition(" (mixing")[0] for text in texts(figure)}
     with pytest.raises(ValueError, match="2 panels and got 4"):
@@ -74,8 +74,8 @@ def test_loadings_biplot_and_heatmap_show_the_top_genes(adata):
     assert [t.get_text() for t in heat.get_yticklabels()] == ends[::-1]
     values = heat.images[0].get_array()
     assert values[:4, 30:].mean() > 0 > values[:4, :30].mean()
-    longest = adata.var_names[np.argsort(-np.hypot(*loadings[:, :2].T))[:5]]
-    assert set(longest) <= set(texts(sx.pl.biplot(adata, "batch", n_genes=5, return_fig=True)))
+    longest = adata.var_names[np.hypot(*loadings[:, :2].T).argmax()]
+    assert longest in set(texts(sx.pl.biplot(adata, "batch", n_genes=5, return_fig=True)))
     assert len(sx.pl.overview(adata, "batch", "cell_type", show=False)) == 9
 
 

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+from natsort import natsorted
 
 from scpca_ext._util.types import Array
 
@@ -114,8 +115,11 @@ def as_numbers(values: pd.Series) -> Array:
 
 
 def as_labels(values: pd.Series) -> pd.Categorical:
-    """Read a column as text labels, in the order of its categories or else sorted."""
-    labels = pd.Categorical(_native(values))
+    """Read a column as text labels, in the order of its categories or else sorted: 2 before 10, as in Scanpy."""
+    labels = pd.Categorical(values := _native(values))
+    # Sorting naturally is slow, and beyond this many the values are names of samples, whose order no one reads.
+    if pd.api.types.is_string_dtype(values.dtype) and len(labels.categories) <= _MOST_LABELS:
+        labels = labels.reorder_categories(natsorted(labels.categories))
     names = [label_text(category) for category in labels.categories]
     codes, unique = pd.factorize(np.array(names, dtype=object))
     merged = labels.codes if len(unique) == len(names) else np.append(codes, -1)[labels.codes]

@@ -67,11 +67,25 @@ _SHARED = {
     ),
     "copy": "Return a changed copy and leave `adata` as it is.",
     "size": "Marker area in points². By default, it shrinks with the number of samples.",
+    "gene_raw": (
+        "Colour features by `raw`. By default it is used if it is there, as in Scanpy, unless `layer` is given or the\n"
+        "embedding was fitted from counts: then the colours are the values that the fit normalised."
+    ),
+    "controls": (
+        "Any of `label`, `ellipse`, `shape`, `groups`, `palette`, `cmap`, `title`, `legend_loc` and `alpha`, as in\n"
+        ":func:`~scpca_ext.pl.scores`."
+    ),
+    "width": "Of the figure in inches, such as 3.5 or 7.2. Panels, legends and text are fitted to it, for print.",
     "ax": "Draw here, in place of a new figure.",
     "show": "Show the figure and return nothing. By default as Scanpy does, unless axes are given.",
     "return_fig": "Return the figure in place of the axes, without showing it.",
 }
-_VARIANTS = {"found_sample_key": "sample_key", "batch_keys": "batch_key", "passed_n_pcs": "n_pcs"}
+_VARIANTS = {
+    "gene_raw": "use_raw",
+    "found_sample_key": "sample_key",
+    "batch_keys": "batch_key",
+    "passed_n_pcs": "n_pcs",
+}
 
 
 def shared_parameters(function: F) -> F:

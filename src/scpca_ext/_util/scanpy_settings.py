@@ -27,3 +27,11 @@ def chosen_n_jobs() -> int | None:
     fields = getattr(settings, "model_fields_set", None)
     is_chosen = settings.n_jobs != 1 if fields is None else "n_jobs" in fields
     return settings.n_jobs if is_chosen else None
+
+
+def figure_option(name: str, *, default: bool) -> bool:
+    """Return `frameon` or `vector_friendly` of `set_figure_params`, for which Scanpy has no public reader."""
+    if (scanpy := configured()) is None:
+        return default
+    holder = sys.modules.get("scanpy.plotting.legacy.mpl_settings")  # Since 1.13.
+    return getattr(holder, name.upper(), getattr(scanpy.settings, f"_{name}", default))

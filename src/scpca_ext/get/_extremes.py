@@ -56,9 +56,7 @@ def extremes(
     if genes.empty:
         raise ValueError(f"{embedding.axis_name(component)} has no loadings. Choose an earlier component.")
     genes = genes.sort_values("loading", ascending=False)
-    cells = np.argsort(embedding.scores[:, component - 1], kind="stable")
-    if 2 * require_count("n_cells", n_cells) < len(cells):
-        cells = np.r_[cells[:n_cells], cells[-n_cells:]]
+    cells = extreme_rows(embedding.scores[:, component - 1], n_cells)
     matrix = (
         Genes(adata, fitted_layer(adata, embedding), embedding) if layer is DEFAULT else Genes(adata, layer)
     )
@@ -74,3 +72,13 @@ def extremes(
     table = pd.DataFrame(z.to_numpy().T, index=genes["gene"], columns=adata.obs_names[cells])
     table.attrs["name"] = embedding.axis_name(component)
     return table
+
+
+def extreme_rows(scores: np.ndarray, n_cells: int) -> np.ndarray:
+    """List the samples at both ends of a component, by rising score."""
+    if 2 * require_count("n_cells", n_cells) >= len(scores):
+        return np.argsort(scores, kind="stable")
+    ordered = np.partition(scores, [n_cells - 1, -n_cells])
+    rows = np.flatnonzero(~((scores > ordered[n_cells - 1]) & (scores < ordered[-n_cells])))
+    rows = rows[np.argsort(scores[rows], kind="stable")]
+    return np.r_[rows[:n_cells], rows[-n_cells:]]

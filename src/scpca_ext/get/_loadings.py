@@ -72,16 +72,3 @@ def top_loadings(
             )
         )
     return pd.concat(tables, ignore_index=True)
-
-
-def longest_loadings(
-    adata: AnnData, components: Sequence[int], n_genes: int, key: str, gene_symbols: str | None
-) -> pd.DataFrame:
-    """Tabulate the features whose loadings on these components are longest, as vectors."""
-    embedding = read_embedding(adata, key)
-    loadings, genes, _ = all_loadings(adata, embedding)
-    vectors = loadings[:, embedding.columns(components)]
-    lengths = np.linalg.norm(vectors, axis=1)
-    count = min(require_count("n_genes", n_genes), np.count_nonzero(lengths))
-    top = np.argsort(-lengths, kind="stable")[:count]
-    return pd.DataFrame(vectors[top], index=feature_labels(genes, gene_symbols)[top])

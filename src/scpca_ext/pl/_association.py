@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,9 @@ from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, SampleKey
 from scpca_ext.get._association import current_association
 
-from ._figure import Drawn, finish, label, labels
-from ._heat import MOST_ANNOTATED, draw_shares
+from ._figure import Drawn, finish
+from ._heat import draw_shares
+from ._panel import set_note, set_title
 
 _SIGNIFICANT = 0.05
 
@@ -28,6 +30,7 @@ def pc_association(
     batch_key: str | Sequence[str] | None = None,
     sample_key: SampleKey = DEFAULT,
     n_jobs: int | None = None,
+    width: float | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -44,7 +47,7 @@ def pc_association(
         The `obs` columns. By default, all usable ones.
     n_pcs, n_covariates
         The most to show.
-    {key, batch_key, found_sample_key, n_jobs, ax, show, return_fig}
+    {key, batch_key, found_sample_key, n_jobs, width, ax, show, return_fig}
 
     Examples
     --------
@@ -55,23 +58,34 @@ def pc_association(
     """
     with parallel.threads(n_jobs):
         result = current_association(adata, keys, key, batch_key, sample_key)
-    ranking = result["ranking"].head(require_count("n_covariates", n_covariates))
-    shown = np.s_[: len(ranking), : require_count("n_pcs", n_pcs)]
-    shape = len(result["ranking"]), -1
-    r2, padj = (result["table"][name].to_numpy().reshape(shape)[shown] for name in ("adj_r2", "padj"))
-    numbers = np.char.mod("%.2f", np.maximum(r2, 0)) if r2.shape[1] <= MOST_ANNOTATED else ""
-    texts = np.char.add(numbers, np.where(padj <= _SIGNIFICANT, "*", ""))
+    rows = row_names(result, require_count("n_covariates", n_covariates))
+    panel = draw_association(ax, result, rows, require_count("n_pcs", n_pcs), width)
+    return finish([panel], "pc_association", given=ax, show=show, return_fig=return_fig)
+
+
+def row_names(result: Mapping[str, Any], count: int) -> list[str]:
+    """Name the strongest columns, and the reading of those that have two."""
+    ranking = result["ranking"]
     kinds = ranking["kind"].map({"categorical": " (groups)", "numeric": " (trend)"})
-    rows = ranking["covariate"].astype(str) + kinds.where(
-        result["ranking"]["covariate"].duplicated(keep=False), ""
-    )
-    panel = draw_shares(ax, r2, texts, rows, result["names"][: r2.shape[1]], ranking["weighted_r2"], 1)
-    panel.set_title("Adjusted R²", fontsize="medium", loc="left")
-    panel.set_xlabel(
-        f"{_describe_tests(result['table'])}\nRight: share of the {label(result['denominator'], 80)}",
-        fontsize="small",
-    )
-    return finish([panel], given=ax, show=show, return_fig=return_fig)
+    names = ranking["covariate"].astype(str) + kinds.where(ranking["covariate"].duplicated(keep=False), "")
+    return names.tolist()[:count]
+
+
+def draw_association(
+    given: Axes | None, result: Mapping[str, Any], rows: list[str], n_pcs: int, width: float | None = None
+) -> Axes:
+    """Draw the leading rows and components."""
+    shown, shape = np.s_[: len(rows), :n_pcs], (len(result["ranking"]), -1)
+    r2, padj = (result["table"][name].to_numpy().reshape(shape)[shown] for name in ("adj_r2", "padj"))
+    stars = np.where(padj <= _SIGNIFICANT, "*", "")
+    numbers = np.char.mod("%.2f", np.maximum(r2, 0))
+    short = np.char.replace(np.char.lstrip(numbers, "0"), "1.00", "1")
+    wordings = [np.char.add(numbers, stars), np.char.add(short, stars), stars]
+    summaries = result["ranking"]["weighted_r2"][: len(rows)]
+    ax = draw_shares(given, r2, wordings, rows, list(result["names"][:n_pcs]), summaries, 1, width)
+    set_title(ax, "Adjusted R²", loc="left")
+    set_note(ax, f"{_describe_tests(result['table'])}\nRight: share of the {result['denominator']}")
+    return ax
 
 
 def _describe_tests(table: pd.DataFrame) -> str:
@@ -79,10 +93,10 @@ def _describe_tests(table: pd.DataFrame) -> str:
     if not units:
         how = "rows taken as independent"
     else:
-        how = f"permuting {' or '.join(labels(units))}" + " for what is fixed in each" * bool(
+        how = f"permuting {' or '.join(units)}" + " for what is fixed in each" * bool(
             (table["sample_key"] == "").any()
         )
-    untested = labels(table.loc[table["pvalue"].isna(), "covariate"].unique())
+    untested = table.loc[table["pvalue"].isna(), "covariate"].unique().tolist()
     return (
         f"* adjusted p ≤ {_SIGNIFICANT}, {how}"
         + f"\nNot tested, as the correction used them: {', '.join(untested)}" * bool(untested)

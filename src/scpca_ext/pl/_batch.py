@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 from anndata import AnnData
@@ -7,8 +8,10 @@ from matplotlib.axes import Axes
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 
-from ._batch_view import PANEL_HEIGHT, STRIP_WIDTH, BatchView, batch_colors
-from ._figure import Drawn, finish, new_figure, panels
+from ._batch_view import BatchView, batch_colors
+from ._figure import Drawn, Page, finish, given_panels
+from ._look import Controls, looks_of
+from ._panel import set_title
 
 
 @shared_parameters
@@ -22,12 +25,15 @@ def batch_first_pca(
     n_pcs: int | None = None,
     sample_key: str | None = None,
     layer: str | None = None,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     size: float | None = None,
     n_jobs: int | None = None,
+    width: float | None = None,
     axes: Sequence[Axes] | None = None,
     show: bool | None = None,
     return_fig: bool = False,
+    **controls: Unpack[Controls],
 ) -> Drawn:
     """Colour an embedding by batch, then by biology, with each one's R² and the verdict.
 
@@ -42,11 +48,11 @@ def batch_first_pca(
         first column, or against any that is confounded with it.
     components
         The two axes, numbered from 1. By default the first two, or the first and the one that batch explains most.
-    {key, passed_n_pcs, sample_key, layer, gene_symbols, size, n_jobs}
+    {key, passed_n_pcs, sample_key, layer, gene_raw, gene_symbols, size, n_jobs, width}
     axes
         Draw here, in place of a new figure: one for each batch column and each colour, one for the strip and, if you
         want it, one for mixing.
-    {show, return_fig}
+    {show, return_fig, controls}
 
     Examples
     --------
@@ -56,22 +62,24 @@ def batch_first_pca(
     >>> figure = sx.pl.batch_first_pca(adata, "batch", "cell_type", return_fig=True)
     """
     batches, colors = batch_colors(
-        adata, batch_key, color, fit_key=key, layer=layer, gene_symbols=gene_symbols
+        adata, batch_key, color, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
     )
+    looks = looks_of(adata, colors, key, size=size, **controls)
     with parallel.threads(n_jobs):
         view = BatchView.of(
-            adata, batches, colors, key, components=components, n_pcs=n_pcs, sample_key=sample_key
+            adata, batches, colors, looks, key, components=components, n_pcs=n_pcs, sample_key=sample_key
         )
     if axes is None:
-        width, heights = view.size()
-        drawn = view.draw(new_figure(width, sum(heights)), size)
+        page = Page.of(width, view.natural_width)
+        drawn = view.draw(*page.open(*view.bands(page)))
     else:
         has_mixing = np.asarray(axes, dtype=object).size == len(colors) + 2
-        drawn = panels(axes, [*view.widths, *[STRIP_WIDTH] * (1 + has_mixing)], PANEL_HEIGHT)
-        strip = drawn[len(colors)]
-        view.draw_panels(drawn[: len(colors)], size)
+        drawn = given_panels(axes, len(colors) + 1 + has_mixing, width)
+        for index in range(len(colors)):
+            view.draw_panel(drawn[index], index)
+        strip, verdict = drawn[len(colors)], view.verdict()
         view.draw_strip(strip)
-        strip.set_title(view.headline(), loc="left", color=view.color, weight="bold", pad=20)
+        set_title(strip, verdict.headline, loc="left", color=verdict.color, weight="bold")
         if has_mixing:
             view.draw_mixing(drawn[-1])
-    return finish(drawn, given=axes, show=show, return_fig=return_fig)
+    return finish(drawn, "batch_first_pca", given=axes, show=show, return_fig=return_fig)

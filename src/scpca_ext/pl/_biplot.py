@@ -1,22 +1,30 @@
 from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Array
+from scpca_ext.get._arrows import covering_loadings
 from scpca_ext.get._colors import sample_values
-from scpca_ext.get._loadings import longest_loadings
 from scpca_ext.get._scores import plotted_scores
 
-from ._colors import panel_width
-from ._figure import GREY, INK, PANEL, Drawn, finish, labels, panels
+from ._figure import INK, Drawn, finish
+from ._look import Controls, looks_of
+from ._panel import set_title
 from ._points import draw_scores
+from ._scatter_layout import scatter_panels
 
-_EXTRA_INCHES = 1.6
-_LABEL_SPACING = 0.042  # Of the panel's height.
+_LARGER = 1.4  # Than a plain scatter.
+_ARROW = {
+    "arrowstyle": "-|>",
+    "color": INK,
+    "linewidth": 0.7,
+    "shrinkA": 0,
+    "shrinkB": 0,
+    "mutation_scale": 7,
+}
 
 
 @shared_parameters
@@ -28,11 +36,14 @@ def biplot(
     n_genes: int = 10,
     key: str = "pca",
     layer: str | None = None,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     size: float | None = None,
+    width: float | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
+    **controls: Unpack[Controls],
 ) -> Drawn:
     """Scatter the samples, with an arrow for each of the features that drive the two axes.
 
@@ -46,8 +57,8 @@ def biplot(
     components
         The two axes, numbered from 1.
     n_genes
-        How many arrows to draw, longest first.
-    {key, layer, gene_symbols, size, ax, show, return_fig}
+        How many arrows to draw: the longest, and then the longest in the directions that have none yet.
+    {key, layer, gene_raw, gene_symbols, size, width, ax, show, return_fig, controls}
 
     Examples
     --------
@@ -61,53 +72,23 @@ def biplot(
         raise ValueError(f"components={components!r} must name two axes. For one, use `pl.loadings`.")
     if not table.to_numpy().any(axis=0).all():
         raise ValueError(f"One of components={components!r} has no variance. Choose earlier ones.")
-    values = (
-        None
-        if color is None
-        else sample_values(adata, color, fit_key=key, layer=layer, gene_symbols=gene_symbols)
-    )
-    arrows = longest_loadings(adata, components, n_genes, key, gene_symbols)
-    [panel] = panels(ax, [panel_width(values) + _EXTRA_INCHES], PANEL + _EXTRA_INCHES)
-    draw_scores(panel, table, values, size=size)
-    panel.collections[-1].set_alpha(0.45 if len(table) > 500 else 0.9)  # Labels must read over the points.
+    values = None
+    if color is not None:
+        values = sample_values(
+            adata, color, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
+        )
+    controls.setdefault("alpha", 0.5 if len(table) > 500 else 0.9)  # The arrows must read over the points.
+    [look] = looks_of(adata, [values], key, size=size, **controls)
+    arrows = covering_loadings(adata, components, n_genes, key, gene_symbols)
+    [panel] = scatter_panels(ax, [look], width, scale=_LARGER)
+    labels = draw_scores(panel, table, look)
     reach = np.abs(table.to_numpy()).max(axis=0)
     tips = arrows.to_numpy() * 0.8 / (np.abs(arrows.to_numpy()) / reach).max()
-    panel.update_datalim(np.vstack([tips * [1.6, 1.15], [0, 0]]))
+    panel.update_datalim(np.vstack([tips * [1.4, 1.2], [0, 0]]))
     panel.autoscale_view()
-    heights = _spread(tips, _LABEL_SPACING * np.ptp(panel.get_ylim()), 0.25 * np.ptp(panel.get_xlim()))
-    panel.update_datalim(np.c_[tips[:, 0], heights])
-    panel.autoscale_view()
-    for tip, height, name in zip(tips, heights, labels(arrows.index), strict=True):
-        panel.annotate(
-            "",
-            tip,
-            (0, 0),
-            arrowprops={"arrowstyle": "-|>", "color": INK, "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0},
-        )
-        beside = tip[0] + np.copysign(0.025 * np.ptp(panel.get_xlim()), tip[0])
-        panel.plot([tip[0], beside], [tip[1], height], color=GREY, linewidth=0.6, scalex=False, scaley=False)
-        halo = [withStroke(linewidth=2.5, foreground="white")]
-        panel.text(
-            beside,
-            height,
-            name,
-            ha="left" if tip[0] >= 0 else "right",
-            va="center",
-            size="small",
-            path_effects=halo,
-        )
-    panel.set_title(table.attrs["note"], fontsize="medium")
-    return finish([panel], given=ax, show=show, return_fig=return_fig)
-
-
-def _spread(tips: Array, spacing: float, label_width: float) -> Array:
-    """Push apart, vertically, the labels that would overlap."""
-    heights = tips[:, 1].copy()
-    rank = np.argsort(np.argsort(heights))
-    x = tips[:, 0]
-    neighbours = (np.abs(x - x[:, None]) < label_width) & ((x >= 0) == (x[:, None] >= 0))
-    above = np.sign(rank[:, None] - rank)
-    for _ in range(200):
-        overlap = np.maximum(spacing - above * (heights[:, None] - heights), 0) * neighbours
-        heights += 0.2 * (overlap * above).sum(axis=1)
-    return heights
+    for tip in tips:
+        panel.annotate("", tip, (0, 0), arrowprops=_ARROW, in_layout=False)
+    labels.obstacles = np.concatenate([share * tips for share in np.linspace(0.05, 1, 20)])
+    labels.add(tips, arrows.index.tolist(), gap=0.02)
+    set_title(panel, f"{look.title or ''}\n{table.attrs['note']}".strip())
+    return finish([panel], "biplot", given=ax, show=show, return_fig=return_fig)

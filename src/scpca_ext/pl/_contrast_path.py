@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Unpack
 
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -7,11 +8,11 @@ from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._contrast_path import distinct_contrasts
 
-from ._colors import panel_width
-from ._figure import PANEL, Drawn, finish, panels
+from ._figure import Drawn, Page, finish, given_panels
+from ._look import Controls, looks_of
+from ._panel import set_title
 from ._points import draw_scores
-
-_NARROWER = 0.9
+from ._scatter_layout import sharing_band, sharing_width, shows_key
 
 
 @shared_parameters
@@ -22,11 +23,14 @@ def contrast_path(
     n_panels: int = 4,
     key: str = "cpca",
     layer: str | None = None,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     size: float | None = None,
+    width: float | None = None,
     axes: Sequence[Axes] | None = None,
     show: bool | None = None,
     return_fig: bool = False,
+    **controls: Unpack[Controls],
 ) -> Drawn:
     """Show the target of a contrastive PCA at the stored alpha, the smallest, and those least like them.
 
@@ -37,10 +41,10 @@ def contrast_path(
         An `obs` column or a feature.
     n_panels
         The most alphas to show.
-    {key, layer, gene_symbols, size}
+    {key, layer, gene_raw, gene_symbols, size, width}
     axes
         Draw here, in place of a new figure: one for each panel.
-    {show, return_fig}
+    {show, return_fig, controls}
 
     Examples
     --------
@@ -53,10 +57,16 @@ def contrast_path(
     tables, rows = distinct_contrasts(adata, key, n_panels)
     values = None
     if color is not None:
-        values = sample_values(adata, color, fit_key=key, layer=layer, gene_symbols=gene_symbols).iloc[rows]
-    widths = [panel_width(None) - _NARROWER] * (len(tables) - 1) + [panel_width(values) - _NARROWER]
-    drawn = panels(axes, widths, PANEL - 0.2, n_columns=4)
+        values = sample_values(
+            adata, color, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
+        )
+    look = looks_of(adata, [values], key, size=size, **controls)[0].of_rows(rows)
+    if axes is None:
+        page = Page.of(width, sharing_width(len(tables)))
+        [drawn] = page.open(sharing_band(page, look, len(tables), title_lines=2, title=look.title or ""))
+    else:
+        drawn = given_panels(axes, len(tables), width)
     for panel, table in zip(drawn, tables, strict=True):
-        draw_scores(panel, table, values, size=size, with_key=panel is drawn[-1])
-        panel.set_title(table.attrs["title"], fontsize="medium")
-    return finish(drawn, given=axes, show=show, return_fig=return_fig)
+        draw_scores(panel, table, look, with_key=shows_key(look, panel, drawn, axes))
+        set_title(panel, table.attrs["title"])
+    return finish(drawn, "contrast_path", given=axes, show=show, return_fig=return_fig)

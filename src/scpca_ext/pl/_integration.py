@@ -11,10 +11,11 @@ from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._batch import MIXED
 
 from ._batch_view import VERDICT_COLORS
-from ._figure import BLUE, INK, RED, Drawn, finish, labels, legend, panels, text_width, tidy
+from ._figure import BLUE, INK, RED, Drawn, finish, panels
+from ._legend import Legend, add_legend
 from ._mixing import mixing_axis
+from ._panel import name_rows, names_width, panel_of, rows_height
 
-_ROW_HEIGHT = 0.45
 _PANEL_WIDTH = 2.9
 
 
@@ -28,6 +29,7 @@ def integration(
     n_pcs: int | None = None,
     sample_key: str | None = None,
     n_jobs: int | None = None,
+    width: float | None = None,
     axes: Sequence[Axes] | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -45,7 +47,7 @@ def integration(
         The embeddings. By default, every one in `obsm` with more than three components.
     n_pcs
         The most components of each to use. By default, all.
-    {sample_key, n_jobs}
+    {sample_key, n_jobs, width}
     axes
         Draw here, in place of a new figure: one for mixing, and one for any biology.
     {show, return_fig}
@@ -61,17 +63,20 @@ def integration(
     table = get.integration(
         adata, batch_key, biology_key, keys=keys, n_pcs=n_pcs, sample_key=sample_key, n_jobs=n_jobs
     )
-    names = [
-        f"{name}\n{verdict}" for name, verdict in zip(labels(table.index), table["verdict"], strict=True)
-    ]
-    widths = [_PANEL_WIDTH + 0.3 + text_width([*labels(table.index), *table["verdict"]])]
-    drawn = panels(axes, widths + [_PANEL_WIDTH] * (biology_key is not None), 1.2 + _ROW_HEIGHT * len(table))
+    names = [f"{name}\n{verdict}" for name, verdict in table["verdict"].items()]
+
+    def height(room: float, size: float) -> float:
+        return 0.09 * size + 1.2 * rows_height(names, room, size)
+
+    widths = [_PANEL_WIDTH + 0.6 * names_width(names)] * (1 + (biology_key is not None))
+    drawn = panels(axes, widths, height, width=width, least=3.3)
     _draw_mixing(drawn[0], table, names)
     if biology_key is not None:
-        _draw_biology(drawn[1], table)
+        is_beside = drawn[0].get_position().y0 == drawn[1].get_position().y0
+        _draw_biology(drawn[1], table, [] if is_beside else table.index)
     for ax in drawn:
-        ax.set_ylim(len(table) - 0.5, -0.6)
-    return finish(drawn, given=axes, show=show, return_fig=return_fig)
+        ax.set_ylim(len(table) - 0.5, -0.7)
+    return finish(drawn, "integration", given=axes, show=show, return_fig=return_fig)
 
 
 def _draw_mixing(ax: Axes, table: pd.DataFrame, names: list[str]) -> None:
@@ -80,26 +85,30 @@ def _draw_mixing(ax: Axes, table: pd.DataFrame, names: list[str]) -> None:
     ax.hlines(
         rows, table["worst_mixing"].fillna(table["mixing"]), table["mixing"], colors=colors, linewidth=1
     )
-    ax.scatter(table["worst_mixing"], rows, s=22, facecolors="white", edgecolors=colors, zorder=2)
-    ax.scatter(table["mixing"], rows, s=46, c=colors, linewidths=0, zorder=3)
+    ax.scatter(table["worst_mixing"], rows, s=18, facecolors="white", edgecolors=colors, zorder=2)
+    ax.scatter(table["mixing"], rows, s=36, c=colors, linewidths=0, zorder=3)
     for row, value in enumerate(table["mixing"]):
         ax.annotate(
-            f"{value:.2f}", (value, row), (0, 5), textcoords="offset points", ha="center", size="small"
+            f"{value:.2f}",
+            (value, row),
+            (0, 4),
+            textcoords="offset points",
+            ha="center",
+            size=panel_of(ax).small,
         )
-    ax.set_yticks(rows, names)
+    name_rows(ax, names)
     handles = [
         Line2D([], [], marker="o", linestyle="", color=INK, markerfacecolor=c, markersize=5)
         for c in (INK, "w")
     ]
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderaxespad": 0}
-    legend(ax, handles, ["all cells", "worst group"], handletextpad=0, columnspacing=1, **place)
+    add_legend(ax, Legend(handles, ["all cells", "worst group"], handle_ems=0.8), "above")
 
 
-def _draw_biology(ax: Axes, table: pd.DataFrame) -> None:
-    tidy(ax)
+def _draw_biology(ax: Axes, table: pd.DataFrame, names: Sequence[str]) -> None:
     kept, is_lost = table["biology_kept"].clip(lower=0), table["over_corrected"]
     bars = ax.barh(np.arange(len(table)), kept, height=0.4, color=np.where(is_lost, RED, BLUE))
     texts = [f"{value:.2f}" + "\nover-corrected" * lost for value, lost in zip(kept, is_lost, strict=True)]
-    ax.bar_label(bars, texts, padding=3, size="small")
+    ax.bar_label(bars, texts, padding=3, size=panel_of(ax).small)
     ax.set(xlim=(0, 1.35), xticks=[0, 0.5, 1], yticks=[], xlabel="Biology kept (0 none, 1 all)")
+    name_rows(ax, names)
     ax.spines["bottom"].set_bounds(0, 1)

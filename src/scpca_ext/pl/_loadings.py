@@ -1,15 +1,20 @@
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from scpca_ext import get
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._scores import loading_name, plotted_scores
 
-from ._figure import BLUE, INK, RED, ROW_HEIGHT, Drawn, finish, label, labels, panels, text_width, tidy
+from ._figure import BLUE, INK, RED, Drawn, finish, panels
+from ._panel import name_rows, names_width, rows_height, set_title
+from ._text import text_height
+
+_BARS_WIDTH = 2.1
 
 
 @shared_parameters
@@ -20,6 +25,7 @@ def loadings(
     n_genes: int = 10,
     key: str = "pca",
     gene_symbols: str | None = None,
+    width: float | None = None,
     ax: Axes | Sequence[Axes] | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -33,7 +39,7 @@ def loadings(
         Numbered from 1, one panel each. By default, the first three.
     n_genes
         How many features to show at each end.
-    {key, gene_symbols, ax, show, return_fig}
+    {key, gene_symbols, width, ax, show, return_fig}
 
     Examples
     --------
@@ -42,24 +48,61 @@ def loadings(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> axes = sx.pl.loadings(adata, [1, 2], show=False)
     """
-    shown = plotted_scores(adata, components, key, default=3).attrs
-    table = get.top_loadings(
-        adata, shown["components"], n_genes=n_genes, per_sign=True, gene_symbols=gene_symbols, key=key
-    )
-    flags = get.technical_flags(adata, max(shown["components"]), key=key, gene_symbols=gene_symbols)
-    tops = [table[table["component"] == number].sort_values("loading") for number in shown["components"]]
-    widths = [2.1 + text_width(labels(top["gene"])) for top in tops]
-    axes = panels(ax, widths, 1.1 + ROW_HEIGHT * max(4, *map(len, tops)), n_columns=4)
-    for panel, top, number, title in zip(axes, tops, shown["components"], shown["labels"], strict=True):
-        tidy(panel)
-        panel.barh(
-            range(len(top)), top["loading"], color=np.where(top["loading"] > 0, RED, BLUE), height=0.75
+    view = LoadingsView.of(adata, components, n_genes, key, gene_symbols)
+    widths = [_BARS_WIDTH + names_width(top["gene"]) for top in view.tops]
+    axes = panels(ax, widths, view.height, n_columns=4, width=width, least=view.least_width)
+    view.draw(axes)
+    return finish(axes, "loadings", given=ax, show=show, return_fig=return_fig)
+
+
+@dataclass(frozen=True)
+class LoadingsView:
+    """The top features and the title of each panel."""
+
+    tops: list[pd.DataFrame]
+    titles: list[str]
+    axis_label: str
+
+    @classmethod
+    def of(
+        cls,
+        adata: AnnData,
+        components: int | Sequence[int] | None,
+        n_genes: int,
+        key: str,
+        gene_symbols: str | None,
+    ) -> "LoadingsView":
+        """Compute the view."""
+        shown = plotted_scores(adata, components, key, default=3).attrs
+        numbers = shown["components"]
+        table = get.top_loadings(
+            adata, numbers, n_genes=n_genes, per_sign=True, gene_symbols=gene_symbols, key=key
         )
-        panel.set_yticks(range(len(top)), labels(top["gene"]))
-        panel.set_ylim(-0.7, max(1, len(top)) - 0.3)
-        panel.axvline(0, color=INK, linewidth=0.6)
-        panel.xaxis.set_major_locator(MaxNLocator(3))
-        panel.set_xlabel(loading_name(adata, key))
-        flagged = ", ".join(labels(flags.loc[flags["component"] == number, "flag"]))
-        panel.set_title(label(title, 48) + f"\nflag: {flagged}" * bool(flagged), fontsize="medium")
-    return finish(axes, given=ax, show=show, return_fig=return_fig)
+        flags = get.technical_flags(adata, max(numbers), key=key, gene_symbols=gene_symbols)
+        tops, titles = [], []
+        for number, title in zip(numbers, shown["labels"], strict=True):
+            tops.append(table[table["component"] == number].sort_values("loading"))
+            flagged = ", ".join(flags.loc[flags["component"] == number, "flag"])
+            titles.append(title + f"\nflag: {flagged}" * bool(flagged))
+        return cls(tops, titles, loading_name(adata, key))
+
+    @property
+    def least_width(self) -> float:
+        """Of a panel with text of 10 points, in inches."""
+        return max(_BARS_WIDTH, 2.3 * max(names_width(top["gene"]) for top in self.tops))
+
+    def height(self, room: float, size: float) -> float:
+        """Of a panel, in inches."""
+        rows = max(rows_height(top["gene"], room, size) for top in self.tops)
+        return 0.06 * size + text_height(self.titles, size) + max(rows, 0.07 * size)
+
+    def draw(self, axes: Sequence[Axes]) -> None:
+        """Fill one axes for each component."""
+        for ax, top, title in zip(axes, self.tops, self.titles, strict=True):
+            ax.barh(
+                range(len(top)), top["loading"], color=np.where(top["loading"] > 0, RED, BLUE), height=0.75
+            )
+            ax.set(ylim=(-0.7, max(1, len(top)) - 0.3), xlabel=self.axis_label)
+            name_rows(ax, top["gene"])
+            ax.axvline(0, color=INK, linewidth=0.6)
+            set_title(ax, title)

@@ -1,19 +1,23 @@
 from collections.abc import Sequence
+from typing import Unpack
 
 from anndata import AnnData
 
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT
+from scpca_ext.get._association import current_association
 from scpca_ext.get._scores import has_loadings
 
-from ._association import pc_association
-from ._batch_view import BatchView, batch_colors
-from ._figure import PANEL, Drawn, bands, finish, new_figure
-from ._loadings import loadings
+from ._association import draw_association, row_names
+from ._batch_view import LEAST_WIDTH, BatchView, batch_colors
+from ._figure import Drawn, Page, finish, font_size
+from ._heat import shares_height
+from ._loadings import LoadingsView
+from ._look import Controls, looks_of
 from ._scree import scree
 
-_WIDTH = 11.0
+_WIDTH = 10.0
 _COMPONENTS = 4
 
 
@@ -26,10 +30,13 @@ def overview(
     key: str = "pca",
     sample_key: str | None = None,
     layer: str | None = None,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     n_jobs: int | None = None,
+    width: float | None = None,
     show: bool | None = None,
     return_fig: bool = False,
+    **controls: Unpack[Controls],
 ) -> Drawn:
     """Put batch and biology, the scree plot, the associations and the top loadings on one page.
 
@@ -38,7 +45,7 @@ def overview(
     {adata, batch_keys}
     color
         The biology: an `obs` column or a feature.
-    {key, sample_key, layer, gene_symbols, n_jobs, show, return_fig}
+    {key, sample_key, layer, gene_raw, gene_symbols, n_jobs, width, show, return_fig, controls}
 
     Examples
     --------
@@ -47,29 +54,28 @@ def overview(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> figure = sx.pl.overview(adata, "batch", "cell_type", return_fig=True)
     """
-    batches, colors = batch_colors(adata, batch_key, color, layer=layer, gene_symbols=gene_symbols)
-    with parallel.threads(n_jobs):
-        view = BatchView.of(adata, batches, colors, key, sample_key=sample_key)
-    width, top_heights = view.size()
-    heights = [sum(top_heights), PANEL, *[PANEL] * has_loadings(adata, key)]
-    top, middle, *bottom = bands(new_figure(max(width, _WIDTH), sum(heights)), heights)
-    axes = view.draw(top, None)
-    left, right = middle.subplots(1, 2, width_ratios=[4, 5])
-    scree(adata, key=key, n_jobs=n_jobs, ax=left)
-    pc_association(
-        adata,
-        n_pcs=8,
-        n_covariates=10,
-        key=key,
-        batch_key=batch_key,
-        sample_key=sample_key or DEFAULT,
-        n_jobs=n_jobs,
-        ax=right,
+    batches, colors = batch_colors(
+        adata, batch_key, color, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
     )
-    axes += [left, right]
-    for row in bottom:
-        count = min(_COMPONENTS, len(view.strip))
-        panels = list(row.subplots(1, count, squeeze=False)[0])
-        loadings(adata, range(1, count + 1), n_genes=7, key=key, gene_symbols=gene_symbols, ax=panels)
-        axes += panels
-    return finish(axes, given=None, show=show, return_fig=return_fig)
+    looks = looks_of(adata, colors, key, **controls)
+    with parallel.threads(n_jobs):
+        view = BatchView.of(adata, batches, colors, looks, key, sample_key=sample_key)
+        association = current_association(adata, None, key, batch_key, sample_key or DEFAULT)
+    rows = row_names(association, 10)
+    page = Page.of(width, max(view.natural_width, _WIDTH * font_size() / 10))
+    bands = view.bands(page)
+    bands.append(
+        page.band(2, lambda room, size: max(shares_height(rows, room, size), 0.26 * size), LEAST_WIDTH)
+    )
+    genes = None
+    if has_loadings(adata, key):
+        genes = LoadingsView.of(adata, range(1, min(_COMPONENTS, len(view.strip)) + 1), 7, key, gene_symbols)
+        bands.append(page.band(len(genes.tops), genes.height, genes.least_width, _COMPONENTS))
+    header, panels, below, (left, right), *bottom = page.open(*bands)
+    axes = [*view.draw(header, panels, below), left, right]
+    scree(adata, key=key, n_jobs=n_jobs, ax=left)
+    draw_association(right, association, rows, 8)
+    if genes:
+        genes.draw(bottom[0])
+        axes += bottom[0]
+    return finish(axes, "overview", given=None, show=show, return_fig=return_fig)

@@ -5,8 +5,10 @@ from matplotlib.axes import Axes
 from scpca_ext import get
 from scpca_ext._util.docs import shared_parameters
 
-from ._figure import BLUE, GREY, PANEL, RED, Drawn, finish, panels
-from ._scree import component_axes, log_ticks
+from ._figure import BLUE, GREY, RED, Drawn, finish, panels
+from ._legend import Legend, add_legend
+from ._panel import set_title
+from ._scree import CURVE_SIZE, component_axes, log_ticks
 
 
 @shared_parameters
@@ -16,6 +18,7 @@ def parallel_analysis(
     key: str = "pca",
     log: bool = True,
     n_jobs: int | None = None,
+    width: float | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -31,7 +34,7 @@ def parallel_analysis(
         The PCA, or the `key_added` of a parallel analysis.
     log
         Use a logarithmic scale, which shows where the curves cross.
-    {n_jobs, ax, show, return_fig}
+    {n_jobs, width, ax, show, return_fig}
 
     Examples
     --------
@@ -42,7 +45,7 @@ def parallel_analysis(
     """
     table = get.parallel_analysis(adata, key=key, n_jobs=n_jobs)
     facts = table.attrs
-    [panel] = panels(ax, [1.6 * PANEL], PANEL)
+    [panel] = panels(ax, [CURVE_SIZE[0]], CURVE_SIZE[1], width=width)
     component_axes(panel, len(table))
     shown = table.where((table > 0) & np.isfinite(table))
     for part, color, name in [
@@ -50,7 +53,7 @@ def parallel_analysis(
         (shown[facts["rank"] :], GREY, "not kept"),
     ]:
         if len(part):
-            panel.plot(part["observed"], "o", color=color, markersize=4, label=name)
+            panel.plot(part["observed"], "o", color=color, markersize=3, label=name)
     panel.plot(
         shown["threshold"],
         color=RED,
@@ -61,6 +64,6 @@ def parallel_analysis(
     if log:
         log_ticks(panel, "{x:g}")
     stored = f"\nKeep {facts['n_pcs']} of the stored components" * (facts["n_pcs"] != facts["rank"])
-    panel.set_title(facts["summary"].capitalize() + stored, fontsize="medium", loc="left")
-    panel.legend(frameon=False, fontsize="small")
-    return finish([panel], given=ax, show=show, return_fig=return_fig)
+    add_legend(panel, Legend(*panel.get_legend_handles_labels()), "above")
+    set_title(panel, facts["summary"].capitalize() + stored, loc="left")
+    return finish([panel], "parallel_analysis", given=ax, show=show, return_fig=return_fig)

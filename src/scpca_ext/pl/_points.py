@@ -3,91 +3,144 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
+from matplotlib.markers import MarkerStyle
+from matplotlib.patches import Ellipse
 
+from scpca_ext._util import scanpy_settings
 from scpca_ext._util.types import Array
 
-from ._colors import LEGEND_MOST, MISSING_COLOR, categories_in_use, category_key, is_categorical, palette
-from ._figure import BLUE, color_bar, label, labels, tidy
+from ._colors import is_categorical
+from ._figure import BLUE, INK, color_bar
+from ._labels import Labels
+from ._legend import add_legend
+from ._look import MARGINS, MARKERS, MOST_NAMED, Look, marker_of
+from ._panel import name_rows, panel_of
+from ._text import literal
 
 _RASTERIZE_FROM = 5000
 _THIN_FROM = 50_000
 _THIN_GRID = 500  # Cells per side; each is smaller than a marker, so dropping hidden points does not show.
+_AVOIDED = 400  # Points that labels try not to cover: enough to find the clouds, and few enough to be quick.
+_USUAL_SIDE = 3.6  # Inches of the panel for which markers are sized.
 
 
-def draw_points(
-    ax: Axes,
-    x: Array,
-    y: Array,
-    values: pd.Series | None,
-    *,
-    size: float | None = None,
-    with_key: bool = True,
-    preferred: Sequence[Any] = (),
-) -> None:
+def draw_scores(
+    ax: Axes, table: pd.DataFrame, look: Look, pair: Sequence[int] = (0, 1), *, with_key: bool = True
+) -> Labels:
+    """Draw two columns of `get.scores`, or its only one, with their axis labels."""
+    ax.set_xlabel(literal(table.attrs["labels"][pair[0]]))
+    x = table.iloc[:, pair[0]].to_numpy()
+    if table.shape[1] == 1:
+        return _draw_strip(ax, x, look, with_key)
+    ax.set_ylabel(literal(table.attrs["labels"][pair[1]]))
+    if not scanpy_settings.figure_option("frameon", default=True):
+        ax.set(frame_on=False, xticks=[], yticks=[])
+    return _draw_points(ax, x, table.iloc[:, pair[1]].to_numpy(), look, with_key)
+
+
+def _draw_points(ax: Axes, x: Array, y: Array, look: Look, with_key: bool) -> Labels:
     """Scatter in a seeded random order, so that no group covers the rest, with missing values beneath."""
+    panel, values = panel_of(ax), look.values
     order = np.random.default_rng(0).permutation(len(x))
     if values is not None and values.hasnans:
         order = order[np.argsort(values.notna().to_numpy()[order], kind="stable")]
     order = _visible(x, y, order[np.isfinite(x[order]) & np.isfinite(y[order])])
-    size = size or float(np.clip(700 / len(x) ** 0.6, 0.8, 45))
-    style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(x) >= _RASTERIZE_FROM}
-    tidy(ax)
-    if values is None:
-        ax.scatter(x[order], y[order], color=BLUE, **style)
-    elif is_categorical(values):
-        colors = np.vstack([palette(values, preferred), to_rgba(MISSING_COLOR)])
-        ax.scatter(x[order], y[order], c=colors[values.cat.codes.to_numpy()[order]], **style)
-        if with_key:
-            category_key(ax, values, colors)
-    else:
-        numbers = values.to_numpy()
-        limits = {"vmin": values.min(), "vmax": values.max()} if values.notna().any() else {}
-        colormap = mpl.colormaps["viridis"].with_extremes(bad=MISSING_COLOR)
-        points = ax.scatter(
-            x[order], y[order], c=numbers[order], cmap=colormap, plotnonfinite=True, **limits, **style
-        )
-        if with_key:
-            color_bar(ax, points, is_date=values.attrs.get("is_date", False))
+    shrink = np.clip(min(panel.width, panel.height) / _USUAL_SIDE, 0.3, 1)
+    size = look.size or float(np.clip(700 / len(x) ** 0.6, 0.8, 45) * shrink)
+    is_raster = len(x) >= _RASTERIZE_FROM or scanpy_settings.figure_option("vector_friendly", default=False)
+    style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": look.alpha, "rasterized": is_raster}
+    points = ax.scatter(x[order], y[order], **_coloring(look, order), **style)
+    if look.shapes is not None:
+        markers = [MarkerStyle(marker_of(code)) for code in [*range(len(MARKERS)), -1]]
+        paths = [marker.get_path().transformed(marker.get_transform()) for marker in markers]
+        points.set_paths([paths[code] for code in look.shapes.cat.codes.to_numpy()[order]])
+    if look.ellipses is not None:
+        _draw_ellipses(ax, x, y, look)
+    if with_key and values is not None and look.has_color_bar:
+        color_bar(ax, points, is_date=values.attrs.get("is_date", False))
+    if with_key and look.margin_legend:
+        add_legend(ax, look.margin_legend, MARGINS.get(look.legend_loc))
+    elif with_key and look.legend:
+        framed = {"frameon": True, "framealpha": 0.9, "borderpad": 0.4, "borderaxespad": 0.4}
+        look.legend.upright(0.7 * panel.height, panel.size).draw(ax, loc=look.legend_loc, **framed)
+    labels = Labels(ax, np.c_[x[order[-_AVOIDED:]], y[order[-_AVOIDED:]]])
+    if look.legend_loc == "on data" and len(look.categories) <= MOST_NAMED:
+        _name_groups(labels, x, y, look)
+    rows = look.names.index.to_numpy()
+    labels.add(np.c_[x[rows], y[rows]], look.names.tolist(), gap=np.sqrt(size) / 144 + 0.015)
+    return labels
 
 
-def draw_strip(ax: Axes, x: Array, values: pd.Series | None, **options: Any) -> None:
+def _coloring(look: Look, order: Array) -> dict[str, Any]:
+    if (values := look.values) is None:
+        return {"color": BLUE}
+    if is_categorical(values):
+        return {"c": look.colors[values.cat.codes.to_numpy()[order]]}
+    low, high = value_range(values)
+    return {
+        "c": values.to_numpy()[order],
+        "cmap": look.cmap,
+        "vmin": low,
+        "vmax": high,
+        "plotnonfinite": True,
+    }
+
+
+def value_range(values: pd.Series) -> tuple[float, float]:
+    """Find the ends of a colour scale. A gene that no cell expresses is at its low end."""
+    low, high = np.nan_to_num([values.min(), values.max()])
+    return low, high if high > low else low + 1
+
+
+def _draw_strip(ax: Axes, x: Array, look: Look, with_key: bool) -> Labels:
     """Show a single axis: one jittered row for each category, or against a number."""
-    jitter = np.random.default_rng(1).uniform(-0.3, 0.3, len(x))
+    y, values = np.random.default_rng(1).uniform(-0.3, 0.3, len(x)), look.values
     if values is None:
-        draw_points(ax, x, jitter, None, **options)
         ax.set(yticks=[], ylim=(-1, 1))
     elif is_categorical(values):
-        used = categories_in_use(values)
-        names = labels(values.cat.categories[used]) + ["missing"] * values.hasnans
-        rows = np.append(np.cumsum(used) - 1, used.sum())[values.cat.codes.to_numpy()]
-        draw_points(ax, x, rows + jitter, values, with_key=False, **options)
-        if len(names) <= LEGEND_MOST:
-            ax.set_yticks(range(len(names)), names)
-        ax.set_ylim(len(names) - 0.4, -0.6)
+        rows = np.zeros(len(look.colors))
+        rows[list(look.categories)] = range(len(look.categories))
+        y += rows[values.cat.codes.to_numpy()]
+        ax.set(yticks=[], ylim=(len(look.categories) - 0.4, -0.6))
+        if len(look.categories) <= MOST_NAMED:
+            name_rows(ax, look.categories.values())
     else:
-        draw_points(ax, x, values.to_numpy(), values, with_key=False, **options)
-        ax.set_ylabel(label(values.name))
+        y = values.to_numpy()
+        ax.set_ylabel(literal(values.name))
+    return _draw_points(ax, x, y, look, with_key)
 
 
-def draw_scores(
-    ax: Axes, table: pd.DataFrame, values: pd.Series | None, pair: Sequence[int] = (0, 1), **options: Any
-) -> None:
-    """Draw two columns of `get.scores`, or its only one, with their axis labels."""
-    axis_labels = [label(text, 48) for text in table.attrs["labels"]]
-    if table.shape[1] == 1:
-        options.pop("with_key", None)
-        draw_strip(ax, table.iloc[:, 0].to_numpy(), values, **options)
-    else:
-        draw_points(
-            ax, table.iloc[:, pair[0]].to_numpy(), table.iloc[:, pair[1]].to_numpy(), values, **options
-        )
-        ax.set_ylabel(axis_labels[pair[1]])
-    ax.set_xlabel(axis_labels[pair[0]])
+def _members(groups: pd.Series, x: Array, y: Array) -> dict[int, Array]:
+    """List the points of each category."""
+    codes = np.where(np.isfinite(x) & np.isfinite(y), groups.cat.codes.to_numpy(), -1)
+    rows = pd.Series(codes).groupby(codes).indices
+    return {code: np.c_[x[members], y[members]] for code, members in rows.items() if code >= 0}
+
+
+def _draw_ellipses(ax: Axes, x: Array, y: Array, look: Look) -> None:
+    """Outline the share `coverage` of the normal distribution that fits each group of three or more."""
+    radius = np.sqrt(-2 * np.log1p(-look.coverage))
+    for code, points in _members(look.ellipses, x, y).items():
+        if len(points) >= 3:
+            variances, directions = np.linalg.eigh(np.cov(points.T))
+            short, long = 2 * radius * np.sqrt(np.maximum(variances, 0))
+            angle = np.degrees(np.arctan2(directions[1, 1], directions[0, 1]))
+            color = look.colors[code] if look.ellipses is look.values else INK
+            outline = Ellipse(
+                tuple(points.mean(axis=0)), long, short, angle=angle, fill=False, color=color, linewidth=0.9
+            )
+            ax.add_patch(outline)
+    ax.autoscale_view()
+
+
+def _name_groups(labels: Labels, x: Array, y: Array, look: Look) -> None:
+    """Name each group at the sample nearest its median, which may lie between two clouds."""
+    for code, points in (_members(look.values, x, y) if look.categories else {}).items():
+        nearest = np.abs(points - np.median(points, axis=0)).sum(axis=1).argmin()
+        labels.add(points[[nearest]], [look.categories[code]], gap=0, weight="bold")
 
 
 def _visible(x: Array, y: Array, order: Array) -> Array:

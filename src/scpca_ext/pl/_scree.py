@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -10,8 +11,11 @@ from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._n_pcs import scree_marks
 from scpca_ext.get._variance import plotted_variance
 
-from ._figure import BLUE, INK, PANEL, RED, Drawn, finish, panels, tidy
+from ._figure import BLUE, INK, RED, Drawn, finish, panels
+from ._legend import Legend, add_legend, blank
+from ._panel import Panel, panel_of, set_title
 
+CURVE_SIZE = 5.4, 3.4  # Inches.
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 _RULE_STYLES = {
     "parallel": ("parallel analysis", RED, "-"),
@@ -32,6 +36,7 @@ def scree(
     cumulative: bool = True,
     rules: bool | Sequence[str] = False,
     n_jobs: int | None = None,
+    width: float | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -51,7 +56,7 @@ def scree(
     rules
         Also mark these methods of :func:`~scpca_ext.tl.choose_n_pcs`, or all if true. A stored parallel
         analysis of this fit is always marked.
-    {n_jobs, ax, show, return_fig}
+    {n_jobs, width, ax, show, return_fig}
 
     Examples
     --------
@@ -63,25 +68,23 @@ def scree(
     table = plotted_variance(adata, n_pcs, key)
     with parallel.threads(n_jobs):
         marks = scree_marks(adata, key, rules)
-    [panel] = panels(ax, [1.6 * PANEL], PANEL)
+    [panel] = panels(ax, [CURVE_SIZE[0]], CURVE_SIZE[1], width=width)
     component_axes(panel, len(table))
     panel.bar(table.index, table["variance_ratio"], color=BLUE, width=0.8, linewidth=0, log=log)
     panel.set_ylabel(f"Share of {table.attrs['denominator']}", color=BLUE)
     panel.yaxis.set_major_formatter(_PERCENT)
     if log:
         log_ticks(panel, _PERCENT)
-    if not table["current"].all():
-        panel.set_title("Shares of the original fit: the data have changed since", fontsize="medium")
-    top = panel
     if cumulative:
-        _draw_cumulative(top := panel.twinx(), table)
-    _draw_marks(top, marks)
-    return finish([panel], given=ax, show=show, return_fig=return_fig)
+        _draw_cumulative(panel, table)
+    _draw_marks(panel, marks)
+    if not table["current"].all():
+        set_title(panel, "Shares of the original fit: the data have changed since")
+    return finish([panel], "scree", given=ax, show=show, return_fig=return_fig)
 
 
 def component_axes(ax: Axes, count: int) -> None:
     """Put the components on the horizontal axis."""
-    tidy(ax)
     ax.set(xlabel="Component", xlim=(0.3, count + 0.7))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
@@ -98,20 +101,21 @@ def log_ticks(ax: Axes, formatter: Formatter | str) -> None:
 
 def _draw_marks(ax: Axes, marks: dict[str, int | None]) -> None:
     """Mark each choice after its last component. Positions have no units, unlike thresholds."""
+    handles, names = [], []
     for rule, count in marks.items():
         name, color, dashes = _RULE_STYLES[rule]
-        if count is None:
-            ax.plot([], [], linestyle="", label=f"{name}: none")
-        else:
-            ax.axvline(count + 0.5, color=color, linestyle=dashes, linewidth=1.2, label=f"{name}: {count}")
+        names.append(f"{name}: {'none' if count is None else count}")
+        style: dict[str, Any] = {"color": color, "linestyle": dashes, "linewidth": 1.2}
+        handles.append(blank() if count is None else ax.axvline(count + 0.5, **style))
     if marks:
-        ax.legend(loc="center right", fontsize="small", framealpha=0.9, edgecolor="none")
+        add_legend(ax, Legend(handles, names, handle_ems=2), "above")
 
 
-def _draw_cumulative(ax: Axes, table: pd.DataFrame) -> None:
-    tidy(ax)
+def _draw_cumulative(bars: Axes, table: pd.DataFrame) -> None:
+    ax, room = bars.twinx(), panel_of(bars)
+    Panel(ax, room.width, room.height, room.size, is_ours=room.is_ours)
     ax.spines["right"].set_visible(True)
-    ax.plot(table.index, table["cumulative_ratio"], color=INK, linewidth=1, marker="o", markersize=2.5)
+    ax.plot(table.index, table["cumulative_ratio"], color=INK, linewidth=1, marker="o", markersize=2)
     ax.set_ylabel("Cumulative share")
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_formatter(_PERCENT)

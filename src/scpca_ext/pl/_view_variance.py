@@ -6,7 +6,8 @@ from scpca_ext import get
 from scpca_ext._util.docs import shared_parameters
 
 from ._figure import Drawn, finish
-from ._heat import MOST_ANNOTATED, draw_shares
+from ._heat import draw_shares
+from ._panel import set_note, set_title
 
 
 @shared_parameters
@@ -14,6 +15,7 @@ def view_variance(
     adata: AnnData,
     *,
     key: str = "mofa",
+    width: float | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -24,7 +26,7 @@ def view_variance(
     ----------
     adata
         The AnnData or MuData of :func:`~scpca_ext.tl.multiomic_factors`.
-    {key, ax, show, return_fig}
+    {key, width, ax, show, return_fig}
 
     Examples
     --------
@@ -37,11 +39,10 @@ def view_variance(
     table = get.view_variance(adata, key=key)
     values = table.to_numpy()
     numbers = [str(i + 1) for i in range(table.shape[1])]
-    texts = np.char.mod("%.1f%%" if len(numbers) <= MOST_ANNOTATED else "%.0f", 100 * values)
-    panel = draw_shares(
-        ax, values, texts, list(table.index), numbers, table.attrs["total"], values.max() or 1
-    )
+    wordings = [np.char.mod(form, 100 * values) for form in ("%.1f%%", "%.1f", "%.0f")]
+    top = values.max() or 1
+    panel = draw_shares(ax, values, wordings, list(table.index), numbers, table.attrs["total"], top, width)
     stale = "" if table.attrs["current"] else " in the original fit"
-    panel.set_title(f"Variance explained (%){stale}", fontsize="medium", loc="left")
-    panel.set_xlabel("Factor; at the right, all together", fontsize="small")
-    return finish([panel], given=ax, show=show, return_fig=return_fig)
+    set_title(panel, f"Variance explained (%){stale}", loc="left")
+    set_note(panel, "Factor; at the right, all together")
+    return finish([panel], "view_variance", given=ax, show=show, return_fig=return_fig)
