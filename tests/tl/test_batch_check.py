@@ -290,3 +290,32 @@ sx.tl.batch_check(adata, "batch")
 print(sorted({"pynndescent", "umap"} & set(sys.modules)))
 """
     assert python(code) == "[]"
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    n_rows=st.sampled_from([4, 7, 25, 120]),
+    n_levels=st.tuples(st.integers(2, 9), st.integers(2, 9), st.integers(2, 12)),
+    lost=st.sampled_from([0, 0.3]),
+    biology=st.sampled_from([None, "type", "age"]),
+    sample_key=st.sampled_from([None, "unit"]),
+)
+def test_any_design_gets_a_verdict_or_a_reason(seed, n_rows, n_levels, lost, biology, sample_key):
+    random = np.random.default_rng(seed)
+    batch, types, unit = (random.integers(count, size=n_rows) for count in n_levels)
+    obs = {"batch": batch if seed % 2 else unit % 2, "type": types, "age": random.normal(size=n_rows)}
+    obs = {
+        name: pd.Series(values).mask(random.random(n_rows) < lost).to_numpy() for name, values in obs.items()
+    }
+    adata = embedded(random.normal(size=(n_rows, 3)) * [1, 1, seed % 3], **obs, unit=unit)
+    adata.obs["type"] = adata.obs["type"].astype("category")
+    try:
+        result = checked(adata, "batch", biology, sample_key=sample_key, n_permutations=99)
+    except ValueError as error:
+        reason = str(error)
+    else:
+        assert "nan" not in result["message"]
+        assert result["mixing_table"]["n_cells"].sum() == adata.obs["batch"].count()
+        assert result["table"]["padj"].between(0, 1).all()
+        return
+    assert "cannot be tested" in reason or "No sample has both" in reason

@@ -53,14 +53,17 @@ def stability_entry(
         "loadings": loadings[:, : len(components)].copy(),
         "margins": result.margins[:, components].astype(np.float32),
         "fingerprint": fit.fingerprint,
-        "origin": origin.of_matrix(adata, params["layer"], columns) | {"units": units_digest(adata, sample_key)},
+        "origin": origin.of_matrix(adata, params["layer"], columns)
+        | {"units": units_digest(adata, sample_key)},
     }
 
 
 def _units(adata: AnnData, sample_key: str | None, rows: Array | None) -> Array:
     n_rows = adata.n_obs if rows is None else int(rows.sum())
     if n_rows < _LEAST_ROWS:
-        raise ValueError(f"A PCA of {n_rows} samples cannot be split in halves. It takes at least {_LEAST_ROWS}.")
+        raise ValueError(
+            f"A PCA of {n_rows} samples cannot be split in halves. It takes at least {_LEAST_ROWS}."
+        )
     if sample_key is None:
         return np.arange(n_rows)
     units = factor(adata, sample_key).take(slice(None) if rows is None else rows).complete()

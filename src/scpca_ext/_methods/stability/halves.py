@@ -27,7 +27,9 @@ _Solve: TypeAlias = Callable[[Array, np.random.Generator], Array]
 # With fewer rows than this, or than this many for each feature, refits are faster than sums of Gram matrices.
 _MANY_ROWS, _ROWS_PER_FEATURE = 2000, 5
 _GRAM_BYTES = 1.2e9
-_SMALL_ENTRIES = 20_000_000  # Up to here each thread takes a half of its own; beyond, the copies cost too much.
+_SMALL_ENTRIES = (
+    20_000_000  # Up to here each thread takes a half of its own; beyond, the copies cost too much.
+)
 _AT_ONCE = 5  # Halves for each thread between two steps of the progress bar.
 _SOLVER_ERROR = 0.3  # Of the sampling error of an eigenvalue.
 _ROUNDING = 100  # Epsilons, of a sum of squares that has been centred.
@@ -143,7 +145,9 @@ def _by_gram_sums(whole: Operator, recipe: Recipe, halves: Halves, count: int, t
         cross = (part.sums.cross[:n_fitted] - products @ whole.offsets) * whole.scales
         return part.gram(), products[:, :n_fitted], cross
 
-    summaries = parallel.run(summarise, range(n_blocks)) if source.in_memory else map(summarise, range(n_blocks))
+    summaries = (
+        parallel.run(summarise, range(n_blocks)) if source.in_memory else map(summarise, range(n_blocks))
+    )
     grams, products, crosses = zip(*summaries, strict=True)
     products, crosses = np.array(products), np.array(crosses)
     left_by_clipping = least_squares(products.sum(axis=0), crosses.sum(axis=0)) if n_fitted else crosses[0]
@@ -163,7 +167,9 @@ def _by_gram_sums(whole: Operator, recipe: Recipe, halves: Halves, count: int, t
             varies = (gram.diagonal() > rounding) & (variances > 0)
             ratios = variances * blocks[halves.block_of_row].sum() / nonzero(gram.diagonal())
             # Clipped values stay at the bound whatever the scale, so only the unclipped share is scaled again.
-            factors = (varies * np.where(varies, ratios, 1) ** (np.minimum(variances, 1) / 2)).astype(whole.dtype)
+            factors = (varies * np.where(varies, ratios, 1) ** (np.minimum(variances, 1) / 2)).astype(
+                whole.dtype
+            )
             gram *= factors
             gram *= factors[:, None]
         return _within_rank(*explicit_eigenpairs(gram, count, random, tolerance), whole)
