@@ -12,7 +12,17 @@ from scipy import linalg, sparse
 import scpca_ext as sx
 from counts_support import METHODS, by_formula, by_scanpy, chosen, each_method, log_normalised, pbmc
 from scpca_ext._methods.counts import prepare
-from support import STORAGES, assert_columns_close, numpy_pca, quietly, real, refused, slots, to_dense
+from support import (
+    STORAGES,
+    assert_columns_close,
+    data_file,
+    numpy_pca,
+    quietly,
+    real,
+    refused,
+    slots,
+    to_dense,
+)
 
 
 def assert_is_pca_of(adata, values, tolerance=1e-5, **options):
@@ -28,10 +38,11 @@ def assert_is_pca_of(adata, values, tolerance=1e-5, **options):
 def test_genes_and_variances_are_scanpys(name, method):
     adata, count = (pbmc(), 200) if name == "bundled" else (real(name), 1000)
     expected = by_scanpy(adata, method, count)
-    sx.tl.pca_svd(adata, 30, normalize=method, n_top_genes=count)
-    assert adata.var_names[chosen(adata)].equals(expected.var_names)
     variances = linalg.eigvalsh(np.cov(to_dense(expected.X), rowvar=False))[::-1][:30]
-    np.testing.assert_allclose(adata.uns["pca"]["variance"], variances, rtol=1e-5)
+    for each in [adata] if name == "bundled" else [adata, sx.io.open_files(data_file(f"{name}.h5ad"))]:
+        sx.tl.pca_svd(each, 30, normalize=method, n_top_genes=count)
+        assert list(each.var_names[chosen(each)]) == list(expected.var_names)
+        np.testing.assert_allclose(each.uns["pca"]["variance"], variances, rtol=1e-5)
 
 
 @each_method
@@ -157,7 +168,7 @@ def test_lsi_is_not_centred_and_flags_depth(log):
     assert_is_pca_of(adata, by_formula(adata.X, "tfidf", chosen(adata)))
     expected = [np.corrcoef(axis, np.log1p(adata.X.getnnz(axis=1)))[0, 1] for axis in adata.obsm["X_pca"].T]
     np.testing.assert_allclose(adata.uns["pca"]["depth_correlation"], expected, atol=1e-5)
-    assert "Component 1 follows sequencing depth" in log.getvalue()
+    assert "Sequencing depth shows in PC1 " in log.getvalue()
     assert sx.get.technical_flags(adata)[["component", "flag"]].to_numpy().tolist() == [[1, "depth"]]
 
 

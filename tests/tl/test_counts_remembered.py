@@ -84,6 +84,16 @@ def test_values_are_not_normalised_twice_once_the_counts_are_gone():
         sx.tl.project(adata, adata)
 
 
+def test_x_may_be_normalised_in_the_same_way_afterwards():
+    adata, twin = fit_and_twin("log")
+    adata.X = log_normalised(adata).X
+    for each in (adata, twin):
+        sx.tl.parallel_analysis(each)
+    np.testing.assert_allclose(
+        *(each.uns["parallel_analysis"]["observed"] for each in (adata, twin)), rtol=1e-4
+    )
+
+
 def test_a_lost_column_of_totals_is_named():
     adata, _ = fit_and_twin("log")
     del adata.obs["pca_total_counts"]

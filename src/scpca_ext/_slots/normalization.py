@@ -67,8 +67,10 @@ def write_cell_columns(
         FITTED: fitted,
     }
     before = plain_params(earlier) if isinstance(earlier, Mapping) and is_ours(earlier) else {}
+    method = NORMALIZATIONS.get(before.get("normalize") or "")
+    had = {TOTALS: method, SIZES: method and not method.sizes_are_totals, FITTED: before.get("mask_obs")}
     for ending, data in columns.items():
-        if data is not None or before.get("mask_obs" if ending == FITTED else "normalize"):
+        if data is not None or had[ending]:
             call.write("obs", f"{key}_{ending}", data)
 
 

@@ -194,6 +194,8 @@ def _model_columns(adata: AnnData, model: Model, layer: str | None) -> Array:
 
 def _gives_stored_scores(adata: AnnData, fit: Embedding, layer: str | None, wanted: Array) -> bool:
     model, known = read_model(adata, fit), remembered(adata, fit)
+    if known and not holds_counts(adata, layer):  # The user may since have normalised it in the same way.
+        known = None
     sizes = known.sizes(adata) if known else np.empty(0)
     columns = _model_columns(adata, model, layer)
     if not len(found := np.flatnonzero(columns >= 0)):

@@ -48,7 +48,7 @@ def require_same_units(query: AnnData, fit: Embedding, layer: str | None, source
     if not {"kind", "total", "part"} <= set(stored):
         return
     fitted = Units(str(stored["kind"]), float(stored["total"]), float(stored["part"]))
-    if fault := fitted.mismatch(units_of(query, layer, source)):
+    if fault := fitted.mismatch(units_of(query, layer, source, is_query=True)):
         raise ValueError(
             f"The query is on another scale than the reference: {fault}. Normalise both in the same way, with the "
             "same `target_sum`, or fit the reference from counts with `normalize`. If the difference is real, pass "

@@ -1,7 +1,7 @@
 """The values that a fit works on: a stored matrix, or counts that are normalised on the way."""
 
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._matrix import Source, as_source, select_rows, sparse_head, spread_rows, whole_rows
-from scpca_ext._methods.counts import checks, units
+from scpca_ext._methods.counts import checks
 from scpca_ext._methods.counts.prepare import Normalized, Request, normalized, variable_logarithms
+from scpca_ext._methods.counts.units import Units
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import Call
 from scpca_ext._slots.keys import RESULTS, uns_key
@@ -102,11 +103,12 @@ class Input:
         return Values(source, features, fitted, result, record)
 
 
-def units_of(adata: AnnData, layer: str | None, source: Source) -> units.Units:
+def units_of(adata: AnnData, layer: str | None, source: Source, *, is_query: bool = False) -> Units:
     """Judge the scale of a matrix, of which `source` has the features in use."""
-    used = spread_rows(source, units.N_ROWS)
-    is_whole = source.shape[1] == genes_of(adata, layer).n_vars
-    return units.Units.of(used, used if is_whole else whole_rows(stored_matrix(adata, layer), units.N_ROWS))
+    used = whole = partial(spread_rows, source)
+    if source.shape[1] < genes_of(adata, layer).n_vars:
+        whole = partial(whole_rows, stored_matrix(adata, layer))
+    return Units.of(used, whole, is_query=is_query)
 
 
 def warn_of_raw_counts() -> None:

@@ -187,9 +187,10 @@ def _note_few_features(adata: AnnData, key: str) -> None:
 
 def _flag_depth(scores: Array, totals: Array) -> Array:
     correlations = depth_correlation(scores, totals)
-    for index in np.flatnonzero(correlations**2 >= DEPTH_R2):
+    if following := np.flatnonzero(correlations**2 >= DEPTH_R2).tolist():
+        named = ", ".join(f"PC{index + 1} (r = {correlations[index]:.2f})" for index in following)
         log.notice(
-            f"Component {index + 1} follows sequencing depth (r = {correlations[index]:.2f}), as the first of an LSI "
-            f"usually does. Leave it out of the neighbour graph: `np.delete(scores, {index}, axis=1)`."
+            f"Sequencing depth shows in {named}, as is usual for the first component of an LSI. Before the "
+            f"neighbour graph, drop that from the scores with `np.delete(scores, {following}, axis=1)`."
         )
     return correlations

@@ -11,14 +11,21 @@ from scpca_ext._matrix.blocks.sparse import SparseBlock
 from scpca_ext._matrix.source import Source
 from scpca_ext._matrix.steps.shift import SPARSE_DENSITY, as_sparse
 from scpca_ext._util import parallel
+from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
 from .memory import MemorySource, transposed
+
+_BYTES_PER_VALUE = 24  # The values by rows and by columns, and one shuffled copy in both forms.
 
 
 def shuffled_columns(source: Source, random: np.random.Generator) -> Iterator[Source]:
     """Yield shuffled copies of a source in memory, without end. Its storage does not affect the draws."""
     n_rows, n_columns = source.shape
+    if source.difference:  # Its values have been formed nowhere so far.
+        require_memory(
+            _BYTES_PER_VALUE * source.n_entries, "Shuffling these dense values", "Use method='edge'."
+        )
     rows = as_sparse(source.require_in_memory("Shuffling"))
     blocks = cast("list[SparseBlock]", transposed(rows, np.ones(n_columns), source.precision).blocks)
     n_entries = sum(len(block.data) for block in blocks)

@@ -1,7 +1,8 @@
 """The scale that a prepared matrix is on, so that a query on another one can be refused."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,7 +10,12 @@ from scpca_ext._util.types import Array
 
 from .checks import LARGEST_LOG, are_logarithms_of_counts, are_raw_counts, common_total
 
-N_ROWS = 16  # More would steady the median, and add to the time of the smallest fits.
+Rows: TypeAlias = Callable[[int], Sequence[Array]]
+"""Reads the stored values of at most so many rows."""
+
+# The fewest that show a common total; enough to meet a large count; and enough to steady a median.
+_FIRST_ROWS, _COUNT_ROWS, _TOTAL_ROWS = 3, 64, 16
+_FIRST_VALUES = 1000  # So many of a row show whether they are multiples, and sorting more takes time.
 COUNTS, LOGARITHMS, CENTRED, OTHER = "raw counts", "logarithms of counts", "centred values", "other values"
 _ALIKE_TOTALS = 0.05  # Relative spread. It allows for rare genes that were removed after normalising.
 _SAME_TOTAL = 1.5  # Two similar data sets that were each normalised to their own median differ by less.
@@ -23,28 +29,29 @@ class Units:
     """What a few rows show of the values. Totals are those before the logarithm, and 0 where unknown."""
 
     kind: str
-    total: float
+    total: float = 0.0
     """The total that every cell was normalised to."""
-    part: float
+    part: float = 0.0
     """The median total over the features of the fit."""
 
     @classmethod
-    def of(cls, used: Sequence[Array], whole: Sequence[Array]) -> "Units":
-        """Judge from the stored values of some rows, for the features of the fit and for all."""
-        values = np.concatenate(used)
-        if not values.size or not np.isfinite(least := values.min()) or not np.isfinite(values.max()):
-            return cls(OTHER, 0.0, 0.0)
-        if least < 0:
-            return cls(CENTRED, 0.0, 0.0)
-        if are_raw_counts(values):
-            return cls(COUNTS, 0.0, 0.0)
-        parts = _totals(used)
-        totals = parts if whole is used else _totals(whole)
-        total = common_total(totals, _ALIKE_TOTALS)
-        is_log = any(map(are_logarithms_of_counts, (whole or used)[:2]))
-        is_log |= values.max() < LARGEST_LOG and common_total(totals) is not None
-        part = float(np.sort(parts)[len(parts) // 2]) if len(parts) else 0.0
-        return cls(LOGARITHMS if is_log else OTHER, total if is_log and total else 0.0, part)
+    def of(cls, used: Rows, whole: Rows, *, is_query: bool = False) -> "Units":
+        """Judge from some rows of the features of the fit, and of all features. Most matrices need only a few."""
+        first = used(_FIRST_ROWS)
+        values = np.concatenate(first)
+        if not np.isfinite(values.sum(dtype=np.float64)):
+            return cls(OTHER)
+        if values.min(initial=0) < 0:
+            return cls(CENTRED)
+        if (values == np.floor(values)).all() and are_raw_counts(np.concatenate(used(_COUNT_ROWS))):
+            return cls(COUNTS)
+        is_log = values.max(initial=0) < LARGEST_LOG and _are_logarithms(first, whole)
+        if not (is_log or is_query):
+            return cls(OTHER)
+        parts, totals = _totals(used(_TOTAL_ROWS)), _totals(whole(_TOTAL_ROWS))
+        total = common_total(totals, _ALIKE_TOTALS) if len(totals) > _TOTAL_ROWS / 2 else common_total(totals)
+        part = float(np.median(parts)) if len(parts) else 0.0
+        return cls(LOGARITHMS, total or 0.0, part) if is_log else cls(OTHER, 0.0, part)
 
     def mismatch(self, query: "Units") -> str | None:
         """Say how a query's scale differs from this one, if it clearly does."""
@@ -61,6 +68,16 @@ class Units:
         if not 1 / _SAME_PART < ratio < _SAME_PART:
             return f"before the logarithm, the query's values are {ratio:.2g} times the reference's"
         return None
+
+
+def _are_logarithms(first: Sequence[Array], whole: Rows) -> bool:
+    if any(are_logarithms_of_counts(row[row > 0][:_FIRST_VALUES]) for row in first[:2]):
+        return True
+    rows = whole(
+        _FIRST_ROWS
+    )  # A few variable genes may be too few to tell, and fractional counts have no unit.
+    has_unit = any(are_logarithms_of_counts(row[row > 0][:_FIRST_VALUES]) for row in rows[:1])
+    return has_unit or common_total(_totals(rows)) is not None
 
 
 def _totals(rows: Sequence[Array]) -> Array:
