@@ -16,6 +16,7 @@ GROUPS = [
     "n_pcs",
     "distances",
     "factors",
+    "files",
     "disk",
     "tables",
 ]

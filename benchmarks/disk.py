@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scpca_ext._matrix.sources.stream import StreamSource
+from scpca_ext._matrix.sources.hdf5 import DirectRows
 
 from . import pca
 from .data import cells
@@ -23,9 +23,10 @@ from .harness import Case, Trial
 FOLDER = Path(__file__).parent / ".data"
 _CHUNK_ROWS = 20_000
 _FRESH_PROCESS = """
-import sys, anndata, scpca_ext
-scpca_ext.tl.pca_svd(anndata.read_h5ad(sys.argv[1], backed="r"))
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+import anndata, scpca_ext as sx
+def peak():
+    return 1024 * int(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+{}
 """
 
 
@@ -68,17 +69,26 @@ def scanpy(adata: ad.AnnData) -> np.ndarray:
     return variance
 
 
+def in_fresh_process(code: str) -> str:
+    """Run code that can call `peak()` for the most bytes its process has held (Linux only)."""
+    return subprocess.check_output([sys.executable, "-c", _FRESH_PROCESS.format(code)], text=True)
+
+
 def resident_bytes(path: Path) -> float:
-    """Measure the whole of a fresh process, the interpreter and the cells' names included (Linux only)."""
-    return 1024 * int(subprocess.check_output([sys.executable, "-c", _FRESH_PROCESS, path], text=True))
+    """Measure the whole of a fresh process, the interpreter and the cells' names included."""
+    return int(
+        in_fresh_process(f"sx.tl.pca_svd(anndata.read_h5ad({str(path)!r}, backed='r')); print(peak())")
+    )
 
 
-def passes(call: Callable[[], object]) -> int:
-    with patch.object(
-        StreamSource, "raw_batches", autospec=True, side_effect=StreamSource.raw_batches
-    ) as read:
+def passes(call: Callable[[], object], path: Path) -> int:
+    """Count how many times over a call reads the file's values."""
+    with h5py.File(path) as file:
+        n_values, dtype = file["X/data"].size, file["X/data"].dtype
+    with patch.object(DirectRows, "__getitem__", autospec=True, side_effect=DirectRows.__getitem__) as read:
         call()
-    return read.call_count
+    reads = (each.args for each in read.call_args_list)
+    return round(sum(rows.stop - rows.start for dataset, rows in reads if dataset.dtype == dtype) / n_values)
 
 
 def backed(*shape: float, with_peer: bool = False) -> Trial:
@@ -90,7 +100,7 @@ def backed(*shape: float, with_peer: bool = False) -> Trial:
         peers,
         input_bytes=path.stat().st_size,
         peak=partial(resident_bytes, path),
-        remark=f", {passes(ours)} passes",
+        remark=f", {passes(ours, path)} passes",
     )
 
 

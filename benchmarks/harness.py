@@ -19,7 +19,7 @@ import numpy as np
 
 TABLES = Path(__file__).parents[1] / "docs" / "tables"
 _SECONDS_PER_SIDE = 2  # Each side repeats until this is spent, and its best time counts.
-_MOST_REPEATS = 7
+_MOST_REPEATS = 7  # The best time hardly moves after these, and quick cases stay quick.
 _SETTLE = 0.3  # BLAS threads spin for a while after a call, and would slow whatever runs next.
 
 
@@ -64,6 +64,8 @@ class Trial:
     input_bytes: int | None = None
     peak: Callable[[], float] | None = None
     """Measures peak bytes, in place of tracing the allocations of `ours`."""
+    most_memory: float | None = None
+    """The target for the peak, as a share of `input_bytes`."""
     remark: str = ""
     """Something measured, to follow the case's name."""
 
@@ -128,8 +130,12 @@ def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
     trial = case.prepare()
     trial.ours()  # Compiles or loads the kernels.
     seconds, answer = best_time(trial.ours)
-    memory = f"{(trial.peak() if trial.peak else peak_bytes(trial.ours)) / 1e6:,.0f}"
+    peak = trial.peak() if trial.peak else peak_bytes(trial.ours)
+    memory = f"{peak / 1e6:,.0f}"
     memory += f" / {trial.input_bytes / 1e6:,.0f} MB" if trial.input_bytes else " MB"
+    if trial.most_memory and trial.input_bytes:
+        most = trial.most_memory * trial.input_bytes
+        memory += f", target {most / 1e6:,.0f}" + " **missed**" * (peak > most)
     rows = [
         [
             case.name + trial.remark,
