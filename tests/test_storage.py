@@ -296,6 +296,11 @@ def test_counts_to_pcs_on_every_storage(stored, small_pieces, kind):
         for each in (memory, adata):
             sx.tl.pca_svd(each, 5, normalize=normalize, n_top_genes=100, scale=True, max_value=10)
         assert_same_pca(adata, memory)
+    for each in (memory, adata):
+        sx.pp.qc_metrics(each)
+        sx.pp.highly_variable_genes(each, 50)
+    np.testing.assert_array_equal(adata.obs["total_counts"], np.ravel(memory.X.sum(axis=1)))
+    np.testing.assert_array_equal(adata.var["highly_variable"], memory.var["highly_variable"])
 
 
 @pytest.mark.parametrize("kind", ["h5ad csr", "gzip csc", "h5ad dense", "lazy csr"])

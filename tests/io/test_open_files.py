@@ -242,6 +242,29 @@ def test_results_of_a_backed_object(tmp_path):
             sx.io.save_results(unfit, tmp_path / "results.h5ad")
 
 
+@pytest.mark.parametrize("join", ["inner", "outer"])
+def test_real_counts_in_files_give_scanpys_pca_and_remember_it(tmp_path, join):
+    real = sx.datasets.mixology()[::4].copy()
+    parts = [real[:1, 100:].copy(), real[1:200, ::-1].copy(), real[200:, :3000].copy()]
+    parts[1].X = parts[1].X.astype(np.int32)
+    paths = [write(part, tmp_path / f"{at}.h5ad", compression="gzip") for at, part in enumerate(parts)]
+    adata = sx.io.open_files(paths, join=join)
+    sx.tl.pca_svd(adata, 5, normalize="log", n_top_genes=300)
+    with quietly():
+        expected = ad.concat(parts, join=join)[:, adata.var_names].copy()
+        sc.pp.normalize_total(expected)
+        sc.pp.log1p(expected)
+        sc.pp.highly_variable_genes(expected, n_top_genes=300)
+        sc.pp.pca(expected, 5, svd_solver="arpack")
+    assert adata.var["highly_variable"].tolist() == expected.var["highly_variable"].tolist()
+    np.testing.assert_allclose(adata.uns["pca"]["variance"], expected.uns["pca"]["variance"], rtol=1e-5)
+    sx.io.save_results(adata, tmp_path / "results.h5ad")
+    again, loaded = sx.io.open_results(tmp_path / "results.h5ad"), adata.to_memory()
+    with pytest.warns(UserWarning, match="lower bound"):
+        assert sx.tl.choose_n_pcs(again) == 5
+    pd.testing.assert_frame_equal(sx.get.extremes(again), sx.get.extremes(loaded), atol=1e-5)
+
+
 def test_dask_is_not_needed(study):
     code = f"""
 import sys

@@ -1,7 +1,6 @@
 """What several files have in common: their labels, genes and annotations."""
 
 import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
@@ -74,8 +73,8 @@ def joined_var(tables: Sequence[pd.DataFrame], genes: pd.Index) -> pd.DataFrame:
 
 def joined_obs(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Stack the files' tables with all their columns. If names recur across files, all get the file's label."""
-    repeats = Counter(name for table in tables.values() for name in set(table.index.tolist()))
-    if is_repeated := max(repeats.values(), default=0) > 1:
+    first, *others = (table.index.unique() for table in tables.values())
+    if is_repeated := first.append(others).has_duplicates:
         log.info("Some cell names are in several files, so each has got '-' and its file's label appended.")
     with warnings.catch_warnings(action="ignore"):  # Names repeated within a file are reported once, later.
         parts = {label: ad.AnnData(obs=table) for label, table in tables.items()}

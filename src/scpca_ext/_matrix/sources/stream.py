@@ -12,9 +12,8 @@ from scpca_ext._util import parallel
 from scpca_ext._util.progress import progress
 
 _PIECES_PER_THREAD = 2  # Evens out slow and quick pieces within a batch; two batches are held at a time.
-# With many threads, these keep what is held to a small share of the file, and to about 500 MB.
-_MIN_BATCHES = 16
-_MOST_PIECES = 32
+# Many threads get only one piece each, and still more must share: 16 pieces a batch hold about 300 MB in all.
+_USUAL_PIECES, _MOST_PIECES = 16, 32
 
 
 @dataclass(frozen=True)
@@ -39,19 +38,19 @@ class StreamSource(Source):
         return self.first[0]
 
     def raw_batches(self) -> Iterator[Sequence[Block]]:
-        """Yield each batch while the next is being read."""
+        """Yield each batch while the next is being read. A batch is emptied when the next is asked for."""
         threads = parallel.n_threads()
-        size = min(_PIECES_PER_THREAD * threads, max(threads, len(self.pieces) // _MIN_BATCHES), _MOST_PIECES)
+        size = min(_PIECES_PER_THREAD * threads, max(threads, _USUAL_PIECES), _MOST_PIECES)
         waiting = iter(self.pieces[1:])
         readers = ThreadPoolExecutor(threads, "scpca_ext-read")
         try:
             with progress("reading", self.shape[0], "samples") as tracker:
                 reads = deque(readers.submit(self.read, rows) for rows in islice(waiting, size))
-                batch = self.first
+                batch = list(self.first)
                 while batch:
                     yield batch
                     tracker.advance(batch[-1].rows.stop - batch[0].rows.start)
-                    batch = []
+                    batch.clear()  # The caller still holds the list, and would keep a third batch alive.
                     for _ in range(len(reads)):
                         batch += reads.popleft().result()
                         reads.extend(readers.submit(self.read, rows) for rows in islice(waiting, 1))
