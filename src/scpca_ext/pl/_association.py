@@ -80,7 +80,12 @@ def draw_association(
     stars = np.where(padj <= _SIGNIFICANT, "*", "")
     numbers = np.char.mod("%.2f", np.maximum(r2, 0))
     short = np.char.replace(np.char.lstrip(numbers, "0"), "1.00", "1")
-    wordings = [np.char.add(numbers, stars), np.char.add(short, stars), stars]
+    wordings = [
+        np.char.add(numbers, stars),
+        np.char.add(short, stars),
+        np.char.add(short, np.char.replace(stars, "*", "\n*")),
+        stars,
+    ]
     summaries = result["ranking"]["weighted_r2"][: len(rows)]
     ax = draw_shares(given, r2, wordings, rows, list(result["names"][:n_pcs]), summaries, 1, width)
     set_title(ax, "Adjusted R²", loc="left")

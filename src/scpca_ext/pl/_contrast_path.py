@@ -10,7 +10,7 @@ from scpca_ext.get._contrast_path import distinct_contrasts
 
 from ._figure import Drawn, Page, finish, given_panels
 from ._look import Controls, looks_of
-from ._panel import set_title
+from ._panel import panel_of, set_title
 from ._points import draw_scores
 from ._scatter_layout import sharing_band, sharing_width, shows_key
 
@@ -68,5 +68,5 @@ def contrast_path(
         drawn = given_panels(axes, len(tables), width)
     for panel, table in zip(drawn, tables, strict=True):
         draw_scores(panel, table, look, with_key=shows_key(look, panel, drawn, axes))
-        set_title(panel, table.attrs["title"])
+        set_title(panel, table.attrs["title"], fontsize=panel_of(panel).small)
     return finish(drawn, "contrast_path", given=axes, show=show, return_fig=return_fig)

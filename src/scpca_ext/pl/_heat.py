@@ -13,11 +13,12 @@ from ._panel import name_columns, name_rows, names_width, panel_of, rows_height
 from ._text import sizes_down_from, text_height, text_width
 
 _ROOMY_COLUMNS = 15
+_NAMES_SHARE = 0.3  # Of the width; the numbers need the rest.
 
 
 def shares_height(rows: Sequence[str], room: float, size: float) -> float:
     """Measure the height of a heat map with a title and two lines of notes."""
-    return 0.1 * size + max(rows_height(rows, room, size), 0.028 * size * max(len(rows), 2))
+    return 0.1 * size + max(rows_height(rows, room, size, _NAMES_SHARE), 0.028 * size * max(len(rows), 2))
 
 
 def draw_shares(
@@ -36,7 +37,7 @@ def draw_shares(
     )
     [ax] = panels(given, [natural], lambda room, size: shares_height(rows, room, size), width=width)
     ax.imshow(values, cmap="Blues", vmin=0, vmax=top, aspect="auto", interpolation="nearest")
-    name_rows(ax, rows)
+    name_rows(ax, rows, _NAMES_SHARE)
     name_columns(ax, columns)
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
@@ -63,6 +64,7 @@ def draw_shares(
             for texts in wordings
             for size in sizes
             if text_width(set(texts.flat), size) + 0.025 <= across / len(columns)
+            and text_height(texts.flat, size) <= down / len(rows)
         )
         texts, size = next(fitting, (np.full(values.shape, ""), panel.small))
         for cell, text in zip(cells, texts.flat, strict=True):

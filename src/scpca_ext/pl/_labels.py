@@ -36,7 +36,7 @@ class Labels:
         """Name points from `gap` inches away; with no gap, on top of them if there is room."""
         if len(names) and not self.names:
             self._start()
-        backing = {"boxstyle": "round,pad=0.08", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
+        backing = {"boxstyle": "round,pad=0.08", "facecolor": "white", "alpha": 0.6, "linewidth": 0}
         style |= {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
         for anchor, name in zip(anchors, names, strict=True):
             self.names.append(wrap(name, _LONGEST * self.size / 72, self.size))
@@ -56,13 +56,22 @@ class Labels:
         to_axes = self.ax.transData - self.ax.transAxes
         anchors, obstacles = (to_axes.transform(points) * room for points in (self.anchors, self.obstacles))
         is_inside = ((anchors >= 0) & (anchors <= room)).all(axis=1)
+        legends = []
+        if (
+            legend := self.ax.get_legend()
+        ) and legend.get_frame_on():  # Only those inside the axes have a frame.
+            low, high = (
+                legend.get_window_extent().transformed(self.ax.transAxes.inverted()).get_points() * room
+            )
+            legends.append([(low + high) / 2, (high - low) / 2])
         sizes = sizes_down_from(self.size)
         for size, has_note in [*((size, False) for size in sizes), (sizes[-1], True)]:
             halves = np.array(
                 [_half_extent(*pair, size) for pair in zip(self.texts, self.names, strict=True)]
             )
             note = np.array([text_width("000 labels do not fit", size), text_height("", size)]) / 2 * has_note
-            centres = _free_places(anchors, halves, self.gaps, obstacles, room, note)
+            taken = np.array([[[room[0] - note[0], note[1]], note], *legends])
+            centres = _free_places(anchors, halves, self.gaps, obstacles, room, taken)
             if not (count := int((np.isnan(centres[:, 0]) & is_inside).sum())):
                 break
         self.left_out.set(text=f"{count} labels do not fit" * bool(count), fontsize=size)
@@ -79,11 +88,11 @@ def _half_extent(text: Any, name: str, size: float) -> tuple[float, float]:
 
 
 def _free_places(
-    anchors: Array, halves: Array, gaps: Array, obstacles: Array, room: Array, note: Array
+    anchors: Array, halves: Array, gaps: Array, obstacles: Array, room: Array, taken: Array
 ) -> Array:
-    """Find each label's centre, or NaN, the most crowded first. The lower right corner is kept for a note."""
-    centres = np.vstack([np.full(anchors.shape, np.nan), [room[0] - note[0], note[1]]])
-    halves = np.vstack([halves, note])
+    """Find each label's centre, or NaN, the most crowded first. `taken` has the centres and half extents of other boxes."""
+    centres = np.vstack([np.full(anchors.shape, np.nan), taken[:, 0]])
+    halves = np.vstack([halves, taken[:, 1]])
     crowding = (np.linalg.norm(anchors[:, None] - anchors, axis=2) < 0.3).sum(axis=1)
     to_edge = _DIRECTIONS / np.abs(_DIRECTIONS).max(axis=1, keepdims=True)
     for index in np.argsort(-crowding, kind="stable"):
@@ -103,7 +112,7 @@ def _free_places(
                 covered = _touch(places, obstacles, half[None] + 0.6 * gaps[index]).sum(axis=1)
                 costs = costs + _COVERING * np.minimum(covered, _MOST_COVERED)
             centres[index] = places[costs.argmin()]
-    return centres[:-1]
+    return centres[: len(anchors)]
 
 
 def _touch(places: Array, others: Array, reach: Array) -> Array:

@@ -82,7 +82,7 @@ class Legend:
         names = [*self.names[:count], f"and {len(self.names) - count} more"]
         return replace(self, names=names, handles=[*self.handles[:count], blank()])
 
-    def draw(self, owner: Axes | FigureBase, **place: Any) -> None:
+    def draw(self, owner: Axes | FigureBase, **place: Any) -> object:
         """Draw it as it is. The texts are set afterwards, because Matplotlib hides those that start with `_`."""
         style = {"frameon": False, "borderaxespad": 0, "handlelength": self.handle_ems, **_SPACING, **place}
         box = owner.legend(
@@ -90,6 +90,7 @@ class Legend:
         )
         for text, name in zip(box.get_texts(), self.names, strict=True):
             text.set_text(literal(name))
+        return box
 
 
 def blank() -> Line2D:
@@ -97,24 +98,40 @@ def blank() -> Line2D:
     return Line2D([], [], linestyle="")
 
 
-def add_legend(ax: Axes, legend: Legend, side: str | None = None) -> None:
+def add_legend(ax: Axes, plain: Legend, side: str | None = None) -> None:
     """Put a legend `'right'` of, `'below'` or `'above'` the axes: by default, where it leaves the data most room."""
     panel = panel_of(ax)
     side = side or panel.legend_side
     left, upright = frame(panel.size)
     if side == "above":
-        legend = legend.flat(panel.width - 1.9 * left, panel.size)
-        panel.legend_above = legend.height
+        legend = plain.flat(panel.width - 1.5 * left, panel.size)
     else:
-        legend, side = _best_place(legend, [side] if side else ["right", "below"], ax)
+        legend, side = _best_place(plain, [side] if side else ["right", "below"], ax)
     corner, anchor, shift = {
         "right": ("upper left", (1, 1), (0.06, 0)),
         "below": ("upper left", (0, 0), (-0.6 * left, -0.66 * upright)),
-        "above": ("lower left", (0, 1), (0, 0.03)),
+        "above": ("lower left", (0, 1), (-0.3 * left, 0.05)),
     }[side]
-    panel.legend_at_right = 0.8 * legend.width * (side == "right")
     moved = ax.transAxes + ScaledTranslation(*shift, ax.figure.dpi_scale_trans)
-    legend.draw(ax, loc=corner, bbox_to_anchor=anchor, bbox_transform=moved)
+
+    def draw(one: Legend) -> object:
+        panel.legend_at_right = 0.8 * one.width * (side == "right")
+        panel.lift_title(one.height * (side == "above"))
+        return one.draw(ax, loc=corner, bbox_to_anchor=anchor, bbox_transform=moved)
+
+    def narrow(width: float, _: float) -> None:
+        """Follow an axes that its neighbours' labels have made narrower than planned."""
+        nonlocal legend, drawn
+        room = width - shift[0] + 0.15
+        if legend.width > room and ax.get_legend() is drawn:
+            shown = plain.shortened(len(legend.names) - (len(legend.names) < len(plain.names)))
+            options = [shown.flat(room, size / SMALL) for size in sizes_down_from(legend.size)]
+            legend = next((one for one in options if one.height <= legend.height + 0.2), options[-1])
+            drawn = draw(legend)
+
+    drawn = draw(legend)
+    if side != "right" and not panel.is_ours:
+        panel.rules.append(narrow)
 
 
 def _best_place(legend: Legend, sides: list[str], ax: Axes) -> tuple[Legend, str]:

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from scpca_ext import get
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._scores import loading_name, plotted_scores
+from scpca_ext.get._stability import stored_stability
 
 from ._figure import BLUE, INK, RED, Drawn, finish, panels
 from ._panel import name_rows, names_width, rows_height, set_title
@@ -31,6 +33,9 @@ def loadings(
     return_fig: bool = False,
 ) -> Drawn:
     """Draw the top features at both ends of each component, with any technical flag in the title.
+
+    After :func:`~scpca_ext.tl.pc_stability`, the title says whether the component would come out again, each feature
+    has its 95% interval, and the bars of noise are pale.
 
     Parameters
     ----------
@@ -62,6 +67,7 @@ class LoadingsView:
     tops: list[pd.DataFrame]
     titles: list[str]
     axis_label: str
+    is_noise: list[bool]
 
     @classmethod
     def of(
@@ -79,12 +85,20 @@ class LoadingsView:
             adata, numbers, n_genes=n_genes, per_sign=True, gene_symbols=gene_symbols, key=key
         )
         flags = get.technical_flags(adata, max(numbers), key=key, gene_symbols=gene_symbols)
+        stored = stored_stability(adata, key)
+        stability = {} if stored is None else {row.pc: row for row in stored.itertuples()}
         tops, titles = [], []
         for number, title in zip(numbers, shown["labels"], strict=True):
             tops.append(table[table["component"] == number].sort_values("loading"))
             flagged = ", ".join(flags.loc[flags["component"] == number, "flag"])
-            titles.append(title + f"\nflag: {flagged}" * bool(flagged))
-        return cls(tops, titles, loading_name(adata, key))
+            lines = [
+                title,
+                _describe(stability[number]) if number in stability else "",
+                flagged and f"flag: {flagged}",
+            ]
+            titles.append("\n".join(filter(None, lines)))
+        is_noise = [number in stability and stability[number].verdict == "noise" for number in numbers]
+        return cls(tops, titles, loading_name(adata, key), is_noise)
 
     @property
     def least_width(self) -> float:
@@ -98,11 +112,18 @@ class LoadingsView:
 
     def draw(self, axes: Sequence[Axes]) -> None:
         """Fill one axes for each component."""
-        for ax, top, title in zip(axes, self.tops, self.titles, strict=True):
-            ax.barh(
-                range(len(top)), top["loading"], color=np.where(top["loading"] > 0, RED, BLUE), height=0.75
-            )
+        for ax, top, title, is_noise in zip(axes, self.tops, self.titles, self.is_noise, strict=True):
+            rows, colors = range(len(top)), np.where(top["loading"] > 0, RED, BLUE)
+            ax.barh(rows, top["loading"], color=colors, height=0.75, alpha=0.35 if is_noise else 1)
+            if "low" in top:
+                ax.hlines(rows, top["low"], top["high"], color=INK, linewidth=0.8)
             ax.set(ylim=(-0.7, max(1, len(top)) - 0.3), xlabel=self.axis_label)
             name_rows(ax, top["gene"])
             ax.axvline(0, color=INK, linewidth=0.6)
             set_title(ax, title)
+
+
+def _describe(stability: Any) -> str:
+    if stability.verdict == "rotates":
+        return f"rotates with {stability.rotates_with}"
+    return f"{stability.verdict} (cosine {stability.cosine:.2f})"

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, ScaledTranslation
 
 from ._text import SMALL, SMALLEST, literal, sizes_down_from, text_height, text_width, wrap
 
@@ -66,6 +66,12 @@ class Panel:
         """Tell `tight_layout` where the axes is."""
         return self.ax.get_subplotspec()
 
+    def lift_title(self, legend_height: float) -> None:
+        """Keep the title over a legend that is above the axes."""
+        self.legend_above = legend_height
+        lift = ScaledTranslation(0, legend_height + 0.5 * self.size / 72, self.ax.figure.dpi_scale_trans)
+        self.title.set_transform(self.ax.transAxes + lift)
+
     def _fit_axes(self, width: float, height: float) -> None:
         is_left = self.title is not self.ax.title
         self._wrap(self.title, width + _OVERHANG + (self.legend_at_right if is_left else _OVERHANG))
@@ -95,11 +101,9 @@ def set_title(ax: Axes, text: str, **style: Any) -> None:
     panel = panel_of(ax)
     # A fixed height saves measuring the axes, unless the title has to clear a factor such as 1e6.
     has_factor = not 1e-4 < np.abs(ax.get_ylim()).max() < 1e5
-    place: dict[str, Any] = {
-        "y": None if has_factor else 1,
-        "pad": 0.5 * panel.size + 72 * panel.legend_above,
-    }
-    panel.title = ax.set_title(literal(text), **{"fontsize": panel.size, **place, **style})
+    style = {"fontsize": panel.size, "y": None if has_factor else 1, **style}
+    panel.title = ax.set_title(literal(text), **style)
+    panel.lift_title(panel.legend_above)
 
 
 def set_note(ax: Axes, text: str) -> None:
@@ -112,16 +116,16 @@ def names_width(names: Iterable[object]) -> float:
     return min(text_width(names, 10 * SMALL), _LONGEST_NAME)
 
 
-def rows_height(names: Iterable[object], room: float, size: float) -> float:
+def rows_height(names: Iterable[object], room: float, size: float, share: float = NAMES_SHARE) -> float:
     """Measure the height that `name_rows` needs in a panel this wide."""
-    wrapped = [wrap(name, NAMES_SHARE * room, SMALL * size) for name in names]
+    wrapped = [wrap(name, share * room, SMALL * size) for name in names]
     return len(wrapped) * (text_height(wrapped, SMALL * size) + 0.3 * size / 72)
 
 
-def name_rows(ax: Axes, names: Iterable[object]) -> None:
+def name_rows(ax: Axes, names: Iterable[object], share: float = NAMES_SHARE) -> None:
     """Name the rows 0, 1, … Where they are too close, the names shrink, then shorten, and at last thin out."""
     panel, names = panel_of(ax), list(names)
-    limit = NAMES_SHARE * panel.width
+    limit = share * panel.width
 
     def choose(pitch: float) -> tuple[list[str], float, int]:
         for size in sizes_down_from(panel.small):

@@ -48,7 +48,7 @@ def _draw_points(ax: Axes, x: Array, y: Array, look: Look, with_key: bool) -> La
     if values is not None and values.hasnans:
         order = order[np.argsort(values.notna().to_numpy()[order], kind="stable")]
     order = _visible(x, y, order[np.isfinite(x[order]) & np.isfinite(y[order])])
-    shrink = np.clip(min(panel.width, panel.height) / _USUAL_SIDE, 0.3, 1)
+    shrink = np.clip(min(panel.width, panel.height) / _USUAL_SIDE, 0.3, 1.6)
     size = look.size or float(np.clip(700 / len(x) ** 0.6, 0.8, 45) * shrink)
     is_raster = len(x) >= _RASTERIZE_FROM or scanpy_settings.figure_option("vector_friendly", default=False)
     style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": look.alpha, "rasterized": is_raster}

@@ -9,14 +9,23 @@ from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, MaxNLocator,
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._n_pcs import scree_marks
+from scpca_ext.get._stability import stored_stability
 from scpca_ext.get._variance import plotted_variance
 
-from ._figure import BLUE, INK, RED, Drawn, finish, panels
+from ._figure import BLUE, GREY, INK, RED, Drawn, finish, panels
 from ._legend import Legend, add_legend, blank
+from ._look import swatch
 from ._panel import Panel, panel_of, set_title
 
 CURVE_SIZE = 5.4, 3.4  # Inches.
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
+_STABILITY_COLORS = {
+    "stable": BLUE,
+    "rotates": "#8fc1e3",
+    "weak": "#e6c27a",
+    "noise": GREY,
+    "not tested": "#e8e8e8",
+}
 _RULE_STYLES = {
     "parallel": ("parallel analysis", RED, "-"),
     "elbow": ("elbow", "#2e7d4f", "--"),
@@ -42,6 +51,8 @@ def scree(
     return_fig: bool = False,
 ) -> Drawn:
     """Draw each component's share of variance as a bar, and the cumulative share as a line.
+
+    After :func:`~scpca_ext.tl.pc_stability`, the colour of a bar says whether its component would come out again.
 
     Parameters
     ----------
@@ -70,14 +81,18 @@ def scree(
         marks = scree_marks(adata, key, rules)
     [panel] = panels(ax, [CURVE_SIZE[0]], CURVE_SIZE[1], width=width)
     component_axes(panel, len(table))
-    panel.bar(table.index, table["variance_ratio"], color=BLUE, width=0.8, linewidth=0, log=log)
+    verdicts = pd.Series(dtype=object)
+    if (stability := stored_stability(adata, key)) is not None:
+        verdicts = stability.set_index("pc")["verdict"].reindex(table.index, fill_value="not tested")
+    colors = verdicts.map(_STABILITY_COLORS).tolist() or BLUE
+    panel.bar(table.index, table["variance_ratio"], color=colors, width=0.8, linewidth=0, log=log)
     panel.set_ylabel(f"Share of {table.attrs['denominator']}", color=BLUE)
     panel.yaxis.set_major_formatter(_PERCENT)
     if log:
         log_ticks(panel, _PERCENT)
     if cumulative:
         _draw_cumulative(panel, table)
-    _draw_marks(panel, marks)
+    _draw_marks(panel, marks, set(verdicts))
     if not table["current"].all():
         set_title(panel, "Shares of the original fit: the data have changed since")
     return finish([panel], "scree", given=ax, show=show, return_fig=return_fig)
@@ -99,15 +114,16 @@ def log_ticks(ax: Axes, formatter: Formatter | str) -> None:
     ax.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _draw_marks(ax: Axes, marks: dict[str, int | None]) -> None:
+def _draw_marks(ax: Axes, marks: dict[str, int | None], verdicts: set[str]) -> None:
     """Mark each choice after its last component. Positions have no units, unlike thresholds."""
-    handles, names = [], []
+    names = [name for name in _STABILITY_COLORS if name in verdicts]
+    handles: list[Any] = [swatch(_STABILITY_COLORS[name]) for name in names]
     for rule, count in marks.items():
         name, color, dashes = _RULE_STYLES[rule]
         names.append(f"{name}: {'none' if count is None else count}")
         style: dict[str, Any] = {"color": color, "linestyle": dashes, "linewidth": 1.2}
         handles.append(blank() if count is None else ax.axvline(count + 0.5, **style))
-    if marks:
+    if names:
         add_legend(ax, Legend(handles, names, handle_ems=2), "above")
 
 
