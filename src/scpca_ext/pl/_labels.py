@@ -90,7 +90,7 @@ def _half_extent(text: Any, name: str, size: float) -> tuple[float, float]:
 def _free_places(
     anchors: Array, halves: Array, gaps: Array, obstacles: Array, room: Array, taken: Array
 ) -> Array:
-    """Find each label's centre, or NaN, the most crowded first. `taken` has the centres and half extents of other boxes."""
+    """Find each label's centre, or NaN, the most crowded first. `taken` has other boxes' centres and halves."""
     centres = np.vstack([np.full(anchors.shape, np.nan), taken[:, 0]])
     halves = np.vstack([halves, taken[:, 1]])
     crowding = (np.linalg.norm(anchors[:, None] - anchors, axis=2) < 0.3).sum(axis=1)
