@@ -64,3 +64,21 @@ def test_a_single_cell_is_still_drawn_on_two_axes():
     adata = sx.datasets.simulate_cells(100, 50)
     sx.tl.pca_svd(adata, 3)
     assert sx.pl.scores(adata[:1], show=False).get_ylabel() == "PC2"
+
+
+def test_a_stored_stability_is_shown(adata):
+    assert sx.pl.scree(adata, show=False).get_legend() is None
+    sx.tl.pc_stability(adata)
+    verdicts = adata.uns["pc_stability"]["table"]["verdict"].tolist()
+    bars = sx.pl.scree(adata, show=False)
+    key = bars.get_legend()
+    names = {
+        to_hex(mark.get_facecolor()): text.get_text()
+        for mark, text in zip(key.legend_handles, key.texts, strict=True)
+    }
+    assert [names[to_hex(bar.get_facecolor())] for bar in bars.patches] == verdicts
+    first, last = sx.pl.loadings(adata, [1, 10], show=False)
+    assert verdicts[0] in first.get_title()
+    assert "noise" in last.get_title()
+    top = sx.get.top_loadings(adata, 1, n_genes=10, per_sign=True).sort_values("loading")
+    np.testing.assert_allclose(np.array(first.collections[0].get_segments())[:, :, 0], top[["low", "high"]])

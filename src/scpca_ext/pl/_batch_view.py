@@ -22,7 +22,7 @@ from ._mixing import MOST_ROWS, draw_group_mixing, group_names
 from ._notice import Notice
 from ._panel import name_columns, rows_height, set_title
 from ._points import draw_scores
-from ._scatter_layout import natural_width, scatter_band
+from ._scatter_layout import data_size, natural_width, scatter_band
 from ._text import literal
 
 _STRIP_COMPONENTS = 10
@@ -152,7 +152,12 @@ class BatchView:
         """Plan the verdict, the panels, and the strip beside the mixing."""
         return [
             page.band(1, self.verdict().height, LEAST_WIDTH),
-            scatter_band(page, self.looks, title_lines=2 + bool(self.scores.attrs["note"])),
+            scatter_band(
+                page,
+                self.looks,
+                title_lines=2 + bool(self.scores.attrs["note"]),
+                highest=1.1 * data_size()[1],
+            ),
             page.band(2, self.mixing_height, LEAST_WIDTH),
         ]
 

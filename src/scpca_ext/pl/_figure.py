@@ -147,7 +147,7 @@ def panels(
     natural = n_columns * max(widths) * font_size() / 10
     if (figsize := chosen_figsize()) and len(widths) == 1 and not callable(height):
         # A smaller size than the text needs is not taken.
-        natural, height = max(figsize[0], 0.6 * natural), max(figsize[1] * 10 / font_size(), 0.7 * height)
+        natural, height = max(figsize[0], 0.7 * natural), max(figsize[1] * 10 / font_size(), 0.8 * height)
     page = Page.of(width, natural)
     if width is not None and len(widths) == 1 and not callable(height):
         height *= np.clip(page.width * 10 / page.size / widths[0], 0.95, 1.15)

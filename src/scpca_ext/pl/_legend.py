@@ -90,6 +90,8 @@ class Legend:
         )
         for text, name in zip(box.get_texts(), self.names, strict=True):
             text.set_text(literal(name))
+        columns: Any = box.get_children()[0].get_children()[-1]
+        columns.align = "top"  # By default, a column that starts with a wrapped name stands higher.
         return box
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.gridspec import SubplotSpec
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox, ScaledTranslation
@@ -125,7 +126,10 @@ def rows_height(names: Iterable[object], room: float, size: float, share: float 
 def name_rows(ax: Axes, names: Iterable[object], share: float = NAMES_SHARE) -> None:
     """Name the rows 0, 1, … Where they are too close, the names shrink, then shorten, and at last thin out."""
     panel, names = panel_of(ax), list(names)
-    limit = share * panel.width
+    limit = text_width([wrap(name, share * panel.width, panel.small) for name in names], panel.small) + 1e-6
+    # An empty line holds that width in the layout, which is settled before the names have their final size.
+    margin = ScaledTranslation(-limit - 0.05, 0, ax.figure.dpi_scale_trans)
+    ax.add_artist(Line2D([0], [0.5], transform=ax.transAxes + margin, clip_on=False))
 
     def choose(pitch: float) -> tuple[list[str], float, int]:
         for size in sizes_down_from(panel.small):

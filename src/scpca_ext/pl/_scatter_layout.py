@@ -37,8 +37,10 @@ def natural_width(looks: Sequence[Look], most: int = 3, scale: float = 1) -> flo
     return columns * (width + frame(size)[0]) + sum(_margins(looks, columns, height, size))
 
 
-def scatter_band(page: Page, looks: Sequence[Look], *, title_lines: int = 1, scale: float = 1) -> Band:
-    """Plan panels that each have their own legend."""
+def scatter_band(
+    page: Page, looks: Sequence[Look], *, title_lines: int = 1, scale: float = 1, highest: float = np.inf
+) -> Band:
+    """Plan panels that each have their own legend, with data up to `highest` inches high."""
     columns = page.columns(len(looks), min(_LEAST_PANEL, page.width * 10 / page.size), 3)
     left, upright = frame(page.size)
     upright += (title_lines - 1) * text_height("", page.size)
@@ -58,7 +60,12 @@ def scatter_band(page: Page, looks: Sequence[Look], *, title_lines: int = 1, sca
     ):
         tallest = max((legend.upright(usual_height, page.size).height for legend in legends), default=0)
         widths = [side + left + margins[index % columns] for index in range(len(looks))]
-        return Band(widths, columns, max(aspect * side, tallest, rows, 1.5) + upright, legend_side="right")
+        return Band(
+            widths,
+            columns,
+            max(min(aspect * side, highest), tallest, rows, 1.5) + upright,
+            legend_side="right",
+        )
     room -= _BAR * page.size / 10 * any(look.has_color_bar for look in looks) / 2
     below = max(legend.flat(room - left + 0.25, page.size).height for legend in legends)
     return Band(

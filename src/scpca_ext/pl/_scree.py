@@ -79,11 +79,12 @@ def scree(
     table = plotted_variance(adata, n_pcs, key)
     with parallel.threads(n_jobs):
         marks = scree_marks(adata, key, rules)
-    [panel] = panels(ax, [CURVE_SIZE[0]], CURVE_SIZE[1], width=width)
-    component_axes(panel, len(table))
     verdicts = pd.Series(dtype=object)
     if (stability := stored_stability(adata, key)) is not None:
         verdicts = stability.set_index("pc")["verdict"].reindex(table.index, fill_value="not tested")
+    height = CURVE_SIZE[1] + 0.08 * (len(marks) + verdicts.nunique())  # The legend is above.
+    [panel] = panels(ax, [CURVE_SIZE[0]], height, width=width)
+    component_axes(panel, len(table))
     colors = verdicts.map(_STABILITY_COLORS).tolist() or BLUE
     panel.bar(table.index, table["variance_ratio"], color=colors, width=0.8, linewidth=0, log=log)
     panel.set_ylabel(f"Share of {table.attrs['denominator']}", color=BLUE)
