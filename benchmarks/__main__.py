@@ -17,6 +17,7 @@ GROUPS = [
     "distances",
     "factors",
     "files",
+    "meaning",
     "disk",
     "tables",
 ]

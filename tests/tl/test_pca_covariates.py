@@ -80,10 +80,9 @@ def test_projection_is_right_on_both(store, tmp_path, options):
 def test_projection_refuses_what_the_fit_cannot_predict():
     reference, query = cells(), cells()
     sx.tl.pca_svd(reference, 5, regress_out=["batch", "donor"])
-    for batch, match in [("batch 9", "no estimate for 'batch 9'"), ("batch 1", "combine them in a new way")]:
-        query.obs["batch"] = batch
-        with refused(query, ValueError, match):
-            sx.tl.project(query, reference)
+    query.obs["batch"] = "batch 1"
+    with refused(query, ValueError, "combine them in a new way"):
+        sx.tl.project(query, reference)
 
 
 def test_bad_covariates():

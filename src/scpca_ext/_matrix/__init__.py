@@ -21,6 +21,7 @@ from .reductions.counts import (
 )
 from .reductions.groups import Scatter, group_scatters
 from .reductions.pairs import Overlaps, within_group_sums
+from .reductions.sums import explaining_nonfinite
 from .source import Source
 from .sources.compact import select_rows
 from .sources.counts import as_counts, spread_rows, whole_rows
@@ -28,7 +29,7 @@ from .sources.damage import reading
 from .sources.files import FileMatrix, MatrixFile, open_root
 from .sources.shuffle import shuffled_columns
 from .sources.storage import as_source, is_in_memory
-from .standardize import CONSTANT, Recipe, Scaling, project_rows, score_rows, standardize
+from .standardize import CONSTANT, Recipe, Scaling, project_rows, score_rows, standardize, standardized_like
 from .steps.logarithm import LogScaled
 from .steps.missing import (
     fill_missing,
@@ -67,6 +68,7 @@ __all__ = [
     "dense_pieces",
     "depth_moments",
     "detection",
+    "explaining_nonfinite",
     "fill_missing",
     "fill_with_means",
     "gather",
@@ -93,6 +95,7 @@ __all__ = [
     "sparse_if_cheaper",
     "spread_rows",
     "standardize",
+    "standardized_like",
     "survey",
     "to_array",
     "whole_rows",

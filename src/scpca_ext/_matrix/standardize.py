@@ -69,7 +69,7 @@ def standardize(
         return _fit(parts, recipe, dtype, dtype if with_gram else None)
 
 
-def _standardized_like(source: Source, scaling: Scaling, design: Design, dtype: Precision) -> Operator:
+def standardized_like(source: Source, scaling: Scaling, design: Design, dtype: Precision) -> Operator:
     """Standardise new rows as fitted ones were. Its passes need :func:`explaining_nonfinite`."""
     parts = _Parts.of(source, design)
     shift = provisional_shift(parts.source, dtype)
@@ -84,13 +84,13 @@ def _standardized_like(source: Source, scaling: Scaling, design: Design, dtype: 
 def project_rows(source: Source, scaling: Scaling, design: Design, loadings: Array) -> tuple[Array, Array]:
     """Standardise new rows as fitted ones were, and return their scores and sums of squares."""
     with explaining_nonfinite(source):
-        return _standardized_like(source, scaling, design, np.float64).matmul_and_squares(loadings)
+        return standardized_like(source, scaling, design, np.float64).matmul_and_squares(loadings)
 
 
 def score_rows(source: Source, scaling: Scaling, design: Design, loadings: Array, dtype: Precision) -> Array:
     """Return the scores alone, which need no more than the precision of the fit."""
     with explaining_nonfinite(source):
-        return _standardized_like(source, scaling, design, dtype).matmul(loadings)
+        return standardized_like(source, scaling, design, dtype).matmul(loadings)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Columns of `obs` and `var`."""
 
+import re
 from difflib import get_close_matches
 from typing import Any
 
@@ -12,6 +13,14 @@ from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
 from .columns import ambiguity, as_labels, as_numbers, holds_numbers, reading
+
+_ENSEMBL_ID = re.compile(r"ENS[A-Z]*G\d{6}")
+_SYMBOL_COLUMN = re.compile(
+    r"((gene|feature|hgnc|mgi)[ ._]?)?symbols?|(external_gene|gene|feature)[ ._]?names?", re.IGNORECASE
+)
+_ID_COLUMN = re.compile(r"(ensembl|ensembl_gene|gene|feature)[ ._]?ids?|ensembl", re.IGNORECASE)
+_NAMES_SEEN = 200
+_NEARLY_ALL = 0.9  # Genes without a symbol often keep their id.
 
 
 def column(adata: AnnData, axis: str, key: str) -> pd.Series:
@@ -89,9 +98,29 @@ def stored_colors(adata: AnnData, key: str) -> list[Any]:
 
 
 def feature_labels(adata: AnnData, gene_symbols: str | None) -> Array:
-    """Name the features by a `var` column, or by `var_names` where that is empty."""
+    """Name the features by a `var` column or by `var_names`. If those are Ensembl ids, look for their symbols."""
     names = np.asarray(adata.var_names, dtype=object)
+    if gene_symbols is None and _are_ensembl_ids(names):
+        named = (feature_labels(adata, name) for name in _columns_named(adata, _SYMBOL_COLUMN))
+        return next((labels for labels in named if not _are_ensembl_ids(labels, _NEARLY_ALL)), names)
     if gene_symbols is None:
         return names
     symbols = column(adata, "var", gene_symbols).astype(object)
     return np.where(symbols.isna() | (symbols == ""), names, symbols.map(str))
+
+
+def feature_namings(adata: AnnData, gene_symbols: str | None) -> list[Array]:
+    """Name the features by the given column, or else in each usual way, starting with that of the plots."""
+    if gene_symbols is not None:
+        return [feature_labels(adata, gene_symbols)]
+    columns = [None, *_columns_named(adata, _SYMBOL_COLUMN), *_columns_named(adata, _ID_COLUMN)]
+    return [*(feature_labels(adata, name) for name in columns), np.asarray(adata.var_names, dtype=object)]
+
+
+def _columns_named(adata: AnnData, pattern: re.Pattern[str]) -> list[str]:
+    return [name for name in adata.var.columns if pattern.fullmatch(str(name))]
+
+
+def _are_ensembl_ids(names: Array, share: float = 0.5) -> bool:
+    sample = names[:: 1 + len(names) // _NAMES_SEEN]
+    return sum(bool(_ENSEMBL_ID.match(str(name))) for name in sample) > share * len(sample)

@@ -30,7 +30,17 @@ _SHARED = {
     ),
     "key": "The embedding: a method's name (`'pca'`), a `key_added`, or any key of `obsm`.",
     "key_added": "Store the result under this key, in every slot, in place of the default keys.",
-    "gene_symbols": "A `var` column with the names to show in place of `var_names`.",
+    "gene_symbols": (
+        "A `var` column with the names to show in place of `var_names`. If those are Ensembl ids, a usual column\n"
+        "of symbols is found."
+    ),
+    "matched_gene_symbols": (
+        "The `var` column of symbols. By default `var_names` and the usual columns of symbols and ids are tried."
+    ),
+    "gene_sets": (
+        "A dict from each set's name to its genes; a table with the columns `source`, `target` and, if wanted,\n"
+        "`weight`, as in decoupler; or the names of boolean `var` columns."
+    ),
     "sample_key": "The `obs` column of independent units, such as donors.",
     "found_sample_key": (
         "The `obs` column of independent units, such as donors. Left out, a column named donor, patient, subject,\n"
@@ -82,6 +92,7 @@ _SHARED = {
 }
 _VARIANTS = {
     "gene_raw": "use_raw",
+    "matched_gene_symbols": "gene_symbols",
     "found_sample_key": "sample_key",
     "batch_keys": "batch_key",
     "passed_n_pcs": "n_pcs",

@@ -2,6 +2,7 @@
 
 from ._association import pc_association
 from ._batch import batch_check, before_after, integration
+from ._enrichment import enrichment
 from ._extremes import extremes
 from ._flags import technical_flags
 from ._loadings import top_loadings
@@ -14,6 +15,7 @@ from ._view_variance import view_variance
 __all__ = [
     "batch_check",
     "before_after",
+    "enrichment",
     "extremes",
     "integration",
     "parallel_analysis",

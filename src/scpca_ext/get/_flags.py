@@ -1,27 +1,24 @@
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._methods.stats.association import associate, why_unusable
 from scpca_ext._methods.stats.covariates import Covariate
-from scpca_ext._methods.stats.flags import DEPTH_R2, FAMILIES, family_enrichment
+from scpca_ext._methods.stats.flags import DEPTH_R2, FAMILIES, are_genotypes, family_enrichment
 from scpca_ext._slots import annotations
 from scpca_ext._slots.columns import holds_numbers
 from scpca_ext._slots.embedding import Embedding, read_embedding
-from scpca_ext._slots.matrix import detected_features
+from scpca_ext._slots.gene_sets import GeneSets, read_gene_sets
+from scpca_ext._slots.matrix import detected_features, has_matrix, sample_rows
 from scpca_ext._slots.normalization import TOTALS
-from scpca_ext._slots.selection import aligned_mask
 from scpca_ext._util import parallel
-from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Array
 from scpca_ext._workflows.fitted import remembered
 from scpca_ext._workflows.genes import all_loadings
 
 _DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA", "n_genes_by_counts", "n_genes", "nFeature_RNA")
-_SYMBOL_COLUMNS = ("symbol", "gene_symbol", "gene_symbols", "gene_name", "feature_name")
+_SEEN_ROWS = 64  # Counts exceed 2 somewhere in this many cells.
 
 
 @shared_parameters
@@ -31,7 +28,7 @@ def technical_flags(
     *,
     key: str = "pca",
     depth_key: str | None = None,
-    gene_sets: str | Sequence[str] | None = None,
+    gene_sets: GeneSets | None = None,
     gene_symbols: str | None = None,
 ) -> pd.DataFrame:
     """List the components that follow sequencing depth, or load on mitochondrial or ribosomal genes.
@@ -46,11 +43,8 @@ def technical_flags(
     {key}
     depth_key
         The `obs` column of depth. By default the totals of a fit from counts, Scanpy's or Seurat's QC column, or
-        else the number of features detected in each cell, if `X` is in memory.
-    gene_sets
-        Boolean `var` columns that mark further families of genes.
-    gene_symbols
-        The `var` column of human or mouse symbols. By default `var_names` and the usual columns are tried.
+        else the number of features detected in each cell, if `X` is in memory and does not hold genotypes.
+    {gene_sets, matched_gene_symbols}
 
     Returns
     -------
@@ -78,7 +72,11 @@ def technical_flags(
     loadings, genes, positions = np.zeros((adata.n_vars, 0)), adata, np.arange(adata.n_vars)
     if embedding.loadings is not None:
         loadings, genes, positions = all_loadings(adata, embedding)
-    for name, members in (_families(genes, gene_symbols) | _gene_sets(adata, gene_sets, positions)).items():
+    families = _families(genes, gene_symbols)
+    if gene_sets is not None:
+        sets = read_gene_sets(adata, gene_sets, genes, positions, gene_symbols)
+        families |= dict(zip(sets.names, sets.weights.astype(bool).toarray(), strict=True))
+    for name, members in families.items():
         if loadings[members].any():
             weight, enriched = family_enrichment(loadings[:, : scores.shape[1]], members)
             rows += [(i + 1, name, weight[i]) for i in np.flatnonzero(enriched)]
@@ -89,7 +87,7 @@ def _depth(adata: AnnData, embedding: Embedding, depth_key: str | None) -> Covar
     own = [f"{embedding.keys.uns}_{TOTALS}"] if remembered(adata, embedding) else []
     name = depth_key or next((name for name in (*own, *_DEPTH_COLUMNS) if name in adata.obs.columns), None)
     if name is None:
-        values = detected_features(adata)
+        values = None if _holds_genotypes(adata) else detected_features(adata)
     elif holds_numbers(annotations.column(adata, "obs", name)):
         values = annotations.covariate(adata, name, categorical=False).values
     else:
@@ -99,20 +97,15 @@ def _depth(adata: AnnData, embedding: Embedding, depth_key: str | None) -> Covar
     return Covariate(name or "depth", values if (values < 0).any() else np.log1p(values))
 
 
+def _holds_genotypes(adata: AnnData) -> bool:
+    if not has_matrix(adata, None):
+        return False
+    return are_genotypes(sample_rows(adata, None, None, np.arange(_SEEN_ROWS))[0].head(_SEEN_ROWS).stored())
+
+
 def _families(adata: AnnData, gene_symbols: str | None) -> dict[str, Array]:
-    columns = (
-        [gene_symbols] if gene_symbols else [None, *(c for c in _SYMBOL_COLUMNS if c in adata.var.columns)]
-    )
-    symbols = [pd.Index(annotations.feature_labels(adata, column), dtype=object) for column in columns]
+    symbols = [pd.Index(names, dtype=object) for names in annotations.feature_namings(adata, gene_symbols)]
     return {
         name: np.any([names.str.fullmatch(pattern, na=False) for names in symbols], axis=0)
         for name, pattern in FAMILIES.items()
     }
-
-
-def _gene_sets(adata: AnnData, names: str | Sequence[str] | None, positions: Array) -> dict[str, Array]:
-    masks = {
-        name: aligned_mask(annotations.column(adata, "var", name), adata.var_names, f"var[{name!r}]")
-        for name in as_list(names)
-    }
-    return {name: mask[positions] & (positions >= 0) for name, mask in masks.items()}

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from scpca_ext._slots.annotations import feature_labels
 from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.stability import current_stability, margins_of
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
@@ -38,7 +39,8 @@ def top_loadings(
     Returns
     -------
     One row per component and feature, by falling magnitude: `component`, `rank`, `gene` (the symbol, if
-    asked for), `var_name`, `position` (in `var`; -1 for a gene that only `raw` has) and `loading`.
+    there is one), `var_name`, `position` (in `var`; -1 for a gene that only `raw` has) and `loading`. After
+    :func:`~scpca_ext.tl.pc_stability`, also the `low` and `high` ends of its 95% interval.
 
     Examples
     --------
@@ -54,21 +56,16 @@ def top_loadings(
     require_count("n_genes", n_genes)
     if not embedding.has_same_features and genes is adata:
         log.warn("Features of the fit have been removed from adata since; only those that remain are listed.")
-    tables = []
+    tables, stability = [], current_stability(adata, embedding)
     for column in range(loadings.shape[1]) if components is None else embedding.columns(components):
         values = loadings[:, column]
         order = np.argsort(-np.abs(values), kind="stable")
         ends = [values[order] > 0, values[order] < 0] if per_sign else [values[order] != 0]
         top = order[np.sort(np.concatenate([np.flatnonzero(end)[:n_genes] for end in ends]))]
         table = {"component": column + 1, "rank": np.arange(1, len(top) + 1), "gene": labels[top]}
-        tables.append(
-            pd.DataFrame(
-                {
-                    **table,
-                    "var_name": genes.var_names[top],
-                    "position": positions[top],
-                    "loading": values[top],
-                }
-            )
-        )
+        table |= {"var_name": genes.var_names[top], "position": positions[top], "loading": values[top]}
+        if stability:
+            margins = margins_of(stability, column, values[top])
+            table |= {"low": values[top] - margins, "high": values[top] + margins}
+        tables.append(pd.DataFrame(table))
     return pd.concat(tables, ignore_index=True)

@@ -1,7 +1,11 @@
+from collections.abc import Sequence
+from functools import cache, partial
+
 import numpy as np
 from anndata import AnnData
 
 from scpca_ext._methods.pca import fit as pca
+from scpca_ext._methods.pca.new_levels import NewLevels
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing, require_free_key
 from scpca_ext._slots.embedding import read_embedding
@@ -11,10 +15,11 @@ from scpca_ext._slots.model import Model, read_model
 from scpca_ext._slots.normalization import stored_normalization, write_cell_columns
 from scpca_ext._slots.pca import write_projection
 from scpca_ext._util import log
-from scpca_ext._util.arguments import require_flag
+from scpca_ext._util.arguments import as_list, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default
 from scpca_ext._workflows.query import normalized_query, require_same_units
+from scpca_ext._workflows.transfer import query_design, reference_labels, reference_space, write_labels
 
 
 @shared_parameters
@@ -22,6 +27,8 @@ def project(
     query: AnnData,
     reference: AnnData,
     *,
+    obs: str | Sequence[str] | None = None,
+    novelty: bool = True,
     key: str = "pca",
     layer: str | Default | None = DEFAULT,
     use_raw: bool | None = None,
@@ -31,11 +38,14 @@ def project(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Place new samples in a PCA that :func:`pca_svd` fitted.
+    """Place new samples in a PCA that :func:`pca_svd` fitted, and transfer labels to them.
 
     The stored normalisation, filling of missing values, regression, centre, scale and clipping are applied, so
     a sample's place does not depend on the others. Features are matched by name. If the fit was made with
     `normalize`, pass raw counts of all genes; if not, normalise the query as the reference was.
+
+    The one exception is a level of a `regress_out` column that the fit has not seen, such as a new donor. Its offset
+    is estimated from its own rows, so project them all at once.
 
     Parameters
     ----------
@@ -43,6 +53,10 @@ def project(
         The new samples.
     reference
         Holds the fit. It may have been subset, saved and reloaded since, and its genes renamed.
+    obs
+        The reference's columns of labels to transfer, by a vote of the 15 nearest samples that have one.
+    novelty
+        Compute `obs['pca_novelty']`. Without it and `obs`, no neighbours are searched, which is faster.
     key
         The fit's `key_added`, if it had one. The result then has the same key.
     layer
@@ -64,9 +78,15 @@ def project(
 
     `obsm['X_pca']`
         Scores.
+    `obs['<name>_predicted']`, `obs['<name>_confidence']`
+        For each name in `obs`, the winning label and its share of the votes. A type that the reference lacks
+        can get a wrong label with full confidence, so check its novelty.
+    `obs['pca_novelty']`
+        Each sample's distance from its nearest reference samples, along the components and along whatever else
+        the query's samples share. It is about 1 for the reference's own.
     `obs['pca_residual']`
-        Each sample's distance from the components' span, in standardised units. Samples unlike any in
-        the reference have large ones.
+        Each sample's distance from the components' span, in standardised units. In single cells it is mostly
+        noise, and a poor sign of a new type.
     `uns['pca_projection']`
         What was projected, and onto which fit.
 
@@ -79,9 +99,11 @@ def project(
     >>> cells = sx.datasets.simulate_cells(500, 200)
     >>> reference, query = cells[:400].copy(), cells[400:].copy()
     >>> sx.tl.pca_svd(reference, 10, normalize="log", scale=True)
-    >>> sx.tl.project(query, reference)
+    >>> sx.tl.project(query, reference, obs="cell_type")
     >>> query.obsm["X_pca"].shape
     (100, 10)
+    >>> list(query.obs.filter(like="cell_type_"))
+    ['cell_type_predicted', 'cell_type_confidence']
     """
     fit = read_embedding(reference, key)
     model = read_model(reference, fit)
@@ -89,6 +111,8 @@ def project(
     keys = keys_to_write("pca", key_added)
     with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=f"{keys.uns}_projection") as call:
         require_free_key(query, "pca_svd", key_added)
+        novelty = require_flag("novelty", novelty)
+        labels = {name: reference_labels(reference, name) for name in as_list(obs)}
         if use_raw is None:
             use_raw = bool(layer is DEFAULT and fit.params.get("use_raw") and has_matrix(query, RAW))
         if layer is DEFAULT:
@@ -104,13 +128,40 @@ def project(
             require_same_units(query, fit, name, source)
         source = model.filler.select(found).apply(source) if model.filler else source
 
-        scores, residuals = pca.project(
-            source, model.scaling.select(found), model.design(query), model.loadings[found]
+        scaling, loadings, space = (
+            model.scaling.select(found),
+            model.loadings[found],
+            reference_space(fit, model),
         )
+        design, groups = query_design(query, model)
+        if new := groups and NewLevels.fit(source, scaling, design, groups):
+            scaling, design = new.scaling, new.design
 
+        scores, residuals = pca.project(source, scaling, design, loadings)
+        scores = new.aligned(scores, loadings, space) if new else scores
+
+        if (novelty or labels) and 2 * reference.n_obs < fit.info["origin"]["scores"]["count"]:
+            log.notice(
+                f"The reference now has only {reference.n_obs:,} of its samples, and novelty and labels are judged "
+                "by those alone. For scores only, pass novelty=False."
+            )
+        neighbors = cache(partial(space.neighbors, scores))
+        novelties = (
+            space.novelty(neighbors(), space.beyond(source, scaling, design, loadings)) if novelty else None
+        )
+        call.write("obs", f"{keys.uns}_novelty", novelties)
+        for column, known in labels.items():
+            voters = space.neighbors(scores, known.codes >= 0) if known.isna().any() else neighbors()
+            write_labels(call, reference, column, known, voters)
         write_projection(call, query, keys, fit, np.ascontiguousarray(scores, fit.params["dtype"]), residuals)
         write_cell_columns(call, keys.uns, None, values, None)
-        params = {"key": key, "layer": layer, "use_raw": use_raw, "max_missing": max_missing}
+        params = {
+            "obs": list(labels),
+            "key": key,
+            "layer": layer,
+            "use_raw": use_raw,
+            "max_missing": max_missing,
+        }
         record = origin.of_matrix(query, name, columns[found]) | {"reference": fit.fingerprint}
         entry = {"params": params | {"normalize": fit.params.get("normalize")}, "origin": record}
         call.write_entry(entry | ({"normalization": stored_normalization(values)} if values else {}))

@@ -17,6 +17,12 @@ FAMILIES = {
 }
 
 
+def are_genotypes(values: Array) -> bool:
+    """Tell allele counts or dosages, whose number of non-zero values is ancestry, not depth."""
+    known = values[~np.isnan(values)]
+    return bool(known.size and known.min() >= 0 and known.max() == 2)
+
+
 def family_enrichment(loadings: Array, members: Array) -> tuple[Array, Array]:
     """Return the family's share of each component's squared loadings, and whether it is enriched.
 

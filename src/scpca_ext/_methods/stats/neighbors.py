@@ -1,7 +1,8 @@
-"""Exact nearest neighbours."""
+"""Nearest neighbours."""
 
 from collections.abc import Sequence
 from functools import cache
+from math import isqrt
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -11,6 +12,8 @@ from scpca_ext._util.types import Array
 
 _TASK_PAIRS = 2_000_000  # Enough to hide scikit-learn's checks of its input, and few enough to share out.
 _TASK_QUERIES = 256  # scikit-learn's own chunk; with fewer, its products slow down.
+_EXACT_POINTS, _EXACT_PAIRS = 10_000, 1_000_000_000  # Within either, a partition would save little.
+_OVERLAP = 8  # The parts that each point is listed in. More miss fewer neighbours, and take longer.
 
 
 def nearest_others(searches: Sequence[tuple[Array, Array]], count: int) -> list[Array]:
@@ -18,19 +21,55 @@ def nearest_others(searches: Sequence[tuple[Array, Array]], count: int) -> list[
 
     Where there are fewer others, the last is repeated.
     """
+    found = _search([(points, points[own]) for points, own in searches], count + 1)
+    # A point need not come first among its own copies, or appear at all.
+    return [
+        np.take_along_axis(near, np.argsort(near == own[:, None], kind="stable"), axis=1)[
+            :, np.minimum(np.arange(count), near.shape[1] - 2)
+        ]
+        for near, (_, own) in zip(found, searches, strict=True)
+    ]
+
+
+def nearest(points: Array, queries: Array, count: int) -> Array:
+    """Find each query's `count` nearest points, in order: exactly, unless there are very many of both.
+
+    Then each query meets only the points that have its nearest pivot among their own nearest.
+    """
+    if len(points) <= _EXACT_POINTS or len(points) * len(queries) <= _EXACT_PAIRS:
+        return _search([(points, queries)], count)[0]
+    pivots = points[
+        np.random.default_rng(0).choice(len(points), isqrt(_OVERLAP * len(points)), replace=False)
+    ]
+    listed = _search([(pivots, points)], _OVERLAP)[0].ravel()
+    lists = _members(listed, len(pivots))
+    usable = np.flatnonzero([len(entries) >= count for entries in lists])
+    asking = _members(usable[_search([(pivots[usable], queries)], 1)[0][:, 0]], len(pivots))
+    found = np.empty((len(queries), count), np.intp)
+
+    def search_part(part: int) -> None:
+        rows, candidates = asking[part], lists[part] // _OVERLAP
+        found[rows] = candidates[_search([(points[candidates], queries[rows])], count)[0]]
+
+    parallel.run(search_part, [part for part in usable if len(asking[part])])
+    return found
+
+
+def _members(codes: Array, n_groups: int) -> list[Array]:
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=n_groups))[:-1])
+
+
+def _search(searches: Sequence[tuple[Array, Array]], count: int) -> list[Array]:
+    """For each pair of points and queries, find up to `count` nearest points."""
     from sklearn.neighbors import NearestNeighbors
 
     openmp = _openmp()
 
     def search(task: tuple[int, slice]) -> Array:
         points, queries = searches[task[0]]
-        queries, n_found = queries[task[1]], min(count + 1, len(points))
         with openmp.limit(limits=1):
-            index = NearestNeighbors(n_neighbors=n_found, algorithm="brute").fit(points)
-            found = index.kneighbors(points[queries], return_distance=False)
-        # A point need not come first among its own copies, or appear at all.
-        others = np.take_along_axis(found, np.argsort(found == queries[:, None], kind="stable"), axis=1)
-        return others[:, np.minimum(np.arange(count), n_found - 2)]
+            index = NearestNeighbors(n_neighbors=min(count, len(points)), algorithm="brute").fit(points)
+            return index.kneighbors(queries[task[1]], return_distance=False)
 
     tasks = [
         (number, span)

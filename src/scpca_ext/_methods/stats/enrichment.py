@@ -1,0 +1,57 @@
+"""Rank tests of gene sets on loadings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
+
+
+@dataclass(frozen=True)
+class Enrichment:
+    """Sets x components."""
+
+    effects: Array
+    pvalues: Array
+
+
+def rank_test(loadings: Array, weights: sparse.csr_array) -> Enrichment:
+    """Compare each set's weighted sum of ranks with that of random genes, on both sides.
+
+    With weights of 1 this is Wilcoxon's rank-sum test, and the effect is the rank-biserial correlation. The
+    first three moments are exact, over all orders of the genes (Pitman 1937).
+    """
+    from scipy import stats
+
+    n_genes = len(loadings)
+    ranks = stats.rankdata(loadings, axis=0) - (n_genes + 1) / 2
+    sums = weights @ ranks
+    of_sets, of_ranks = _central_sums(weights), {power: (ranks**power).sum(axis=0) for power in (2, 3, 4)}
+    deviations = nonzero(np.sqrt(np.outer(of_sets[2], of_ranks[2]) / (n_genes - 1)))
+    z = sums / deviations
+    tails = stats.norm.sf(np.abs(z))
+    # Many loadings of zero give the sums a skew and heavy tails. Laws that have those can only add caution.
+    skews = np.outer(of_sets[3], of_ranks[3]) * n_genes / ((n_genes - 1) * (n_genes - 2)) / deviations**3
+    tails = np.maximum(tails, stats.pearson3.sf(np.abs(z), skews * np.sign(z)))
+    kurtoses = np.outer(
+        *(np.maximum(n_genes * s[4] / nonzero(s[2]) ** 2 - 3, 0) for s in (of_sets, of_ranks))
+    )
+    is_heavy = kurtoses > 0
+    df = 4 + 6 * n_genes / kurtoses[is_heavy]
+    heavy = stats.t.sf(np.abs(z[is_heavy]) * np.sqrt(df / (df - 2)), df)
+    tails[is_heavy] = np.maximum(tails[is_heavy], heavy)
+    largest = abs(weights).sum(axis=1) * (n_genes - np.diff(weights.indptr)) / 2
+    return Enrichment(np.clip(sums / largest[:, None], -1, 1), np.minimum(2 * tails, 1))
+
+
+def _central_sums(weights: sparse.csr_array) -> dict[int, Array]:
+    """Sum each row's deviations from its mean, to the second, third and fourth power."""
+    sizes, means = np.diff(weights.indptr), weights.mean(axis=1)
+    rows = np.repeat(np.arange(len(sizes)), sizes)
+    return {
+        power: np.bincount(rows, (weights.data - means[rows]) ** power, len(sizes))
+        + (weights.shape[1] - sizes) * (-means) ** power
+        for power in (2, 3, 4)
+    }

@@ -1,0 +1,90 @@
+"""Gene sets in the forms that users have them, matched to the features of an object."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from scpca_ext._util.arguments import as_list
+from scpca_ext._util.log import listing
+from scpca_ext._util.types import Array
+
+from .annotations import column, feature_namings
+from .selection import aligned_mask
+
+GeneSets: TypeAlias = Mapping[str, Any] | pd.DataFrame | str | Sequence[str]
+
+_TABLE_COLUMNS = (
+    ("source", "target"),
+    ("geneset", "genesymbol"),
+)  # decoupler's networks, and OmniPath's MSigDB.
+
+
+@dataclass(frozen=True)
+class Membership:
+    """Named sets, and the weight of each feature in each; zero outside it."""
+
+    names: Array
+    weights: sparse.csr_array
+    labels: Array
+    """The features, as the sets name them."""
+
+
+def read_gene_sets(
+    adata: AnnData, gene_sets: GeneSets, genes: Any, positions: Array, gene_symbols: str | None
+) -> Membership:
+    """Match sets to the rows of `genes.var`, which lie at `positions` in `adata.var`, or at -1."""
+    namings = feature_namings(genes, gene_symbols)
+    if not isinstance(gene_sets, Mapping | pd.DataFrame):
+        names = as_list(gene_sets)
+        masks = [aligned_mask(column(adata, "var", n), adata.var_names, f"var[{n!r}]") for n in names]
+        members = np.array(masks, bool).reshape(len(names), adata.n_vars)[:, positions] & (positions >= 0)
+        return Membership(np.array(names, object), sparse.csr_array(members, dtype=np.float64), namings[0])
+    table = _long_table(gene_sets)
+    codes, set_names = pd.factorize(table["source"])
+    labels = max(namings, key=lambda names: table["target"].isin(names).sum())
+    features = pd.DataFrame({"target": labels, "feature": np.arange(len(labels))}).astype({"target": object})
+    pairs = table.assign(code=codes).merge(features, on="target")
+    if pairs.empty:
+        raise ValueError(
+            f"None of the sets' genes, such as {listing(table['target'][:3])}, is among the features, such as "
+            f"{listing(labels[:3])}. Check the species, or name the `var` column that has them with `gene_symbols`."
+        )
+    places = pairs["code"].to_numpy(), pairs["feature"].to_numpy()
+    weights = sparse.csr_array((pairs["weight"].to_numpy(), places), (len(set_names), len(labels)))
+    weights.eliminate_zeros()
+    return Membership(np.asarray(set_names, object), weights, labels)
+
+
+def _long_table(gene_sets: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
+    """Give each distinct `source` and `target` a row, with its `weight`."""
+    if isinstance(gene_sets, Mapping):
+        for name, genes in gene_sets.items():
+            if not pd.api.types.is_list_like(genes):
+                raise TypeError(f"The gene set {name!r} is {genes!r}. Give each set as a list of genes.")
+        rows = [
+            (name, gene, genes[gene] if isinstance(genes, Mapping) else 1)
+            for name, genes in gene_sets.items()
+            for gene in genes
+        ]
+        table = pd.DataFrame(rows, columns=["source", "target", "weight"])
+    elif names := next((pair for pair in _TABLE_COLUMNS if set(pair) <= set(gene_sets.columns)), None):
+        source, target = (gene_sets[name] for name in names)
+        table = pd.DataFrame({"source": source, "target": target, "weight": gene_sets.get("weight", 1)})
+    else:
+        raise ValueError(
+            f"A table of gene sets needs the columns 'source' (the set) and 'target' (the gene), and this one has "
+            f"{listing(gene_sets.columns)}. Rename them."
+        )
+    table = table.dropna(subset=["source", "target"])
+    if table.empty:
+        raise ValueError("`gene_sets` holds no genes. Pass a dict from each set's name to its genes.")
+    weights = pd.to_numeric(table["weight"], errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if not np.isfinite(weights).all():
+        raise ValueError("Some weights of the gene sets are missing or are not numbers. Remove those genes.")
+    text = {name: table[name].astype(str).astype(object) for name in ("source", "target")}
+    return table.assign(**text, weight=weights).drop_duplicates(["source", "target"], ignore_index=True)

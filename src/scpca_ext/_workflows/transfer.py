@@ -1,0 +1,97 @@
+"""What a projection takes from the reference's samples: offsets for new levels, and labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from scpca_ext._matrix import Design
+from scpca_ext._methods.pca.transfer import Neighbors, Reference
+from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._slots.annotations import column, covariate, stored_colors
+from scpca_ext._slots.call import Call
+from scpca_ext._slots.columns import reading
+from scpca_ext._slots.embedding import Embedding
+from scpca_ext._slots.model import Model
+from scpca_ext._util import log
+from scpca_ext._util.types import Array
+
+_LEAST_ROWS = 3  # One sample less its own mean is nothing, and two are mirror images.
+
+
+def reference_space(fit: Embedding, model: Model) -> Reference:
+    """Describe the samples that the reference has now."""
+    variances = fit.statistic("variance")
+    variances = fit.score_variance if variances is None else variances
+    n_rows = fit.info["origin"].get("n_fitted", fit.info["origin"]["scores"]["count"])
+    total = fit.info.get("total_variance", variances.sum())
+    return Reference.of(fit.leading(None), variances, float(total), int(n_rows), len(model.features))
+
+
+def query_design(query: AnnData, model: Model) -> tuple[Design, Covariate | None]:
+    """Code the regressed columns, an unseen level as the average one, and group the samples that have any."""
+    covariates = [covariate(query, term.name, categorical=term.levels is not None) for term in model.terms]
+    unseen = np.full((query.n_obs, len(covariates)), -1)
+    parts = [sparse.csr_array(np.ones((query.n_obs, 1)))]
+    for index, (term, values) in enumerate(zip(model.terms, covariates, strict=True)):
+        if term.levels is None:
+            parts.append(term.columns(values))
+            continue
+        codes = pd.Index(term.levels).get_indexer(values.complete().levels)
+        shares = np.where(
+            codes[:, None] < 0, 1 / len(term.levels), codes[:, None] == np.arange(len(term.levels))
+        )
+        parts.append(sparse.csr_array(shares[:, 1:])[values.values])
+        unseen[:, index] = np.where(codes[values.values] < 0, values.values, -1)
+    if not (is_new := (unseen >= 0).any(axis=1)).any():
+        return model.design(query), None
+    if not is_new.all():
+        model.design(query, np.flatnonzero(~is_new))  # Refuses known levels in a combination that is not.
+    return Design(query.n_obs, sparse.hstack(parts, "csr")), _groups(covariates, unseen, is_new)
+
+
+def _groups(covariates: Sequence[Covariate], unseen: Array, is_new: Array) -> Covariate:
+    codes = np.full(len(unseen), -1)
+    kinds, inverse, sizes = np.unique(unseen[is_new], axis=0, return_inverse=True, return_counts=True)
+    codes[is_new] = inverse.ravel()
+    names = np.array(
+        [
+            ", ".join((c.levels or ())[code] for c, code in zip(covariates, kind, strict=True) if code >= 0)
+            for kind in kinds
+        ]
+    )
+    columns = log.listing(c.name for c, own in zip(covariates, unseen.T, strict=True) if own.max() >= 0)
+    facts = f"The fit regressed out {columns} and has no estimate for"
+    if (sizes < _LEAST_ROWS).any():
+        raise ValueError(
+            f"{facts} {log.listing(names[sizes < _LEAST_ROWS])}. Making one takes at least {_LEAST_ROWS} rows of each. "
+            "Project more of them at once, or refit on all samples together."
+        )
+    log.notice(f"{facts} {log.listing(names)}, so the offset of each is estimated from its own rows.")
+    return Covariate(columns, codes, tuple(names))
+
+
+def reference_labels(reference: AnnData, name: str) -> pd.Categorical:
+    """Read a column to transfer."""
+    values = column(reference, "obs", name)
+    if values.isna().all():
+        raise ValueError(f"The reference's obs[{name!r}] is empty. Pass a column with labels as `obs`.")
+    if reading(values) == "numbers":
+        raise ValueError(
+            f"The reference's obs[{name!r}] holds amounts, and only labels are transferred. If they are labels, run "
+            f"`reference.obs[{name!r}] = reference.obs[{name!r}].astype('category')`."
+        )
+    return pd.Categorical(values)
+
+
+def write_labels(
+    call: Call, reference: AnnData, name: str, labels: pd.Categorical, neighbors: Neighbors
+) -> None:
+    """Queue the vote of the neighbours, which were found among the labelled samples, and the labels' colours."""
+    winners, shares = neighbors.vote(labels.codes[labels.codes >= 0])
+    call.write("obs", f"{name}_predicted", pd.Categorical.from_codes(winners, dtype=labels.dtype))
+    call.write("obs", f"{name}_confidence", shares)
+    colors = stored_colors(reference, name)
+    call.write("uns", f"{name}_predicted_colors", colors if len(colors) == len(labels.categories) else None)
