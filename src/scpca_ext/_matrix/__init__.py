@@ -23,7 +23,7 @@ from .reductions.groups import Scatter, group_scatters
 from .reductions.pairs import Overlaps, within_group_sums
 from .reductions.sums import explaining_nonfinite
 from .source import Source
-from .sources.compact import select_rows
+from .sources.compact import for_many_selections, select_rows
 from .sources.counts import as_counts, spread_rows, whole_rows
 from .sources.damage import reading
 from .sources.files import FileMatrix, MatrixFile, open_root
@@ -71,6 +71,7 @@ __all__ = [
     "explaining_nonfinite",
     "fill_missing",
     "fill_with_means",
+    "for_many_selections",
     "gather",
     "group_scatters",
     "is_in_memory",

@@ -85,6 +85,15 @@ def select_rows(source: Source, mask: Array) -> Source:
     return compact_copy(source, reduce, rows, None)[0]
 
 
+def for_many_selections(source: Source) -> tuple[Source, bool]:
+    """Run the steps, and read any file, once. Also tell whether each thread can afford a selection of its own."""
+    if parts := source.difference:
+        base, is_small = for_many_selections(parts.base)
+        return base.minus(parts.design, parts.coefficients), is_small
+    ready = source.cached() if source.in_memory else select_rows(source, np.ones(source.shape[0], bool))
+    return ready, ready.in_memory and _BYTES_PER_ENTRY * ready.n_entries <= MEMORY_BYTES[1]
+
+
 @dataclass(frozen=True)
 class _Kept:
     """A block, or one without its arrays and their places in the temporary file."""

@@ -105,7 +105,7 @@ class Reference:
         squares = np.square(neighbors.offsets()).sum(axis=1) + np.square(beyond * self.weights.max()).sum(
             axis=1
         )
-        return np.sqrt(squares) / nonzero(unit)
+        return np.sqrt(squares) / (unit or 1)
 
     def beyond(self, source: Source, scaling: Scaling, design: Design, loadings: Array) -> Array:
         """Score new rows on the leading directions of their own residuals, weighted by their share above noise.

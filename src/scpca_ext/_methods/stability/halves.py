@@ -14,7 +14,15 @@ from scipy.linalg import hadamard
 
 from scpca_ext._linalg.choice import choose_for
 from scpca_ext._linalg.solvers import covariance_eigh, explicit_eigenpairs, lanczos
-from scpca_ext._matrix import Operator, Recipe, Source, least_squares, select_rows, standardize
+from scpca_ext._matrix import (
+    Operator,
+    Recipe,
+    Source,
+    for_many_selections,
+    least_squares,
+    select_rows,
+    standardize,
+)
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.memory import require_memory
@@ -27,9 +35,6 @@ _Solve: TypeAlias = Callable[[Array, np.random.Generator], Array]
 # With fewer rows than this, or than this many for each feature, refits are faster than sums of Gram matrices.
 _MANY_ROWS, _ROWS_PER_FEATURE = 2000, 5
 _GRAM_BYTES = 1.2e9
-_SMALL_ENTRIES = (
-    20_000_000  # Up to here each thread takes a half of its own; beyond, the copies cost too much.
-)
 _AT_ONCE = 5  # Halves for each thread between two steps of the progress bar.
 _SOLVER_ERROR = 0.3  # Of the sampling error of an eigenvalue.
 _ROUNDING = 100  # Epsilons, of a sum of squares that has been centred.
@@ -86,15 +91,16 @@ def loadings_of_halves(
     tolerance = _SOLVER_ERROR / np.sqrt(max(n_rows, _MANY_ROWS))
     gram_bytes = n_blocks * n_features**2 * np.dtype(whole.dtype).itemsize
     is_tall = n_rows >= max(_MANY_ROWS, _ROWS_PER_FEATURE * n_features) and gram_bytes <= _GRAM_BYTES
+    source, is_small = for_many_selections(whole.source if is_tall else source)
     if is_tall:
-        solve = _by_gram_sums(whole, recipe, halves, count, tolerance)
+        whole = replace(whole, source=source, known_sums=whole.sums)
+        solve = _by_gram_sums(whole, recipe, halves, count, tolerance, at_once=is_small)
     else:
         solve = _by_refits(source, recipe, whole, halves, count, tolerance)
     tasks = list(zip(halves.members, random.spawn(n_halves), strict=True))
-    is_small = is_tall or (source.in_memory and source.n_entries <= _SMALL_ENTRIES)
     refits = []
     with progress("Stability", n_halves, "halves") as tracker:
-        for span in parallel.spans(n_halves, _AT_ONCE * parallel.n_threads() if is_small else 1):
+        for span in parallel.spans(n_halves, _AT_ONCE * parallel.n_threads() if is_small or is_tall else 1):
             refits += parallel.run(lambda task: solve(*task).astype(np.float32), tasks[span])
             tracker.advance(span.stop - span.start)
     return [np.pad(refit, [(0, 0), (0, count - refit.shape[1])]) for refit in refits]
@@ -103,8 +109,6 @@ def loadings_of_halves(
 def _by_refits(
     source: Source, recipe: Recipe, whole: Operator, halves: Halves, count: int, tolerance: float
 ) -> _Solve:
-    source = source if source.difference else source.cached()
-
     def solve(blocks: Array, random: np.random.Generator) -> Array:
         rows = blocks[halves.block_of_row]
         if rows.sum() < 2:
@@ -122,19 +126,19 @@ def _by_refits(
         wanted = min(count, *part.shape)
         solver = lanczos if choose_for(part, wanted) == "lanczos" else covariance_eigh
         vectors = _within_rank(*solver(side, wanted, random, tolerance), whole)
-        if not (part.is_wide() and vectors.size):
-            return vectors if vectors.size else np.zeros((source.shape[1], 0))
+        if not part.is_wide():
+            return vectors
         loadings = side.matmul(vectors)
         return loadings / nonzero(np.linalg.norm(loadings, axis=0))
 
     return solve
 
 
-def _by_gram_sums(whole: Operator, recipe: Recipe, halves: Halves, count: int, tolerance: float) -> _Solve:
+def _by_gram_sums(
+    whole: Operator, recipe: Recipe, halves: Halves, count: int, tolerance: float, *, at_once: bool
+) -> _Solve:
     """Form each block's Gram matrix once. A half's is their sum, centred and scaled again."""
     source, n_blocks = whole.source, halves.members.shape[1]
-    # The copy has only the fitted columns, with every step applied, so it is far cheaper to read again.
-    source = source.cached() if source.in_memory else select_rows(source, np.ones(whole.shape[0], bool))
     n_fitted = (whole.design.n_terms - whole.design.n_given) * bool(recipe.center or recipe.design)
 
     def summarise(block: int) -> tuple[Array, Array, Array]:
@@ -145,11 +149,9 @@ def _by_gram_sums(whole: Operator, recipe: Recipe, halves: Halves, count: int, t
         cross = (part.sums.cross[:n_fitted] - products @ whole.offsets) * whole.scales
         return part.gram(), products[:, :n_fitted], cross
 
-    summaries = (
-        parallel.run(summarise, range(n_blocks)) if source.in_memory else map(summarise, range(n_blocks))
-    )
-    grams, products, crosses = zip(*summaries, strict=True)
-    products, crosses = np.array(products), np.array(crosses)
+    summaries = parallel.run(summarise, range(n_blocks)) if at_once else map(summarise, range(n_blocks))
+    grams, *small = zip(*summaries, strict=True)
+    products, crosses = map(np.array, small)
     left_by_clipping = least_squares(products.sum(axis=0), crosses.sum(axis=0)) if n_fitted else crosses[0]
     variances = whole.column_squares() / (whole.shape[0] - 1)
 
@@ -178,4 +180,4 @@ def _by_gram_sums(whole: Operator, recipe: Recipe, halves: Halves, count: int, t
 
 
 def _within_rank(values: Array, vectors: Array, whole: Operator) -> Array:
-    return vectors[:, values > _ROUNDING * np.finfo(whole.dtype).eps * max(values[0], 0)]
+    return vectors * (values > _ROUNDING * np.finfo(whole.dtype).eps * max(values[0], 0))

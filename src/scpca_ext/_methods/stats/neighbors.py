@@ -51,7 +51,7 @@ def nearest(points: Array, queries: Array, count: int) -> Array:
         rows, candidates = asking[part], lists[part] // _OVERLAP
         found[rows] = candidates[_search([(points[candidates], queries[rows])], count)[0]]
 
-    parallel.run(search_part, [part for part in usable if len(asking[part])])
+    parallel.run(search_part, [int(part) for part in usable if len(asking[part])])
     return found
 
 
