@@ -42,6 +42,19 @@ def test_imports_go_one_way(layer):
                         assert inner in {layer, *BELOW[layer]}, path
 
 
+def test_methods_know_nothing_of_storage():
+    for path in (ROOT / "_methods").rglob("*.py"):
+        assert not re.search(
+            r"_matrix\.\w+ import|_matrix\.\w+\.|\.in_memory|\.is_sparse", path.read_text("utf-8")
+        ), path
+
+
+def test_every_public_name_is_in_the_reference():
+    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
+    public = {f"{module}.{name}" for module in sx.__all__ for name in getattr(sx, module).__all__}
+    assert set(re.findall(r"^   ([a-z]+\.\w+)$", page, re.MULTILINE)) == public
+
+
 def test_heavy_packages_load_only_when_needed():
     report = "print(sorted({'scanpy', 'sklearn', 'matplotlib', 'dask', 'numba'} & set(sys.modules)))"
     assert python(f"import sys, scpca_ext; {report}") == "[]"

@@ -82,7 +82,10 @@ def fit_lda(
     total = Scatter.total(parts)
     whole = cells.fit(total, shrinkage)
     if whole.whitening.is_singular:
-        raise ValueError("The scatter within classes is singular. Lower n_pcs, or use shrinkage='auto'.")
+        raise ValueError(
+            "There are too few samples for so many components, so the spread within classes is singular. "
+            "Lower n_pcs, or use shrinkage='auto'."
+        )
 
     rows = _Rows(values, shift, batches)
     predicted = np.empty(len(values), np.intp)

@@ -21,7 +21,9 @@ def positions(names: pd.Index, chosen: object, what: str) -> Array:
         try:
             return everything[values]
         except IndexError as error:
-            raise ValueError(f"`{what}` does not fit the {len(names):,} there are: {error}.") from None
+            raise ValueError(
+                f"`{what}` asks for a position outside the {len(names):,} that exist: {error}."
+            ) from None
     found = names.get_indexer_for(values)
     if (found < 0).any():
         raise KeyError(

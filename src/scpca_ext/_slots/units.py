@@ -44,8 +44,9 @@ def units_holding(variable: Covariate, candidates: list[Covariate]) -> Covariate
 def announce(sample_key: str, variables: list[str]) -> None:
     """Say that a column was taken as the units."""
     log.notice(
-        f"Each {sample_key!r} has several rows and a single value of {log.listing(variables)}, so whole units of "
-        f"{sample_key!r} are tested, not rows. To take every row as independent, pass sample_key=None."
+        f"Rows from the same {sample_key!r} are not independent, and they share their {log.listing(variables)}. "
+        f"So the test compares one {sample_key!r} with another, and not single rows. To treat every row as "
+        "independent, pass sample_key=None."
     )
 
 

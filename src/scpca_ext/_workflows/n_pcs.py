@@ -27,17 +27,21 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
         return _for_purpose(adata, key, purpose)
     result = current_parallel(adata, key)
     if not result["n_pcs"]:
-        cause = (
-            "none of the stored ones carries it: refit with scale=True"
+        if result["rank"]:
+            found = f"In the standardised data, {describe(result)}, but none of the stored components carries that."
+        else:
+            found = "There is nothing to pass on, because no component stands above noise."
+        remedy = (
+            "Fit again with scale=True"
             if result["rank"]
-            else "check the normalisation and the choice of features"
+            else "Check the normalisation and the choice of genes"
         )
-        raise NoChoiceError(
-            f"There are no components to pass on: {describe(result)}; {cause}. "
-            "For the customary number regardless, use method='purpose'."
-        )
+        raise NoChoiceError(f"{found} {remedy}, or use method='purpose' for the customary number.")
     if result["capped"]:
-        log.warn(f"This is a lower bound: {describe(result)}. Refit with a larger n_comps to find the end.")
+        log.warn(
+            "Every component that was tested stands above noise, so this number is only a lower bound. "
+            "Fit again with a larger n_comps to find the end."
+        )
     return int(result["n_pcs"])
 
 
@@ -70,5 +74,5 @@ def _from_variances(adata: AnnData, fit: Embedding, rule: str, threshold: float)
     if count := fit.columns_up_to(rank):
         return count
     raise NoChoiceError(
-        "No component exceeds the Gavish–Donoho threshold. Weak signal may: use method='parallel'."
+        "No component exceeds the Gavish–Donoho threshold, which can miss weak signal. Use method='parallel'."
     )

@@ -132,8 +132,8 @@ def _n_fitted(fit: Embedding) -> int:
 def _report_lost_signal(rank: int, n_pcs: int, n_stored: int) -> None:
     if n_pcs < min(_WELL_SHORT * min(rank, n_stored), rank - 1):
         log.warn(
-            f"{rank} components of the standardised data stand above noise, but only {n_pcs} of the "
-            "stored ones carry that signal: the unscaled PCA is missing some. Refit with scale=True."
+            f"This unscaled PCA misses part of the signal. With scaling, {rank} components stand above noise, "
+            f"and only {n_pcs} of the stored ones carry them. Fit again with scale=True."
         )
 
 

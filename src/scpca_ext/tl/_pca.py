@@ -172,8 +172,8 @@ def _hint_dominant_feature(pca: Pca, features: Features) -> None:
     share = pca.feature_variances[largest] / pca.total_variance
     if share > 0.5 and len(features.names) > 2:
         log.hint(
-            f"feature {features.names[largest]!r} holds {share:.0%} of the variance and will be PC1: "
-            "consider a log transform or scale=True"
+            f"The feature {features.names[largest]!r} holds {share:.0%} of the variance and will be PC1. "
+            "Take logarithms first, or pass scale=True."
         )
 
 

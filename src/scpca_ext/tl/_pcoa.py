@@ -117,6 +117,6 @@ def _report(result: Pcoa) -> None:
         )
     if (share := -result.min_eigenvalue / result.eigenvalues[0]) >= _NEGATIVE_MATTERS:
         log.warn(
-            f"The most negative eigenvalue is {share:.0%} of the largest: these distances are far from Euclidean, "
-            "and the plot distorts them. Consider correction='sqrt', 'lingoes' or 'cailliez'."
+            "These distances cannot be drawn without distortion: the most negative eigenvalue is "
+            f"{share:.0%} of the largest. To mend that, pass correction='sqrt', 'lingoes' or 'cailliez'."
         )

@@ -140,7 +140,8 @@ def _by_overlap(source: Source, facts: Survey, metric: str) -> Distances:
         totals, is_integer = facts.n_nonzero, True
     elif metric != "cityblock" and (ratio := np.divide(*np.quantile(totals, [0.9, 0.1]))) > _DEPTH_RATIO:
         log.hint(
-            f"sample totals differ {ratio:.3g}-fold, so depth may drive the result: consider proportions=True"
+            f"The samples' totals differ {ratio:.3g}-fold, so sequencing depth may drive the result. "
+            "To leave depth out, pass proportions=True."
         )
     overlaps = Overlaps(source, np.float32 if is_integer and totals.max() < EXACT_IN_FLOAT32 else np.float64)
 
