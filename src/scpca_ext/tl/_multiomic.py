@@ -97,7 +97,8 @@ def multiomic_factors(
             log.warn(f"The factors did not converge in {max_iter} iterations. Raise max_iter.")
         if result.variance_ratio.max() < min_variance:
             log.warn(
-                f"No factor explains {min_variance:.1%} of any view. The one that is stored is noise: check that the views are normalised."
+                f"No factor explains {min_variance:.1%} of any view. The one that is stored is noise: "
+                "check that the views are normalised."
             )
         log.info(f"    kept {result.factors.shape[1]} of {n_factors} factors")
         weights = np.zeros((data.n_vars, result.factors.shape[1]))

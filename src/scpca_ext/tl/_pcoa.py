@@ -117,6 +117,6 @@ def _report(result: Pcoa) -> None:
         )
     if (share := -result.min_eigenvalue / result.eigenvalues[0]) >= _NEGATIVE_MATTERS:
         log.warn(
-            "These distances cannot be drawn without distortion: the most negative eigenvalue is "
+            "These distances are far from Euclidean, so the plot distorts them: the most negative eigenvalue is "
             f"{share:.0%} of the largest. To mend that, pass correction='sqrt', 'lingoes' or 'cailliez'."
         )
