@@ -78,7 +78,7 @@ print(np.abs(adata.uns["pca"]["variance"] / expected - 1).max())
 
 def test_quickstart_on_the_bundled_cells(tmp_path, capsys):
     main(["--out", str(tmp_path / "figure.png")])
-    assert "700 samples" in capsys.readouterr().out
+    assert "2,640 samples x 2,000 features" in capsys.readouterr().out
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -1,7 +1,6 @@
 """Quickstart: `python -m scpca_ext [cells.h5ad]` fits a PCA, prints a summary and writes a figure."""
 
 import argparse
-import warnings
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 import anndata
 import matplotlib.pyplot as plt
 import pandas as pd
-import scanpy as sc
 
-from . import get, io, pl, tl
+from . import datasets, get, io, pl, tl
 from ._methods.counts.checks import seem_counts
 from ._slots.matrix import read_matrix
 
@@ -23,7 +21,7 @@ _TOP_GENES = 2000
 def main(arguments: list[str] | None = None) -> None:
     """Run the quickstart."""
     parser = argparse.ArgumentParser(prog="python -m scpca_ext", description=__doc__)
-    parser.add_argument("h5ad", nargs="?", type=Path, help="your data; by default, Scanpy's 700 blood cells")
+    parser.add_argument("h5ad", nargs="?", type=Path, help="your data; by default, 2,640 blood cells")
     parser.add_argument("--color", help="an obs column or gene to colour by")
     parser.add_argument("--out", type=Path, default=Path("quickstart.png"), help="the figure to write")
     options = parser.parse_args(arguments)
@@ -35,8 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _load(path: Path | None) -> anndata.AnnData:
     if path is None:
-        with warnings.catch_warnings(action="ignore"):  # The bundled file has an old layout.
-            return sc.datasets.pbmc68k_reduced()
+        return datasets.pbmc_facs()
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {str(path)!r}. Pass the path of an h5ad file.")
     try:
