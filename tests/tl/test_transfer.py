@@ -48,6 +48,15 @@ def test_unlabelled_cells_do_not_vote_and_colours_follow(tmp_path):
     assert "pca_novelty" not in query.obs
 
 
+def test_a_large_projection_computes_novelty_only_on_request(monkeypatch):
+    monkeypatch.setattr("scpca_ext.tl._project._QUICK_PAIRS", 100)
+    reference, query = typed(MIXED), typed(MIXED)
+    sx.tl.pca_svd(reference, 5)
+    for options in ({"novelty": True}, {}, {"obs": "type"}):
+        sx.tl.project(query, reference, **options)
+        assert ("pca_novelty" in query.obs) == bool(options)
+
+
 @pytest.mark.parametrize(("name", "column"), [("pbmc_facs", "lineage"), ("mixology", "cell_line")])
 def test_each_held_out_type_is_novel(name, column):
     assert held_out(getattr(sx.datasets, name)(), column, **SCALED)["pca_novelty"].min() >= 0.9

@@ -8,7 +8,7 @@ from scpca_ext._methods.pca import fit as pca
 from scpca_ext._methods.pca.new_levels import NewLevels
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing, require_free_key
-from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.keys import keys_to_write
 from scpca_ext._slots.matrix import RAW, genes_of, has_matrix, matrix_name, read_matrix
 from scpca_ext._slots.model import Model, read_model
@@ -21,6 +21,8 @@ from scpca_ext._util.types import DEFAULT, Array, Default
 from scpca_ext._workflows.query import normalized_query, require_same_units
 from scpca_ext._workflows.transfer import query_design, reference_labels, reference_space, write_labels
 
+_QUICK_PAIRS = 500_000_000  # Beyond this, a search that no one asked for would be felt.
+
 
 @shared_parameters
 def project(
@@ -28,7 +30,7 @@ def project(
     reference: AnnData,
     *,
     obs: str | Sequence[str] | None = None,
-    novelty: bool = True,
+    novelty: bool | None = None,
     key: str = "pca",
     layer: str | Default | None = DEFAULT,
     use_raw: bool | None = None,
@@ -56,7 +58,8 @@ def project(
     obs
         The reference's columns of labels to transfer, by a vote of the 15 nearest samples that have one.
     novelty
-        Compute `obs['pca_novelty']`. Without it and `obs`, no neighbours are searched, which is faster.
+        Compute `obs['pca_novelty']`, which takes about ten times as long as the scores. By default it is computed
+        with `obs`, and for up to 500 million pairs of query and reference samples.
     key
         The fit's `key_added`, if it had one. The result then has the same key.
     layer
@@ -111,8 +114,8 @@ def project(
     keys = keys_to_write("pca", key_added)
     with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=f"{keys.uns}_projection") as call:
         require_free_key(query, "pca_svd", key_added)
-        novelty = require_flag("novelty", novelty)
         labels = {name: reference_labels(reference, name) for name in as_list(obs)}
+        novelty = _wants_novelty(novelty, query, reference, fit, has_labels=bool(labels))
         if use_raw is None:
             use_raw = bool(layer is DEFAULT and fit.params.get("use_raw") and has_matrix(query, RAW))
         if layer is DEFAULT:
@@ -140,11 +143,6 @@ def project(
         scores, residuals = pca.project(source, scaling, design, loadings)
         scores = new.aligned(scores, loadings, space) if new else scores
 
-        if (novelty or labels) and 2 * reference.n_obs < fit.info["origin"]["scores"]["count"]:
-            log.notice(
-                f"The reference now has only {reference.n_obs:,} of its samples, and novelty and labels are judged "
-                "by those alone. For scores only, pass novelty=False."
-            )
         neighbors = cache(partial(space.neighbors, scores))
         novelties = (
             space.novelty(neighbors(), space.beyond(source, scaling, design, loadings)) if novelty else None
@@ -166,6 +164,20 @@ def project(
         entry = {"params": params | {"normalize": fit.params.get("normalize")}, "origin": record}
         call.write_entry(entry | ({"normalization": stored_normalization(values)} if values else {}))
     return call.result
+
+
+def _wants_novelty(
+    novelty: bool | None, query: AnnData, reference: AnnData, fit: Embedding, *, has_labels: bool
+) -> bool:
+    if novelty is None and not (novelty := has_labels or query.n_obs * reference.n_obs <= _QUICK_PAIRS):
+        log.notice("With this many cells, novelty is left out to save time. To get it, pass novelty=True.")
+    is_wanted = require_flag("novelty", novelty)
+    if (is_wanted or has_labels) and 2 * reference.n_obs < fit.info["origin"]["scores"]["count"]:
+        log.notice(
+            f"The reference now has only {reference.n_obs:,} of its samples, and novelty and labels are judged "
+            "by those alone. For scores only, pass novelty=False."
+        )
+    return is_wanted
 
 
 def _report_missing(model: Model, missing: Array, variance: Array, max_missing: float) -> None:
