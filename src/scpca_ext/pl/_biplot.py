@@ -88,6 +88,7 @@ def biplot(
     panel.autoscale_view()
     for tip in tips:
         panel.annotate("", tip, (0, 0), arrowprops=_ARROW, in_layout=False)
+    labels.origin = np.zeros(2)
     labels.obstacles = np.concatenate([share * tips for share in np.linspace(0.05, 1, 20)])
     labels.add(tips, arrows.index.tolist(), gap=0.02)
     set_title(panel, f"{look.title or ''}\n{table.attrs['note']}".strip())

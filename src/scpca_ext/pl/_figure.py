@@ -240,7 +240,9 @@ def finish(axes: Sequence[Axes], name: str, *, given: object, show: bool | None,
 def color_bar(ax: Axes, drawn: Any, title: str = "", *, is_date: bool = False) -> None:
     """Add a slim colour bar beside a panel. Dates are days since 1970."""
     small = panel_of(ax).small
-    bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)), ticks=MaxNLocator(4))
+    bar = ax.figure.colorbar(
+        drawn, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)), ticks=MaxNLocator(5, steps=[1, 2, 5, 10])
+    )
     if is_date:
         bar.ax.yaxis.set_major_formatter(lambda days, _: str(np.datetime64(int(days), "D")))
     bar.ax.tick_params(labelsize=small)

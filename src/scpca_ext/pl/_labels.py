@@ -18,6 +18,7 @@ _DIRECTIONS = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]
 _DISTANCES = np.array([0, 0.07, 0.14, 0.22, 0.32, 0.44, 0.58, 0.75, 1.0])  # Inches beyond the marker.
 _COVERING = 0.25  # A label moves this many inches to uncover a point.
 _MOST_COVERED = 2  # More do not count, or the labels in a dense cloud would all flee from it.
+_OUTWARD = 0.05  # And this many to lie beyond the tip of its arrow.
 _LONGEST = 14  # Ems.
 
 
@@ -29,6 +30,8 @@ class Labels:
         self.names: list[str] = []
         self.texts: list[Any] = []
         self.anchors, self.gaps = np.empty((0, 2)), np.empty(0)
+        self.origin: Array | None = None
+        """Of arrows, whose labels belong beyond their tips."""
         self.obstacles = obstacles
         """Points that the labels keep off, where that costs little."""
 
@@ -46,7 +49,7 @@ class Labels:
         self.gaps = np.append(self.gaps, np.full(len(names), gap))
 
     def _start(self) -> None:
-        self.leaders = LineCollection([], colors=INK, linewidths=0.4, alpha=0.6, transform=self.ax.transAxes)
+        self.leaders = LineCollection([], colors=INK, linewidths=0.5, transform=self.ax.transAxes)
         self.ax.add_collection(self.leaders, autolim=False)
         self.left_out = self.ax.text(1, 0, "", transform=self.ax.transAxes, ha="right", va="bottom")
         panel_of(self.ax).rules.append(self._place)
@@ -56,6 +59,8 @@ class Labels:
         to_axes = self.ax.transData - self.ax.transAxes
         anchors, obstacles = (to_axes.transform(points) * room for points in (self.anchors, self.obstacles))
         is_inside = ((anchors >= 0) & (anchors <= room)).all(axis=1)
+        outward = anchors - (anchors if self.origin is None else to_axes.transform(self.origin) * room)
+        outward /= np.maximum(np.linalg.norm(outward, axis=1, keepdims=True), 1e-9)
         legends = []
         if (
             legend := self.ax.get_legend()
@@ -71,7 +76,7 @@ class Labels:
             )
             note = np.array([text_width("000 labels do not fit", size), text_height("", size)]) / 2 * has_note
             taken = np.array([[[room[0] - note[0], note[1]], note], *legends])
-            centres = _free_places(anchors, halves, self.gaps, obstacles, room, taken)
+            centres = _free_places(anchors, halves, self.gaps, outward, obstacles, room, taken)
             if not (count := int((np.isnan(centres[:, 0]) & is_inside).sum())):
                 break
         self.left_out.set(text=f"{count} labels do not fit" * bool(count), fontsize=size)
@@ -88,7 +93,7 @@ def _half_extent(text: Any, name: str, size: float) -> tuple[float, float]:
 
 
 def _free_places(
-    anchors: Array, halves: Array, gaps: Array, obstacles: Array, room: Array, taken: Array
+    anchors: Array, halves: Array, gaps: Array, outward: Array, obstacles: Array, room: Array, taken: Array
 ) -> Array:
     """Find each label's centre, or NaN, the most crowded first. `taken` has other boxes' centres and halves."""
     centres = np.vstack([np.full(anchors.shape, np.nan), taken[:, 0]])
@@ -100,7 +105,7 @@ def _free_places(
         if (anchor < 0).any() or (anchor > room).any():
             continue
         shifts = (to_edge * half + (gaps[index] + _DISTANCES)[:, None, None] * _DIRECTIONS).reshape(-1, 2)
-        costs = np.repeat(_DISTANCES, len(_DIRECTIONS))
+        costs = (_DISTANCES[:, None] - _OUTWARD * _DIRECTIONS @ outward[index]).ravel()
         if not gaps[index]:
             shifts, costs = np.vstack([[0, 0], shifts]), np.append(-1, costs)
         places = anchor + shifts

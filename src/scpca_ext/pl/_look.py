@@ -92,7 +92,7 @@ class Look:
             entries = [(swatch(self.colors[code]), name) for code, name in self.categories.items()]
         if self.shapes is not None:
             outline: dict[str, Any] = {"linestyle": "", "color": INK, "fillstyle": "none", "markersize": 5}
-            entries += [(blank(), str(self.shapes.name))] + [
+            entries += [(blank(), f"{self.shapes.name}:")] + [
                 (Line2D([], [], marker=marker_of(code), markeredgewidth=0.7, **outline), name)
                 for code, name in _in_use(self.shapes, "missing").items()
             ]
