@@ -80,3 +80,5 @@ def test_a_stored_stability_is_shown(adata):
     first, last = sx.pl.loadings(adata, [1, 10], show=False)
     assert verdicts[0] in first.get_title()
     assert "noise" in last.get_title()
+    top = sx.get.top_loadings(adata, 1, n_genes=10, per_sign=True).sort_values("loading")
+    np.testing.assert_allclose(np.array(first.collections[0].get_segments())[:, :, 0], top[["low", "high"]])

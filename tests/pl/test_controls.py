@@ -183,15 +183,17 @@ def test_mudata_is_coloured_by_a_feature():
         sx.pl.scores(data, "CD4")
 
 
-def test_figure_params_and_autosave(adata, tmp_path, monkeypatch):
-    for name, value in {"autosave": True, "figdir": tmp_path, "file_format_figs": "pdf"}.items():
-        monkeypatch.setattr(sc.settings, name, value)
+def test_figure_params_and_autosave(adata, tmp_path):
+    before = {name: getattr(sc.settings, name) for name in ("autosave", "figdir", "file_format_figs")}
+    sc.settings.autosave, sc.settings.figdir = True, tmp_path
     with mpl.rc_context(), quietly():
         try:
             sc.set_figure_params(fontsize=14, figsize=(6, 5), color_map="magma", frameon=False, format="svg")
             ax = sx.pl.scores(adata, "gene3", show=False)
         finally:
             sc.set_figure_params(vector_friendly=False)
+            for name, value in before.items():
+                setattr(sc.settings, name, value)
     assert (ax.collections[0].get_cmap().name, ax.xaxis.label.get_size()) == ("magma", 14)
     assert ax.figure.get_figheight() == pytest.approx(5)
     assert not ax.get_frame_on()

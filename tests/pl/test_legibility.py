@@ -74,6 +74,9 @@ def test_legible_as_panels(adata, layout, names):
     for name, ax in zip(names, axes.flat, strict=True):
         getattr(sx.pl, name)(adata, **PLOTS[name], ax=ax)
     assert faults(figure) == []
+    if layout is None:
+        figure.tight_layout()
+        assert faults(figure) == []
 
 
 def test_long_names_are_wrapped_whole(adata):

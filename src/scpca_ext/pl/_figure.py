@@ -210,6 +210,7 @@ def _keep_in_cell(ax: Axes) -> None:
             return
         ax.set_position(box)
         ax.set_in_layout(True)  # So that a later `tight_layout` still places it.
+        panel_of(ax).has_shrunk = True
 
 
 def finish(axes: Sequence[Axes], name: str, *, given: object, show: bool | None, return_fig: bool) -> Drawn:

@@ -22,7 +22,7 @@ class Notice:
     color: str
 
     def _wrapped(self, room: float, size: float) -> tuple[str, str]:
-        room -= 2 * PAD
+        room = 0.96 * room - 2 * PAD  # On a coarse screen, long lines come out wider than measured.
         return wrap(self.headline, room / _BOLD, _HEADLINE * size), wrap(self.message, room, size)
 
     def height(self, room: float, size: float) -> float:

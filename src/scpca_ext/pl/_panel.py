@@ -35,7 +35,7 @@ class Panel:
         self.rules: list[Callable[[float, float], None]] = []
         self.legend_side: str | None = None
         self.legend_at_right = self.legend_above = 0.0
-        self.title = ax.title
+        self.title, self.has_shrunk = ax.title, False
         previous: Any = ax.get_axes_locator()
         self._locate: Any = previous._locate if isinstance(previous, Panel) else previous
         self._fitted_to: object = None
@@ -64,8 +64,10 @@ class Panel:
         return self.__dict__ | {"rules": []}  # Closures cannot be pickled.
 
     def get_subplotspec(self) -> SubplotSpec | None:
-        """Tell `tight_layout` where the axes is."""
-        return self.ax.get_subplotspec()
+        """Tell `tight_layout` where the axes is, and put it back there: it takes for granted that none has shrunk."""
+        if (spec := self.ax.get_subplotspec()) is not None and self.has_shrunk:
+            self.ax.set_subplotspec(spec)
+        return spec
 
     def lift_title(self, legend_height: float) -> None:
         """Keep the title over a legend that is above the axes."""
