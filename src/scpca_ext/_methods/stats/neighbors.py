@@ -12,8 +12,11 @@ from scpca_ext._util.types import Array
 
 _TASK_PAIRS = 2_000_000  # Enough to hide scikit-learn's checks of its input, and few enough to share out.
 _TASK_QUERIES = 256  # scikit-learn's own chunk; with fewer, its products slow down.
-_EXACT_POINTS, _EXACT_PAIRS = 10_000, 1_000_000_000  # Within either, a partition would save little.
-_OVERLAP = 8  # The parts that each point is listed in. More miss fewer neighbours, and take longer.
+_EXACT_POINTS, _EXACT_PAIRS = (
+    10_000,
+    5_000_000_000,
+)  # Within either, the time saved is not worth a missed neighbour.
+_OVERLAP = 32  # The parts that each point is listed in. More miss fewer neighbours, and take longer.
 
 
 def nearest_others(searches: Sequence[tuple[Array, Array]], count: int) -> list[Array]:
