@@ -62,8 +62,8 @@ def enrichment() -> Trial:
 
 
 def transfer() -> Trial:
-    adata = cells(80_000, 2000)
-    reference, query = adata[:50_000].copy(), adata[50_000:].copy()
+    adata = cells(50_000, 2000)
+    reference, query = adata[:30_000].copy(), adata[30_000:].copy()
     sx.tl.pca_svd(reference)
 
     def ours() -> np.ndarray:
@@ -78,7 +78,12 @@ def transfer() -> Trial:
         )
 
     peers = {"a product and scikit-learn's classifier, without novelty": classifier}
-    return Trial(ours, peers, lambda ours, theirs: np.mean(ours != theirs), np.inf, n_bytes(query.X))
+    truth = query.obs["cell_type"].to_numpy()
+
+    def accuracy_lost(ours: np.ndarray, theirs: np.ndarray) -> float:
+        return float(np.mean(theirs == truth) - np.mean(ours == truth))
+
+    return Trial(ours, peers, accuracy_lost, np.inf, n_bytes(query.X))
 
 
 # Ten times as fast as 20 refits is half as fast as one.
@@ -87,5 +92,5 @@ CASES = [
     Case("the same, unscaled", 0.5, partial(stability, None, scale=False)),
     Case("`pc_stability`, 20 halves of 60k x 2k, unscaled", 0.5, partial(stability, 60_000, scale=False)),
     Case("`enrichment`, 200 sets on 50 PCs", None, enrichment),
-    Case("`project` with labels and novelty, 30k cells on 50k", None, transfer),
+    Case("`project` with labels and novelty, 20k cells on 30k", None, transfer),
 ]
