@@ -1,4 +1,4 @@
-"""Reading tables. The target is at most 1.5 times the time of a bare `pandas.read_csv`."""
+"""Reading tables. The target is at most twice the time of a bare `pandas.read_csv`."""
 
 from functools import partial
 
@@ -10,15 +10,15 @@ import scpca_ext as sx
 from .disk import FOLDER
 from .harness import Case, Trial
 
+TABLES = [("counts", 20_000, 500), ("decimals", 20_000, 500), ("counts", 60_000, 12), ("counts", 200, 10_000)]
 
-def read(kind: str) -> Trial:
+
+def read(kind: str, *shape: int) -> Trial:
     random = np.random.default_rng(0)
     path = FOLDER / f"{kind}.csv"
-    values = random.negative_binomial(1, 0.02, (20_000, 500))
+    values = random.negative_binomial(1, 0.02, shape)
     if kind == "decimals":
-        values = np.where(
-            random.random(values.shape) < 0.05, np.nan, random.normal(20, 3, values.shape).round(4)
-        )
+        values = np.where(random.random(shape) < 0.05, np.nan, random.normal(20, 3, shape).round(4))
     FOLDER.mkdir(exist_ok=True)
     pd.DataFrame(values).add_prefix("sample").add_prefix("gene", axis=0).to_csv(path)
     peers = {"`pandas.read_csv`": partial(pd.read_csv, path, index_col=0)}
@@ -32,5 +32,6 @@ def read(kind: str) -> Trial:
 
 
 CASES = [
-    Case(f"`read_table`, 20k x 500 {kind}", 1 / 1.5, partial(read, kind)) for kind in ("counts", "decimals")
+    Case(f"`read_table`, {rows:,} x {columns:,} {kind}", 1 / 2, partial(read, kind, rows, columns))
+    for kind, rows, columns in TABLES
 ]

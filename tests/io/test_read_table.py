@@ -304,26 +304,23 @@ ODD_CELLS = [
     sep=st.sampled_from(",;\t"),
     decimal=st.sampled_from(".,"),
 )
-def test_the_quick_parser_reads_long_tables_as_the_careful_one_does(tmp_path, changes, length, sep, decimal):
+def test_an_odd_cell_is_read_alike_early_and_late(tmp_path, changes, length, sep, decimal):
+    # The first rows set what pandas expects, which must not decide the result.
     rows = [[f"g{i}", f"s{i}", i, i + 0.5, 2] for i in range(40)]
     for row, column, cell in changes:
         rows[row][column] = cell
     rows[35] = [*rows[35], ""][:length]
-    (path := tmp_path / "table.csv").write_text(text([HEADER, *rows], sep, decimal), encoding="utf-8")
 
-    def read():
+    def read(rows):
+        (path := tmp_path / "table.csv").write_text(text([HEADER, *rows], sep, decimal), encoding="utf-8")
         try:
             with quietly():
-                return sx.io.read_table(path)
-        except ValueError as error:
-            return str(error)
+                frame = sx.io.read_table(path).to_df().T
+        except ValueError:
+            return None
+        return frame.sort_values(HEADER[2:]).sort_index(kind="stable")
 
-    quick = read()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("scpca_ext.io._matrix.read_regular", lambda *_: None)
-        careful = read()
-    if isinstance(careful, str):
-        assert str(quick) == careful
-    else:
-        np.testing.assert_allclose(quick.X, careful.X, rtol=1e-15)
-        pd.testing.assert_frame_equal(quick.var, careful.var)
+    late, early = read(rows), read([*rows[:3], *rows[20:], *rows[3:20]])
+    assert (late is None) == (early is None)
+    if late is not None:
+        pd.testing.assert_frame_equal(late, early)

@@ -1,19 +1,20 @@
 """What the text in a table's cells means."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from scpca_ext._util.types import Array
+
 MISSING = ("", "NA", "N/A", "NaN", "nan", "NAN", "na", "n/a", "NULL", "null", "#N/A", "<NA>")
 
 # Loose on purpose: a column of "1,234" or "<0.5" is a sample with a fault, not an annotation.
-_NUMBER_LIKE = re.compile(
-    r"[<>(]?\s*[-+−]?\s*(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s*[%)]?|[-+]?inf", re.IGNORECASE
-)
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+_NUMBER_LIKE = re.compile(r"(?i)[<>(]?\s*[-+−]?\s*(\d[\d.,'’\s]*|[.,]\d+)(e[-+]?\d+)?\s*[%)]?|[-+]?inf")
+_AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,'’\s])(\d{2,3}\1)*\d{3}((?!\1)[.,]\d+)?")
 _CODE = re.compile(r"[-+]?0\d+|\d{16,}")
 
 
@@ -24,61 +25,68 @@ def looks_numeric(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """How numbers and gaps are written."""
+    """How numbers and missing values are written."""
 
     decimal: str | None = None
     thousands: str | None = None
     missing: tuple[str, ...] = MISSING
 
-    def numeric_share(self, cells: Iterable[str]) -> float | None:
+    def share(self, cells: Iterable[str]) -> float | None:
         """Give the share of the cells with a value that are meant as numbers, or `None` if there are none."""
         kinds = [looks_numeric(cell) for cell in cells if cell not in self.missing]
         return sum(kinds) / len(kinds) if kinds else None
 
-    def settled(self, cells: Iterable[str], separator: str | None) -> "NumberFormat":
-        """Work out the decimal mark if it was not given. A mark that could group thousands is not guessed."""
-        if self.decimal or self.thousands:
-            return NumberFormat(
-                self.decimal or ("," if self.thousands == "." else "."), self.thousands, self.missing
-            )
-        written = [cell for cell in cells if looks_numeric(cell)]
-        marked = [cell for cell in written if "," in cell or "." in cell]
+    def shown_by(self, cells: Iterable[str]) -> "NumberFormat":
+        """Adopt the marks that some cell shows beyond doubt, as 0,5 and 1,204,311 do."""
+        clear = [c for c in cells if ("," in c or "." in c) and not _AMBIGUOUS.fullmatch(c)]
+        groupers = {found[1] for found in map(_GROUPED.fullmatch, clear) if found}
         for mark, other in (".,", ",."):
-            if any(
-                cell.rfind(mark) > cell.rfind(other) and not _GROUPED[mark].fullmatch(cell) for cell in marked
-            ):
-                return NumberFormat(mark, None, self.missing)
-        # A point may group thousands where commas could be decimal marks, or beside whole numbers.
-        doubts_points = separator == ";" or (separator == "\t" and len(marked) < len(written))
-        if doubtful := [cell for cell in marked if "," in cell or doubts_points]:
-            mark = "," if "," in doubtful[0] else "."
-            raise ValueError(
-                f"{doubtful[0]!r} could be a decimal or a whole number. Pass decimal={mark!r} or thousands={mark!r}."
-            )
-        return NumberFormat(".", None, self.missing)
+            if other in groupers:
+                return replace(self, decimal=mark, thousands=other)
+            if any(c.count(mark) == 1 and other not in c and looks_numeric(c) for c in clear):
+                return replace(self, decimal=mark)
+        return self
 
-    def parse(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        """Return the numbers, and which cells are neither a number nor a gap."""
-        text = cells.str.replace("−", "-")
-        if self.thousands:
-            text = text.str.replace(self.thousands, "")
+    def doubt(self, cells: Collection[str], separator: str, file: str) -> ValueError | None:
+        """Object to a mark that could group thousands. A point could where commas may be decimal marks."""
+        doubts_points = separator == ";" or (separator == "\t" and any(map(str.isdecimal, cells)))
+        for cell in () if self.decimal else filter(_AMBIGUOUS.fullmatch, cells):
+            if (mark := cell[-4]) == "," or doubts_points:
+                advice = f"Pass decimal={mark!r} or thousands={mark!r}."
+                return ValueError(f"{cell!r} in {file} could be a decimal or a whole number. {advice}")
+        return None
+
+    def number(self, cell: str) -> float | None:
+        """Read a cell, or give `None` if it is neither a number nor missing."""
+        if cell in self.missing:
+            return np.nan
+        found = _GROUPED.fullmatch(cell)
+        if found and found[1] != self.decimal and (found[1] == self.thousands or found[1] not in ".,"):
+            cell = cell.replace(found[1], "")
         if self.decimal == ",":
-            text = text.str.translate(str.maketrans(",.", ".,"))
-        is_gap = cells.isin(self.missing).to_numpy()
-        numbers = pd.to_numeric(text.mask(is_gap), errors="coerce").to_numpy(np.float64)
-        return numbers, np.isnan(numbers) & ~is_gap
+            cell = cell.replace(".", "?").replace(",", ".")
+        try:
+            return None if "_" in cell else float(cell.replace("−", "-"))
+        except ValueError:
+            return None
 
-    def annotation(self, cells: pd.Series) -> pd.Series:
+    def tidied(self, cells: Array, *, is_text: bool) -> Array:
+        """Give a parsed column as numbers or as text. With a word in it, pandas returns a mixture."""
+        if cells.dtype.kind in "iuf":
+            return cells
+        mark = self.decimal or "."
+        mixed = (c if type(c) is str else "" if pd.isna(c) else str(c).replace(".", mark) for c in cells)
+        return np.fromiter(map(str.strip, cells if is_text else mixed), object, len(cells))
+
+    def typed(self, cells: Array, *, as_labels: bool = False) -> Array | pd.Categorical:
         """Type a column of annotations: numbers if all are, and none is a code such as 007; else labels."""
-        is_gap, distinct = cells.isin(self.missing), cells.unique()
-        if self.numeric_share(distinct) == 1 and not any(map(_CODE.fullmatch, distinct)):
-            has_commas = self.thousands != "," and any(
-                "," in cell and not _GROUPED[","].fullmatch(cell) for cell in distinct
-            )
-            numbers, is_stray = NumberFormat(
-                "," if has_commas else self.decimal, self.thousands, self.missing
-            ).parse(cells)
-            if not is_stray.any():
-                is_whole = not is_gap.any() and all(cell.lstrip("+-").isdecimal() for cell in distinct)
-                return pd.Series(numbers.astype(np.int64) if is_whole else numbers, index=cells.index)
-        return cells.astype(object).mask(is_gap).astype("category")
+        is_missing = np.fromiter(map(set(self.missing).__contains__, cells), bool)
+        codes, distinct = pd.factorize(np.where(is_missing, None, cells))
+        if not as_labels and all(looks_numeric(cell) and not _CODE.fullmatch(cell) for cell in distinct):
+            numbers = list(map(self.shown_by(distinct).number, distinct))
+            if None not in numbers:
+                is_whole = codes.min() >= 0 and all(cell.lstrip("+-").isdecimal() for cell in distinct)
+                return np.array([*numbers, np.nan])[codes].astype(np.int64 if is_whole else np.float64)
+        labels = pd.Categorical.from_codes(codes, distinct)
+        # Sorting gives legends their order, and would take longer than the reading for a label a gene.
+        return labels.reorder_categories(sorted(distinct)) if len(distinct) <= 1000 else labels

@@ -1,79 +1,203 @@
-"""A file as a header and rows of text: its separator, and where the table starts."""
+"""A text file or a worksheet as a header and columns. Its first rows show the form, and pandas reads the rest."""
 
-from dataclasses import dataclass
+import csv
+import gzip
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from io import StringIO
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import IO
 
+import numpy as np
 import pandas as pd
 
-from ._layout import Row, find_header, is_comment, lacks_first_name, margin, regularity, trimmed
-from ._rows import first_rows, open_text, text_rows, workbook_rows
+from scpca_ext._util.log import listing, warn
+from scpca_ext._util.types import Array
 
-_SEPARATORS = ("\t", ";", ",", " ")
+from ._cells import MISSING, NumberFormat, looks_numeric
+from ._layouts import GCT, MOTHUR, QIIME, recognise
+
+Rows = dict[int, list[str]]  # The cells of each line that is not empty.
+_HEAD_ROWS, _LONG_LINE = 24, 10_000  # More rows would show a table's form better, and cost time on wide ones.
+_NOT_DATA = ("!Series_", "!Sample_", "!series_", "#q2:", "```")
 
 
-@dataclass(frozen=True)
 class Grid:
-    """A table's header and first rows. Columns are known by position."""
+    """A table's header, its first rows in `head`, and the rows that describe its columns in `notes`."""
 
-    path: Path
-    header: list[str]
-    head: pd.DataFrame
-    """Every row, for a workbook."""
-    separator: str | None
-    encoding: str
-    header_line: int
-    margin: int
-    raw_width: int
+    def __init__(self, path: Path, encoding: str, sep: str | None, line: int | None, page: str | int | None):
+        self.path, self.encoding, self.name = path, encoding, path.name
+        self.text = self._worksheet(page) if path.suffix.lower() in {".xlsx", ".xlsm"} else None
+        separators = (sep or "\t;, ") if self.text is None else ","
+        readings = {mark: self._first_rows(mark, line or 0) for mark in separators}
+        self.sep = max(readings, key=lambda mark: _regularity(list(readings[mark].values()), mark))
+        rows = readings[self.sep]
+        self.layout = recognise("\n".join(map("\t".join, rows.values())))
+        known = [at for at, cells in rows.items() if re.match(self.layout.header, "\t".join(cells))]
+        self.sizes, n_notes = [], 0
+        if self.layout is GCT:  # Line 2 counts features, samples and, in version 1.3, annotations of each.
+            self.sizes = [int(cell) for cell in list(rows.values())[1] if cell.isdecimal()]
+            known, n_notes = list(rows)[2:], sum(self.sizes[3:4])
+            rows = self._first_rows(self.sep, 2 + n_notes)
+        line = (known[0] if known else _find_header(rows, self.name)) if line is None else line
+        self.line = min((at for at in rows if at >= line > 0), default=line)
+        self.start = self.line + n_notes
+        self.notes = [c for at, c in rows.items() if c[0].startswith(_NOT_DATA) or line < at <= self.start]
+        below = [cells for at, cells in rows.items() if at > self.start]
+        self.label = below[0][0] + self.sep if below and self.layout is MOTHUR else ""
+        body = [cells for cells in below if not self._is_aside(cells)]
+        if not body:
+            raise ValueError(f"No table with a header and rows is in {self.name}. {self.layout.if_empty}")
+        numbered = [f"column {i + 1}" for i in range(max(len(_trimmed(cells)) for cells in body))]
+        self.header = _trimmed(rows[self.line]) if line else list(self.layout.titles) or numbered
+        is_mostly_longer = 2 * sum(len(cells) > len(self.header) for cells in body) > len(body)
+        if is_mostly_longer and len(numbered) == len(self.header) + 1:  # R writes no title above row names.
+            self.header = ["", *self.header]
+        if self.sep == " " and any("\t" in name for name in self.header):
+            raise ValueError(f"{self.name} has both tabs and spaces between its columns. Use one of them.")
+        self.last, self.width = len(self.header) - 1, max(map(len, [self.header, *below]))
+        self.head = [(cells + [""] * len(self.header))[: len(self.header)] for cells in body]
 
-    def text(self) -> pd.DataFrame:
-        """Read every row as text."""
-        if self.separator is None:
-            return self.head
-        with open_text(self.path, self.encoding) as file:
-            rows = [row for row in text_rows(file, self.separator) if row[0] > self.header_line]
-        if margin(rows) >= self.margin:
-            rows = [(line, cells[self.margin :]) for line, cells in rows]
-        return _frame(rows, len(self.header), self.path)
+    def columns(self, numeric: set[int], numbers: NumberFormat) -> tuple[list[Array], Array]:
+        """Give each column, and each row's line. Those in `numeric` are numbers if pandas finds only such."""
+        try:
+            body = self._parse(self.width, numeric, numbers)
+        except pd.errors.ParserError:  # A row is longer than the first ones: a fault, or else a comment.
+            body = self._parse(self._survey(set())[1], numeric, numbers)
+        columns = [numbers.tidied(cells.to_numpy(), is_text=i not in numeric) for i, cells in body.items()]
+        last, *beyond = (c == "" if c.dtype == object else np.isnan(c) for c in columns[self.last :])
+        is_odd = np.isin(columns[0].astype("U1"), ["", *"#!`"]) | (self.layout is MOTHUR)
+        lines = np.arange(len(body)) + self.start + 1
+        odd = set(lines[is_odd | last | ~np.all(beyond, axis=0)].tolist())
+        kept = ~np.isin(lines, self._survey(odd)[0]) if odd else slice(None)
+        return [cells[kept] for cells in columns[: len(self.header)]], lines[kept]
 
-
-def read_grid(
-    path: Path, separator: str | None, encoding: str, header_line: int | None, worksheet: str | int = 0
-) -> Grid:
-    """Find the table in a file."""
-    if path.suffix.lower() in {".xlsx", ".xlsm"}:
-        rows, separator = workbook_rows(path, worksheet), None
-    else:
-        readings = {}
-        for candidate in [separator] if separator else _SEPARATORS:
-            with open_text(path, encoding) as file:
-                readings[candidate] = first_rows(file, candidate, header_line)
-        separator = max(readings, key=lambda candidate: regularity(readings[candidate], candidate))
-        rows = readings[separator]
-    rows = [row for row in rows if row[0] >= (header_line or 0)]
-    left = margin(rows)
-    rows = [(line, cells[left:]) for line, cells in rows]
-    at = 0 if header_line else find_header(rows, path.name)
-    if at is None or not (body := [row for row in rows[at + 1 :] if not is_comment(row[1])]):
-        raise ValueError(
-            f"No table was found in {path.name}: it needs a header and rows below it. Check `sep` and `header_line`."
+    def _parse(self, width: int, numeric: set[int], numbers: NumberFormat) -> pd.DataFrame:
+        # Rules by column keep NA a name, but are slow for thousands of columns. There a space is added to it.
+        text, is_wide = dict.fromkeys(set(range(width)) - numeric, object), width > 200
+        return pd.read_csv(
+            self.path if self.text is None else self._open(),  # Given a path, pandas can use threads.
+            sep=self.sep,
+            names=range(width),
+            skiprows=self.start,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            encoding=self.encoding,
+            index_col=False,
+            keep_default_na=False,
+            na_values=numbers.missing if is_wide else dict.fromkeys(numeric, numbers.missing),
+            **{"converters": dict.fromkeys(text, "{} ".format)} if is_wide else {"dtype": text},
+            # Beside semicolons, a mark that the first rows did not show must stay text, to be judged.
+            decimal=numbers.decimal or ("\x7f" if self.sep == ";" else "."),
+            thousands=numbers.thousands if numbers.thousands in {",", "."} else None,
         )
-    line, header = rows[at][0], trimmed(rows[at][1])
-    header = [""] * lacks_first_name(header, body) + header
-    head = _frame(body, len(header), path)
-    raw_width = max(len(cells) for _, cells in body)
-    return Grid(path, header, head, separator, encoding, line, left, raw_width)
+
+    def _survey(self, odd: set[int]) -> tuple[list[int], int]:
+        """Give those of the odd lines (or all) to skip, and the most fields. Refuse a row that is short."""
+        needed, aside, width = len(self.header), [], self.width
+        with self._open() as file:
+            for line, text in enumerate(file, 1):
+                is_whole = '"' not in text or text.count('"') % 2 == 0
+                if is_whole and (line <= self.start or (odd and line not in odd) or self._is_plain(text)):
+                    continue
+                width = max(width, len(cells := _split(text, file, self.sep)))
+                if line <= self.start or self._is_aside(cells):
+                    aside.append(line)
+                elif len(cells) < needed or any(cells[needed:]):
+                    raise ValueError(
+                        f"Line {line} of {self.name}, starting {cells[0][:30]!r}, has {len(cells)} fields where "
+                        f"the header has {needed}. Complete or remove it, or check `sep` and `header_line`."
+                    )
+        return aside, width
+
+    def _is_plain(self, text: str) -> bool:
+        bare = "q".join(text.split('"')[::2])
+        is_named = text.lstrip('" ')[:1] not in f"#!`\t\n{self.sep}" and text.startswith(self.label)
+        return is_named and self.sep != " " and bare.count(self.sep) == self.last
+
+    def _is_aside(self, cells: list[str]) -> bool:
+        is_other = self.label[:-1] not in {"", cells[0]} or (self.layout is QIIME and cells[0][:1] == "#")
+        return is_other or not any(cells) or _is_comment(cells)
+
+    def _open(self) -> IO[str]:
+        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
+        return opener(self.path, "rt", encoding=self.encoding) if self.text is None else StringIO(self.text)
+
+    def _first_rows(self, sep: str, n_skipped: int) -> Rows:
+        """Read any preamble, and enough of the table to recognise it."""
+        rows, n_table_rows = {}, 0
+        with self._open() as file, suppress(csv.Error):  # With the wrong separator, a field can be oversized.
+            for line, text in enumerate(file, 1):
+                if any(cells := _split(text, file, sep)):
+                    rows[line] = cells
+                    n_table_rows += line > n_skipped and not cells[0].startswith(("#", *_NOT_DATA))
+                if n_table_rows >= _HEAD_ROWS or (n_table_rows > 4 and len(text) > _LONG_LINE):
+                    break
+        return rows
+
+    def _worksheet(self, chosen: str | int | None) -> str:
+        """Give a worksheet as CSV: by default, the first that has two rows of several cells."""
+        with pd.ExcelFile(self.path, engine="openpyxl") as book:
+            if chosen is None and len(names := book.sheet_names) > 1:
+                tops = pd.read_excel(book, None, header=None, nrows=99)
+                chosen = max(names, key=lambda name: sum(tops[name].count(axis=1) > 1) > 1)
+                self.name += f" (worksheet {chosen!r}; `worksheet` chooses from {listing(names)})"
+            cells = pd.read_excel(book, chosen or 0, header=None, dtype=object, na_filter=False).map(str)
+        if dates := [name[:10] for name in cells.to_numpy()[:, :1].ravel() if name.endswith(" 00:00:00")]:
+            warn(f"{self.name} has dates as names, perhaps genes that Excel renamed: {listing(dates, 3)}.")
+        return cells.to_csv(header=False, index=False, lineterminator="\n").replace(" 00:00:00", "")
 
 
-def _frame(rows: list[Row], width: int, path: Path) -> pd.DataFrame:
-    """Tabulate rows by line number, refusing those that do not fit the header."""
-    rows = [row for row in rows if not is_comment(row[1])]
-    for line, cells in rows:
-        if len(cells) < width or any(cells[width:]):
-            found = len(trimmed(cells)) if len(cells) > width else len(cells)
-            raise ValueError(
-                f"Line {line} of {path.name}, starting {cells[0][:30]!r}, has {found} fields where the "
-                f"header has {width}. Complete or remove it, or check `sep` and `header_line`."
-            )
-    return pd.DataFrame(
-        [cells[:width] for _, cells in rows], [line for line, _ in rows], range(width), dtype=object
-    )
+def _split(text: str, rest: Iterator[str], sep: str) -> list[str]:
+    """Split a line, and take more from `rest` while a quote is open."""
+    reader = csv.reader(chain([text], rest), delimiter=sep, skipinitialspace=True)
+    return [cell.strip() for cell in (next(reader) if '"' in text or sep == " " else text.split(sep)) or [""]]
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: next(end for end in range(len(cells), 0, -1) if cells[end - 1])]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """Tell a comment from a feature whose name starts with `#`."""
+    return cells[0].startswith(_NOT_DATA) or (cells[0][:1] == "#" and not any(map(looks_numeric, cells[1:])))
+
+
+def _usual_width(rows: Collection[list[str]]) -> int:
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1 and not _is_comment(cells))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _regularity(rows: list[list[str]], sep: str) -> tuple[int, float]:
+    """Rate a separator by how many rows it cuts alike, the header included, and then by the numbers it frees."""
+    width = _usual_width(rows)
+    alike = [cells for cells in rows if width and len(cells) in {width, max(2, width - 1)}]
+    kinds = [looks_numeric(cell) for cells in alike[-3:] for cell in cells[1:100] if cell not in MISSING]
+    # Names and titles hold spaces, so those must do clearly better than any other separator.
+    return len(alike) // (2 if sep == " " else 1), sum(kinds) / max(1, len(kinds))
+
+
+def _find_header(rows: Rows, name: str) -> int:
+    """Give the line of the first row that is about as full as the table, unless a better header follows it."""
+    margin = min((next(i for i, cell in enumerate(cells) if cell) for cells in rows.values()), default=0)
+    table = {line: cells[margin:] for line, cells in rows.items() if not cells[0].startswith(_NOT_DATA)}
+    lower = [cells for cells in list(table.values())[len(table) // 2 :] if not _is_comment(cells)]
+    width = min(max(map(len, map(_trimmed, lower)), default=0), _usual_width(table.values()))
+    filled = {line: sum(map(bool, cells[1:])) for line, cells in table.items() if len(cells) >= width - 1}
+    full = [line for line in filled if 2 * filled[line] >= max(1, width - 2)]
+    for line, next_line in pairwise(full):
+        cells, following = table[line], table[next_line]
+        is_commented, is_partial = cells[0].startswith("#"), filled[line] < filled[next_line]
+        has_holes = not all(_trimmed(cells)[1:]) and not any(map(looks_numeric, following))
+        if (is_commented and following[0].startswith("#")) or (is_partial and has_holes):
+            continue
+        pairs = zip(following[:0:-1], table[full[-1]][:0:-1], strict=False)
+        is_word = [not (c in MISSING or looks_numeric(c)) for c, last in pairs if looks_numeric(last)]
+        if _is_comment(following) or len(is_word) < 2 or not all(is_word):
+            return line
+        if not (is_commented or is_partial):
+            raise ValueError(f"{name} has two headers. Remove one; header_line={next_line} skips the first.")
+    return max(full or rows, default=0)

@@ -1,188 +1,131 @@
-"""A table's numbers, apart from its annotations."""
+"""A table's measurements, apart from its annotations."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from scpca_ext._util.log import listing, warn
 from scpca_ext._util.types import Array
 
 from ._cells import NumberFormat, looks_numeric
 from ._grid import Grid
-from ._regular import read_regular
+from ._layouts import MOTHUR
+
+Columns = dict[int, Array]
+Choice = str | re.Pattern[str] | Sequence[str] | None
 
 # Columns that describe a feature even though they hold numbers.
 _ANNOTATION = re.compile(
-    r"(gene|feature|transcript|effective|eff|exon)?[ ._]?"
+    r"(?i)(gene|feature|transcript|effective|eff|exon)?[ ._]?"
     r"(chr|chrom|chromosome|seqnames|start|end|stop|strand|length|width|pos|position|id|name|symbol)"
-    r"|(ncbi|entrez)[ ._]?(gene)?[ ._]?(id)?|gc([ ._]?content)?",
-    re.IGNORECASE,
+    r"|(ncbi|entrez|clade)[ ._]?(gene|tax)?[ ._]?(id)?|gc([ ._]?content)?"
 )
-_NAMES = {"id", "gene", "feature", "gene_id", "geneid"}
+_NAMES_TITLE = re.compile(
+    r"(?i)#.*|.*[\W_](id|name|symbol)s?|([\W_]|(gene|feature|probe|set|transcript|protein|peptide|otu|asv"
+    r"|metabolite|compound|tax(on|a)|species|genus|sample|row|name|symbol|id|ref|mirna|marker|time)s?)*"
+)
 _FAULTY_SAMPLE = 0.1  # Among the samples, a column with this share of numbers is one with faults.
-_TOTALS = {"total", "sum", "totals", "grand total"}
+_SAMPLED = 2000  # Cells that tell pandas what to expect. More would spare it text, and take longer.
 
 
-@dataclass(frozen=True)
-class Table:
-    """Numbers with the names of their rows and columns, and the rows' annotations."""
+def lacks_header(grid: Grid) -> bool:
+    """Tell a first row of measurements from a header whose samples are numbered."""
+    _, *columns = zip(grid.header[:_SAMPLED], *grid.head, strict=False)
+    names = [column[0] for column in columns if any(map(looks_numeric, column[1:]))]
+    is_numbered = names[:3] == ["1", "2", "3"] or any(re.fullmatch(r"0\d+", name) for name in names)
+    return not (is_numbered or _NAMES_TITLE.fullmatch(grid.header[0])) and NumberFormat().share(names) == 1
 
-    values: Array
-    columns: pd.Index
-    rows: pd.DataFrame
+
+def read_matrix(grid: Grid, given: NumberFormat, choice: Choice, aside: list[str], kept: set[str]) -> AnnData:
+    """Give a table with its columns as `obs`. Those in `kept` are not taken for annotations by their names."""
+    header, head = grid.header, list(zip(*grid.head[: 3 + _SAMPLED // len(grid.header)], strict=True))
+    chosen = _chosen(grid, choice, aside)
+    used = [i for i, name in enumerate(header) if name or any(head[i])]
+    first = 1 if grid.layout is MOTHUR else next((i for i in used if i not in chosen), 0)
+    known = {*aside, *filter(_ANNOTATION.fullmatch, set(header) - kept)}
+    possible = [i for i, name in enumerate(header) if i in chosen or (i != first and name not in known)]
+    likely = [i for i in possible if (given.share(head[i]) or 0) >= 0.5]
+    seen = dict.fromkeys(cell for i in chosen or likely for cell in head[i])
+    numbers = given if given.decimal else given.shown_by(seen)
+    likely = [] if numbers.doubt(seen, grid.sep, grid.name) else likely  # Later rows may settle the mark.
+    numeric = {*likely, *(i for i, name in enumerate(header) if name == "Length" and i != first)}
+    columns, lines = grid.columns(numeric, replace(numbers, thousands=given.thousands))
+    for i in [] if chosen else possible:
+        share = given.share(columns[i]) if columns[i].dtype == object else 1
+        if header[i] if share is None else share >= (_FAULTY_SAMPLE if chosen else 0.5):
+            chosen[i] = header[i]
+    _require_names(grid, chosen, columns[first], lines)
+    written = {i: columns[i] for i in chosen if columns[i].dtype == object}
+    read = dict(enumerate(columns)) | (_as_numbers(grid, written, numbers, columns[first]) if written else {})
+    rest = {i: c for i, c in enumerate(columns) if i not in chosen and i != first and (header[i] or any(c))}
+    typed = {i: c if c.dtype != object else numbers.typed(c) for i, c in rest.items()}
+    flags = {i: c == "+" for i, c in rest.items() if header[i] in grid.layout.flags}
+    var = pd.DataFrame(typed | flags, columns[first]).rename(columns=lambda i: header[i] or f"column {i + 1}")
+    return AnnData(np.array([read[i] for i in chosen], np.float64), _notes(grid, chosen, numbers), var)
 
 
-def read_numbers(
-    grid: Grid,
-    numbers: NumberFormat,
-    annotations: Collection[str],
-    values: Collection[str],
-    *,
-    of_features: bool,
-) -> Table:
-    """Split a table. `annotations` and `values` name columns whose kind is known."""
-    if unknown := [name for name in annotations if name not in grid.header]:
-        raise KeyError(
-            f"{grid.path.name} has no column {listing(unknown)}. Its columns are {listing(grid.header)}."
-        )
+def _chosen(grid: Grid, choice: Choice, aside: list[str]) -> dict[int, str]:
+    """Name the columns of measurements by position, where the user or the layout tells which they are."""
+    titles = {i: name for i, name in enumerate(grid.header) if name not in aside}
+    choice = [choice] if isinstance(choice, str) and choice in grid.header else choice
+    names = set() if choice is None or isinstance(choice, str | re.Pattern) else set(map(str, choice))
+    chosen = {i: name for i, name in titles.items() if name in names}
+    for pattern in [choice] if isinstance(choice, str | re.Pattern) else () if names else grid.layout.samples:
+        matches = {i: found for i, name in titles.items() if (found := re.search(pattern, name))}
+        chosen = chosen or {i: found.groupdict().get("sample") or titles[i] for i, found in matches.items()}
+    if (unknown := sorted({*aside, *names}.difference(grid.header))) or (choice is not None and not chosen):
+        raise KeyError(f"{grid.name} has no column {unknown or choice!r}. It has {listing(grid.header, 30)}.")
+    if choice is None and (grid.sizes or grid.layout is MOTHUR):
+        n_annotations = 2 if grid.layout is MOTHUR else [*grid.sizes, 1][2]  # GCT 1.2 has one.
+        return {i: name for i, name in titles.items() if i > n_annotations}
+    return chosen
 
-    kinds = _Kinds(grid, numbers, annotations, values, of_features)
-    body = _read_quickly(kinds) or _read_as_text(kinds)
-    if not body.numeric:
+
+def _require_names(grid: Grid, chosen: dict[int, str], names: Array, lines: Array) -> None:
+    if not chosen:
+        raise ValueError(f"{grid.name} has no column of numbers. Check `sep`, and that it is not the sheet.")
+    if unnamed := [i + 1 for i, name in chosen.items() if not name]:
+        raise ValueError(f"Column {unnamed[0]} of {grid.name} has numbers and no name. Name or remove it.")
+    if len(blank := lines[names == ""]):
+        raise ValueError(f"Line {blank[0]} of {grid.name} has values and no name. Name or remove it.")
+    ends_with_names = grid.header[-1].lower() in {"id", "gene", "feature", "gene_id", "geneid"}
+    if ends_with_names and not _NAMES_TITLE.fullmatch(grid.header[0]) and looks_numeric(names[0]):
+        raise ValueError(f"The names in {grid.name} seem to be in {grid.header[-1]!r}. Put them first.")
+    if grid.sizes and grid.sizes[0] != len(names):
+        warn(f"{grid.name} announces {grid.sizes[0]:,} features and has {len(names):,}. It may be cut short.")
+
+
+def _as_numbers(grid: Grid, written: Columns, numbers: NumberFormat, names: Array) -> Columns:
+    """Read the columns that pandas left as text, or name the cells that are not numbers."""
+    codes, distinct = pd.factorize(np.concatenate(list(written.values())))
+    numbers = numbers if numbers.decimal else numbers.shown_by(distinct)
+    if doubt := numbers.doubt(distinct, grid.sep, grid.name):
+        raise doubt
+    values = list(map(numbers.number, distinct))
+    if strays := [cell for cell, value in zip(distinct, values, strict=True) if value is None]:
+        column, row = divmod(int(np.argmax(codes == values.index(None))), len(names))
+        advice = f"pass na_values={strays} if they are missing" if len(strays) < 9 else "check `decimal`"
         raise ValueError(
-            f"{grid.path.name} has no column of numbers. Check `sep`, and that it is not the sample sheet."
+            f"{strays[0]!r} in row {names[row]!r}, column {grid.header[list(written)[column]]!r} of {grid.name} "
+            f"is not a number. Correct such values, or {advice}. If that column is not a sample, choose the "
+            f"samples with `columns`, as a list or a pattern, from {listing(grid.header, 30)}."
         )
-    rows = _row_annotations(body, kinds)
-    _require_names(grid, body)
-    return _without_totals(Table(body.values, pd.Index([grid.header[i] for i in body.numeric]), rows))
+    return dict(zip(written, np.array(values)[codes].reshape(len(written), -1), strict=True))
 
 
-@dataclass(frozen=True)
-class _Kinds:
-    """Tells a table's measurements from its annotations."""
-
-    grid: Grid
-    numbers: NumberFormat
-    annotations: Collection[str]
-    values: Collection[str]
-    of_features: bool
-
-    def is_known_annotation(self, column: int) -> bool:
-        name = self.grid.header[column]
-        if name in self.annotations:
-            return True
-        return self.of_features and name not in self.values and _ANNOTATION.fullmatch(name) is not None
-
-    def numeric(self, text: pd.DataFrame) -> list[int]:
-        columns = zip(text.columns, text.to_numpy().T, strict=True)
-        return [column for column, cells in columns if self._is_numeric(column, cells)]
-
-    def _is_numeric(self, column: int, cells: Array) -> bool:
-        if column == 0 or self.is_known_annotation(column):
-            return False
-        name = self.grid.header[column]
-        share = self.numbers.numeric_share(cells)
-        return name in self.values or (bool(name) if share is None else share >= 0.5)
-
-
-@dataclass(frozen=True)
-class _Body:
-    """A table's rows, which of its columns are numeric, their values, and how those were written."""
-
-    cells: pd.DataFrame
-    numeric: list[int]
-    values: Array
-    numbers: NumberFormat
-
-
-def _read_quickly(kinds: _Kinds) -> _Body | None:
-    """Read the rest as the first rows suggest, which is nearly always right."""
-    grid = kinds.grid
-    numeric = kinds.numeric(grid.head)
-    try:
-        numbers = kinds.numbers.settled(set(grid.head[numeric].to_numpy().ravel()), grid.separator)
-    except ValueError:  # Later rows may settle the decimal mark.
-        return None
-    cells = read_regular(grid, numeric, numbers) if numeric else None
-    if cells is None or kinds.numeric(cells[_others(grid, numeric)]):
-        return None
-    return _Body(cells, numeric, cells[numeric].to_numpy(np.float64), numbers)
-
-
-def _read_as_text(kinds: _Kinds) -> _Body:
-    cells = kinds.grid.text()
-    numeric = kinds.numeric(cells)
-    numbers = kinds.numbers.settled(pd.unique(cells[numeric].to_numpy().ravel()), kinds.grid.separator)
-    return _Body(cells, numeric, _parse(kinds.grid, cells, numeric, numbers), numbers)
-
-
-def _others(grid: Grid, numeric: list[int]) -> list[int]:
-    return sorted(set(range(1, len(grid.header))) - set(numeric))
-
-
-def _row_annotations(body: _Body, kinds: _Kinds) -> pd.DataFrame:
-    grid, columns = kinds.grid, {}
-    for column in _others(grid, body.numeric):
-        name, cells = grid.header[column], body.cells[column]
-        may_be_sample = column > body.numeric[0] and not kinds.is_known_annotation(column)
-        if may_be_sample and (body.numbers.numeric_share(cells.to_numpy()) or 0) > _FAULTY_SAMPLE:
-            _parse(grid, body.cells, [column], body.numbers)  # Raises, naming its first word.
-        if name or any(cells.tolist()):
-            columns[name or f"column {column + 1}"] = body.numbers.annotation(cells)
-    return pd.DataFrame(columns, index=body.cells.index).set_axis(pd.Index(body.cells[0].tolist()))
-
-
-def _require_names(grid: Grid, body: _Body) -> None:
-    names, file = body.cells[0], grid.path.name
-    if unnamed := [column + 1 for column in body.numeric if not grid.header[column]]:
-        raise ValueError(
-            f"Column {unnamed[0]} of {file} has numbers and no name. Name it, or check `header_line`."
-        )
-    if len(lines := names.index[names == ""]):
-        raise ValueError(f"Line {lines[0]} of {file} has values and no name. Name or remove it.")
-    ends_with_names = grid.header[-1].lower() in _NAMES and body.numeric[0] == 1
-    if ends_with_names and body.numbers.numeric_share(names.to_numpy()) == 1:
-        raise ValueError(
-            f"{file} starts with numbers, and its names seem to be in {grid.header[-1]!r}. Put them first."
-        )
-
-
-def _without_totals(table: Table) -> Table:
-    """Drop a last row or column that is named, and adds up, as a spreadsheet's total."""
-
-    def is_total(name: str, values: Array) -> bool:
-        if len(values) < 3 or name.lower().rstrip(":") not in _TOTALS:
-            return False
-        given = ~np.isnan(values[-1])
-        sums = np.nansum(values[:-1], axis=0)
-        if found := bool(given.any()) and np.allclose(sums[given], values[-1, given], rtol=1e-3):
-            warn(f"{name!r} is the sum of the others, and was left out.")
-        return found
-
-    if is_total(table.rows.index[-1], table.values):
-        table = Table(table.values[:-1], table.columns, table.rows.iloc[:-1].copy())
-    if is_total(table.columns[-1], table.values.T):
-        table = Table(table.values[:, :-1], table.columns[:-1], table.rows)
-    return table
-
-
-def _parse(grid: Grid, body: pd.DataFrame, columns: list[int], numbers: NumberFormat) -> Array:
-    cells = body[columns].to_numpy()
-    codes, distinct = pd.factorize(cells.ravel())
-    values, is_stray = numbers.parse(pd.Series(distinct, dtype=object))
-    if is_stray.any():
-        row, column = np.argwhere(is_stray[codes].reshape(cells.shape))[0]
-        cell, name = cells[row, column], grid.header[columns[column]]
-        setting = (
-            "set `decimal` and `thousands`"
-            if looks_numeric(cell)
-            else f"pass na_values=[{cell!r}] if it marks a gap"
-        )
-        raise ValueError(
-            f"{cell!r} in row {body[0].iloc[row]!r}, column {name!r} of {grid.path.name} is not a number. "
-            f"Correct it, {setting}, or pass annotations=[{name!r}] if that column holds no measurements."
-        )
-    return values[codes].reshape(cells.shape)
+def _notes(grid: Grid, chosen: dict[int, str], numbers: NumberFormat) -> pd.DataFrame:
+    """Tabulate the rows that describe the samples. GEO writes each characteristic as "name: value"."""
+    notes: dict[str, Array] = defaultdict(lambda: np.full(len(chosen), "", object))
+    for cells in grid.notes:
+        for row, i in enumerate(chosen if grid.sizes or cells[0].startswith("!Sample_") else ()):
+            name, value = cells[0].removeprefix("!Sample_"), "".join(cells[i : i + 1])
+            if name.startswith("characteristics") and ": " in value:
+                name, value = value.split(": ", 1)
+            if value not in {"", "-666"}:  # GCT's missing value.
+                notes[name][row] += f"; {value}" if notes[name][row] else value
+    return pd.DataFrame({name: numbers.typed(cells) for name, cells in notes.items()}, list(chosen.values()))

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import re
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
@@ -9,119 +10,136 @@ from pathlib import Path
 from typing import Literal
 from zipfile import BadZipFile
 
-import numpy as np
+import anndata as ad
 import pandas as pd
-from anndata import AnnData
 
-from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_choice
+from scpca_ext._util.log import listing, warn
 
 from ._cells import MISSING, NumberFormat
-from ._grid import read_grid
-from ._matrix import read_numbers
-from ._sheet import Sheet, require_unique
+from ._grid import Grid
+from ._join import file_labels
+from ._layouts import METAPHLAN, MOTHUR, features_only
+from ._matrix import lacks_header, read_matrix
+from ._sheet import FILE_ENDING, Sheet, require_unique, storable
 
 
 def read_table(
-    path: str | PathLike[str],
+    path: str | PathLike[str] | Sequence[str | PathLike[str]],
     samples: str | PathLike[str] | pd.DataFrame | None = None,
     *,
+    columns: str | re.Pattern[str] | Sequence[str] | None = None,
     features_in: Literal["rows", "columns"] = "rows",
     annotations: str | Sequence[str] | None = None,
+    rank: str | None = None,
     sample_column: str | None = None,
     sep: str | None = None,
     decimal: Literal[".", ","] | None = None,
     thousands: str | None = None,
     na_values: str | Sequence[str] | None = None,
     header_line: int | None = None,
-    worksheet: str | int = 0,
+    worksheet: str | int | None = None,
     encoding: str = "utf-8-sig",
-) -> AnnData:
+) -> ad.AnnData:
     r"""Read a table of measurements, and a sample sheet, from CSV or TSV (also `.gz`) or `.xlsx`.
 
-    The first column holds the names, which stay text as typed. The separator, a decimal comma, and titles
-    or `#` comments above the header are recognised. What is ambiguous is an error that names the argument
-    to settle it.
+    The first column holds the names. :doc:`/reading` lists the programs whose layouts are recognised.
 
     Parameters
     ----------
     path
-        The table.
+        The table, or a list of files with a sample each, as STAR and HTSeq write them.
     samples
-        The sample sheet, joined by name in any order. Samples that either side lacks get a warning; those
-        of the table are kept.
+        The sample sheet, joined by name. Samples that either side lacks get a warning; the table's are kept.
+    columns
+        The columns of measurements, as names or a regular expression. All others are annotations.
     features_in
         Whether the table's rows or its columns are the features.
     annotations
-        Columns that hold no measurements. Columns of text, and featureCounts' `Chr`, `Start`, `End`,
-        `Strand` and `Length`, need not be named.
+        Columns that hold no measurements. Text, and columns such as `Start` and `Length`, need not be named.
+    rank
+        The rank to keep of MetaPhlAn's, such as `'genus'`. By default, the deepest that holds each whole sample.
     sample_column
         The sheet's column of sample names. By default, the one that matches the table best.
     sep, decimal, thousands
-        The table's separator, decimal mark and mark between thousands, if they cannot be recognised.
+        The table's separator, and the marks in numbers, if they cannot be recognised.
     na_values
         Further words for a missing value, beside empty cells, `NA`, `N/A`, `NaN`, `NULL` and `#N/A`.
-    header_line
-        The line of the table's header, counted from 1.
-    worksheet
-        The name or position of the table's worksheet.
+    header_line, worksheet
+        Where the table is: its header's line, from 1 (0 if it has none), and its worksheet's name or position.
     encoding
         Of the text files. Excel's plain CSV needs `'cp1252'`, and its Unicode text `'utf-16'`.
 
     Returns
     -------
-    Samples x features as float64 with NaN in the gaps, the sheet in `obs` and the annotations in `var`.
+    Samples x features as float64 with NaN where missing, the sheet in `obs` and the annotations in `var`.
 
     Examples
     --------
     >>> from pathlib import Path
     >>> import scpca_ext as sx
     >>> _ = Path("table.csv").write_text("id;symbol;01;02\n7157;TP53;1,5;2\n672;BRCA1;NA;0,25")
-    >>> adata = sx.io.read_table("table.csv")
-    >>> adata.to_df()
+    >>> sx.io.read_table("table.csv").to_df()
         7157   672
     01   1.5   NaN
     02   2.0  0.25
     """
     require_choice("features_in", features_in, ["rows", "columns"])
     require_choice("decimal", decimal, [None, ".", ","])
-    if any(mark is not None and len(mark) != 1 for mark in (sep, thousands)) or (
-        thousands and thousands == decimal
-    ):
-        raise ValueError(
-            f"sep={sep!r} and thousands={thousands!r} must be single characters, and differ from `decimal`."
-        )
+    if any(mark is not None and len(mark) != 1 for mark in (sep, thousands)) or decimal == (thousands or ""):
+        raise ValueError(f"sep={sep!r} and thousands={thousands!r} must be one character, and not `decimal`.")
+    decimal = decimal or (("," if thousands == "." else ".") if thousands else None)
     numbers = NumberFormat(decimal, thousands, (*MISSING, *as_list(na_values)))
-    by_rows = features_in == "rows"
-    sheet = None
-    if isinstance(samples, pd.DataFrame):
-        sheet = Sheet(samples, numbers, sample_column)
-    elif samples is not None:
+    sheet, tables = Sheet(samples, numbers, sample_column) if isinstance(samples, pd.DataFrame) else None, {}
+    if samples is not None and not sheet:
         with _reading(samples) as file:
-            sheet = Sheet(
-                read_grid(file, None, encoding, None), NumberFormat(missing=numbers.missing), sample_column
-            )
-    with _reading(path) as file:
-        grid = read_grid(file, sep, encoding, header_line, worksheet)
-        listed = set(sheet.text[sheet.match(pd.Index(grid.header[1:]))[0]]) if sheet and by_rows else set()
-        table = read_numbers(grid, numbers, as_list(annotations), listed, of_features=by_rows)
+            sheet = Sheet(Grid(file, encoding, None, None, None), numbers, sample_column)
+    if not (paths := [path] if isinstance(path, str | PathLike) else list(path)):
+        raise ValueError("The list of files is empty. Check the folder and the pattern that made it.")
+    require_unique(pd.Index(map(Path, paths)), "The files")
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
+        for each in paths:
+            with _reading(each) as file:
+                grid = Grid(file, encoding, sep, header_line, worksheet)
+                if header_line is None and lacks_header(grid):
+                    if isinstance(path, str | PathLike):
+                        raise _no_header(grid)
+                    grid = Grid(file, encoding, sep, 0, worksheet)
+                by_rows = features_in == "rows" and grid.layout is not MOTHUR
+                kept = (sheet.names if sheet else set()) if by_rows else set(grid.header)
+                table = read_matrix(grid, numbers, columns, as_list(annotations), kept)
+                tables[file] = table if by_rows else table.T.copy()
+        adata = features_only(_stacked(tables, grid), grid.layout, rank, grid.name)
+    require_unique(adata.obs_names, f"Sample names in {grid.name}")
+    obs = sheet.join(adata.obs, adata.var_names, "columns" if by_rows else "rows") if sheet else adata.obs
+    adata.obs, adata.var = storable(obs), storable(adata.var)
+    if len(twins := adata.var_names[adata.var_names.duplicated()].unique()):
+        warn(f"Feature names are repeated: {listing(twins)}. All are kept; call `.var_names_make_unique()`.")
+    return adata
 
-    bare = pd.DataFrame(index=table.columns)
-    obs, var = (bare, table.rows) if by_rows else (table.rows, bare)
-    if sheet:
-        sheet.require_orientation(obs.index, var.index, "columns" if by_rows else "rows")
-    require_unique(obs.index, f"Sample names in {grid.path.name}")
-    if sheet:
-        joined = sheet.joined(obs.index)
-        obs = pd.concat([obs, joined.rename(columns={name: f"{name}_sheet" for name in obs.columns})], axis=1)
-    if not var.index.is_unique:
-        repeated = var.index[var.index.duplicated()].unique()
-        log.warn(
-            f"Feature names are repeated: {log.listing(repeated)}. All are kept; call `.var_names_make_unique()`."
-        )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Variable names are not unique")
-        return AnnData(np.ascontiguousarray(table.values.T if by_rows else table.values), obs=obs, var=var)
+
+def _no_header(grid: Grid) -> ValueError:
+    found = "is one sample's STAR output, with" if grid.layout.titles else "seems to have"
+    return ValueError(
+        f"{grid.name} {found} no header: it starts {listing(grid.header, 4)}. If each file is a sample, pass the "
+        f"list of files. Else pass header_line=0, or header_line={grid.line} if those numbers name the samples."
+    )
+
+
+def _stacked(tables: dict[Path, ad.AnnData], last: Grid) -> ad.AnnData:
+    """Join the files' samples. One that is alone in its file, with no name of its own, takes the file's."""
+    (start, first), *others = tables.items()
+    have_names = last.line and len({table.obs_names[0] for table in tables.values()}) == len(tables)
+    for (path, table), label in zip(tables.items(), file_labels(list(tables)), strict=True):
+        if table.n_obs == 1 and not have_names:
+            table.obs_names = [FILE_ENDING.sub("", label) or path.absolute().parent.name]
+        if not table.var_names.equals(first.var_names):
+            require_unique(table.var_names.union(first.var_names), f"Features in {path} or {start}")
+            odd = table.var_names.symmetric_difference(first.var_names)
+            if len(odd) and last.layout is not METAPHLAN:  # That lists only the clades that it found.
+                raise ValueError(f"Only one of {start} and {path} has {listing(odd, 3)}. Count both alike.")
+    return ad.concat(list(tables.values()), join="outer", fill_value=0, merge="first") if others else first
 
 
 @contextmanager
@@ -134,7 +152,7 @@ def _reading(path: str | PathLike[str]) -> Iterator[Path]:
             f"{file.name} is not text in this encoding ({error}). Save it as 'CSV UTF-8' or .xlsx, or pass "
             "encoding='cp1252' or 'utf-16'. A gzipped file must be named .gz."
         ) from error
-    except (EOFError, gzip.BadGzipFile, zlib.error, BadZipFile, csv.Error) as error:
-        raise ValueError(
-            f"{file.name} is damaged, or not what its extension says: {error}. Save it again."
-        ) from error
+    except (EOFError, gzip.BadGzipFile, zlib.error, BadZipFile, csv.Error, pd.errors.ParserError) as error:
+        raise ValueError(f"{file.name} is damaged, or misnamed: {error}. Save it again.") from error
+    except re.error as error:
+        raise ValueError(f"columns={error.pattern!r} is not a regular expression: {error}.") from None

@@ -1,113 +1,135 @@
 """Joining a sample sheet to a table, by name."""
 
-import unicodedata
+import re
+from functools import partial
+from unicodedata import normalize
 
 import pandas as pd
+from anndata.utils import make_index_unique
 
-from scpca_ext._util.log import listing, warn
+from scpca_ext._util.log import listing, notice, warn
 
-from ._cells import NumberFormat, looks_numeric
+from ._cells import NumberFormat
 from ._grid import Grid
 
-_STRAY_SHARE = 0.25
+FILE_ENDING = re.compile(
+    r"(?i)[./_-]?(Aligned|ReadsPerGene)\..*"
+    r"|([./_](sorted|dedup|htseq|counts?|profile|[bs]am|cram|fastq|fq|cel|raw|mzml|txt|[ct]sv|tab|gz))+$"
+)
+_STRAY_SHARE = 0.25  # With more words than this, a column is meant as labels.
+_AS_TYPED, _AS_IN_R, _BY_FILE, _BY_FOLDER = _SPELLINGS = range(4)
+_composed = partial(normalize, "NFC")  # macOS writes ü as two characters.
 
 
 class Sheet:
     """A sheet's columns as typed values, and as the text by which samples are matched."""
 
     def __init__(self, given: pd.DataFrame | Grid, numbers: NumberFormat, id_column: str | None) -> None:
-        self.numbers = numbers
-        self.read_as_labels = pd.Index([])
         if isinstance(given, Grid):
-            body = given.text()
-            body = body.loc[:, [bool(name) or body[i].any() for i, name in enumerate(given.header)]]
-            self.text = body.set_axis([given.header[i] or f"column {i + 1}" for i in body.columns], axis=1)
-            require_unique(self.text.columns, "The sheet's columns")
-            self.values = pd.DataFrame({name: numbers.annotation(cells) for name, cells in self.text.items()})
-            self.read_as_labels = self.values.select_dtypes("category").columns
+            found = enumerate(zip(given.header, given.columns(set(), numbers)[0], strict=True))
+            require_unique(pd.Index(filter(None, given.header)), "The sheet's columns")
+            named = {name or f"column {i + 1}": cells for i, (name, cells) in found if name or any(cells)}
+            self.text = pd.DataFrame(named).map(_composed)
+            self.values, self.strays = _typed(self.text, given, numbers)
+            if given.layout.name:
+                notice(f"{given.name} has the layout of {given.layout.name}. Rows with # are not samples.")
         else:
-            self.values = (
-                given if isinstance(given.index, pd.RangeIndex) else given.reset_index(allow_duplicates=True)
-            )
-            self.values = self.values.loc[:, ~self.values.columns.duplicated()]
-            self.text = self.values.astype(object).map(str)
-        self.text = self.text.map(composed)
+            frame = given.reset_index(drop=isinstance(given.index, pd.RangeIndex), allow_duplicates=True)
+            self.values, self.strays = frame.loc[:, ~frame.columns.duplicated()], {}
+            self.text = self.values.astype(object).map(str).map(_composed)
         if id_column is not None and id_column not in self.text.columns:
-            raise KeyError(
-                f"The sheet has no column {id_column!r}. Its columns are {listing(self.text.columns)}."
-            )
-        self.candidates = list(self.text.columns) if id_column is None else [id_column]
+            raise KeyError(f"The sheet has no column {id_column!r}. It has {listing(self.text.columns)}.")
+        self.candidates = self.text if id_column is None else self.text[[id_column]]
+        self.names = {name for _, cells in self.candidates.items() if cells.is_unique for name in cells}
 
-    def match(self, names: pd.Index) -> tuple[str, int]:
-        """Find the first column that holds most of these names, and count them."""
-        counts = {
-            column: int(names.map(composed).isin(self.text[column]).sum()) for column in self.candidates
-        }
-        best = max(counts, key=counts.__getitem__)
-        return best, counts[best]
-
-    def require_orientation(self, samples: pd.Index, features: pd.Index, other_layout: str) -> None:
-        """Refuse a table whose features are the sheet's samples."""
-        if self.match(samples)[1] / len(samples) < 0.5 <= self.match(features)[1] / len(self.text):
-            raise ValueError(
-                f"The table looks transposed: the sheet's names match its features. Pass features_in={other_layout!r}."
-            )
-
-    def joined(self, as_typed: pd.Index) -> pd.DataFrame:
-        """Give one row for each of the table's samples, and report those that either side lacks."""
-        samples = as_typed.map(composed)
-        column, n_found = self.match(samples)
+    def join(self, obs: pd.DataFrame, features: pd.Index, turned: str) -> pd.DataFrame:
+        """Add the sheet's row for each of the table's samples, and report those that either side lacks."""
+        n_found, (column, *rivals), spelling = self._match(samples := obs.index)
+        if n_found < len(samples) / 2 and self._match(features)[0] >= len(self.text) / 2:
+            raise ValueError(f"The table looks transposed, given the sheet. Pass features_in={turned!r}.")
+        names = pd.Index(self.text[column])
         if not n_found:
             raise ValueError(
                 f"No sample of the table ({listing(samples, 3)}) is in the sheet, whose {column!r} has "
-                f"{listing(self.text[column], 3)}. Names must match as typed; `sample_column` chooses the column."
+                f"{listing(names, 3)}. Give both the same names; `sample_column` chooses the column."
             )
-        names = pd.Index(self.text[column].tolist())
+        if column in samples and column not in names:
+            raise ValueError(f"The sheet starts with the sample {column!r}, and has no header. Add one.")
         require_unique(names, f"Samples in the sheet's {column!r}")
-        rivals = [
-            c
-            for c in self.candidates
-            if samples.isin(self.text[c]).sum() == n_found and not self.text[c].equals(self.text[column])
-        ]
+        rivals = [c for c in rivals if not self.text[c].equals(self.text[column])]
         if rivals and column != self.text.columns[0]:
-            raise ValueError(
-                f"The sheet's {column!r} and {rivals[0]!r} both match the samples. Pass one as `sample_column`."
-            )
-        if len(unlisted := samples[~samples.isin(names)]):
-            warn(
-                f"The sheet lacks {len(unlisted):,} samples, which get no annotations: {listing(unlisted)}. "
-                "If one is not a sample, pass it in `annotations`."
-            )
-        if len(unmeasured := names[~names.isin(samples)]):
-            warn(
-                f"The table lacks {len(unmeasured):,} samples of the sheet, left out: {listing(unmeasured)}."
-            )
-        self._report_stray_words(column)
-        rows = self.values.drop(columns=column).set_axis(names).reindex(samples).set_axis(as_typed)
-        return rows.apply(
-            lambda c: c.cat.remove_unused_categories() if isinstance(c.dtype, pd.CategoricalDtype) else c
-        )
+            raise ValueError(f"Both {column!r} and {rivals[0]!r} name the samples. Pass `sample_column`.")
+        rows = _spelled(names, spelling).get_indexer(_spelled(samples, spelling))
+        if spelling != _AS_TYPED:
+            pairs = [f"{a} = {b}" for a, b in zip(samples[rows >= 0], names[rows[rows >= 0]], strict=True)]
+            notice(f"Names were matched one to one as file paths, or as R changes them: {listing(pairs, 4)}.")
+        if len(unlisted := samples[rows < 0]):
+            advice = "If some are not samples, choose those that are with `columns`."
+            warn(f"The sheet lacks {len(unlisted):,} samples of the table: {listing(unlisted)}. {advice}")
+        if len(absent := names.delete(rows[rows >= 0])):
+            warn(f"The table lacks {len(absent):,} samples of the sheet, left out: {listing(absent)}.")
+        for name in (name for name in self.strays if name != column):
+            advice = "If it holds numbers, correct those cells, or pass them in `na_values`."
+            warn(f"The sheet's {name!r} is read as labels, because of {listing(self.strays[name])}. {advice}")
+        kept = self.values.drop(columns=[column] if spelling == _AS_TYPED else []).reindex(rows)
+        for name in kept.select_dtypes("category"):
+            kept[name] = kept[name].cat.remove_unused_categories()
+        return pd.concat([obs, kept.set_axis(samples).rename(columns={c: f"{c}_sheet" for c in obs})], axis=1)
 
-    def _report_stray_words(self, id_column: str) -> None:
-        """Warn of a column of numbers that a word or two have turned into labels."""
-        for name in self.read_as_labels.difference([id_column], sort=False):
-            cells = [cell for cell in self.text[name] if cell not in self.numbers.missing]
-            words = [cell for cell in cells if not looks_numeric(cell)]
-            if 0 < len(words) <= _STRAY_SHARE * len(cells):
-                warn(
-                    f"The sheet's {name!r} is read as labels, because of {listing(dict.fromkeys(words), 3)}. "
-                    "If it holds numbers, correct those cells, or pass them in `na_values`."
-                )
+    def _match(self, names: pd.Index) -> tuple[int, list[str], int]:
+        """Count the names found, in the columns and by the strictest one-to-one spelling that find most."""
+        counts: dict[tuple[int, str], int] = {}
+        for spelling in (each for each in _SPELLINGS if len(names) not in counts.values()):
+            own = _spelled(names, spelling)
+            for column, cells in self.candidates.items():
+                theirs = _spelled(cells, spelling)
+                if spelling == _AS_TYPED or (own.is_unique and theirs.is_unique):
+                    counts[spelling, column] = own.isin(theirs).sum()
+        (best, _), most = max(counts.items(), key=lambda item: item[1])
+        return most, [column for (each, column), n in counts.items() if (each, n) == (best, most)], best
 
 
-def composed(name: str) -> str:
-    """Give an accented name one spelling for matching: macOS writes ü as two characters."""
-    return unicodedata.normalize("NFC", name)
+def _spelled(names: pd.Index | pd.Series, spelling: int) -> pd.Index:
+    names = pd.Index(map(_composed, names.tolist()), object)
+    if spelling in {_BY_FILE, _BY_FOLDER}:
+        paths = names.str.replace("\\", "/").str.replace(FILE_ENDING, "", regex=True).str.split("/")
+        names = paths.str[-2 if spelling == _BY_FOLDER else -1 :].str[0].str.removeprefix("LFQ intensity ")
+    # R's `make.names` puts an X before what cannot start a name, and points for other signs.
+    as_in_r = (re.sub(r"[^\w.]", ".", re.sub(r"^(?![^\W\d_]|\.(?!\d))", "X", name)) for name in names)
+    return names if spelling == _AS_TYPED else pd.Index(as_in_r, object)
+
+
+def _typed(text: pd.DataFrame, grid: Grid, given: NumberFormat) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
+    """Type each column by the marks that it shows, or else that were given, or else that the sheet shows."""
+    declared = next((dict(zip(grid.header, c, strict=False)) for c in grid.notes if c[0] == "#q2:types"), {})
+    usual = given if given.decimal else given.shown_by(pd.unique(text.to_numpy().ravel()))
+    columns, strays = {}, {}  # Strays are the word or two that turn a column of numbers into labels.
+    for name, cells in text.items():
+        as_labels = declared.get(name, "").lower() == "categorical"
+        columns[name] = usual.typed(cells.to_numpy(), as_labels=as_labels)
+        filled, number = cells[~cells.isin(given.missing)].tolist(), usual.shown_by(cells.unique()).number
+        if not as_labels and given.share(filled) == 1 and (doubt := usual.doubt(filled, grid.sep, grid.name)):
+            raise doubt
+        words = pd.Index([cell for cell in filled if as_labels or number(cell) is None], object)
+        if 0 < len(words) <= max(_STRAY_SHARE * len(filled), len(filled) > 2):
+            strays[name] = words.unique()
+        plain = words.unique().map(lambda word: normalize("NFKC", word).casefold().rstrip("."))
+        if len(alike := words.unique()[plain.duplicated(keep=False)]):
+            warn(f"The sheet's {name!r} has {listing(alike)} as separate labels. If they are one, retype it.")
+    return pd.DataFrame(columns), strays
+
+
+def storable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Change what h5ad cannot hold: a slash in a column's name, a repeated name, and mixed types."""
+    names = pd.Index([re.sub(r"/|^(?=_index$)", "_", str(name)) for name in frame.columns], object)
+    old_names, frame = frame.columns, frame.set_axis(make_index_unique(names), axis=1)
+    if renamed := [new for old, new in zip(old_names, frame.columns, strict=True) if old != new]:
+        notice(f"So that they can be saved, some columns have new names: {listing(renamed, 3)}.")
+    mixed = [c for c in frame if frame[c].dtype == object and pd.api.types.infer_dtype(frame[c]) != "string"]
+    return frame.assign(**{c: frame[c].map(str, na_action="ignore").astype("category") for c in mixed})
 
 
 def require_unique(names: pd.Index, what: str) -> None:
     """Refuse repeated names."""
-    if not names.is_unique:
-        raise ValueError(
-            f"{what} are repeated: {listing(names[names.duplicated()].unique())}. Give each its own name."
-        )
+    if len(repeated := names[names.duplicated()].unique()):
+        raise ValueError(f"{what} are repeated: {listing(repeated)}. Give each its own name.")
