@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 
 import scpca_ext as sx
 from support import reloaded
@@ -106,6 +107,10 @@ def test_maxquant_marks_decoys_and_prefers_the_best_quantity(saved):
     )
     assert_table(sx.io.read_table(path), ["a"], ["Z1"], [[2]])
     assert_table(sx.io.read_table(path, columns="^iBAQ "), ["iBAQ a"], ["Z1"], [[4]])
+    silac = "Ratio H/L|Intensity L|Intensity a|Intensity L a|Intensity H a"
+    assert_table(
+        sx.io.read_table(saved(f"Protein IDs|{silac}\nZ1|1|2|3|4|5\n")), ["L a", "H a"], ["Z1"], [[4], [5]]
+    )
 
 
 def test_gct(saved):
@@ -293,3 +298,31 @@ def test_names_that_r_changed_or_that_are_paths(saved, said):
         assert sx.io.read_table(table, sheet).obs["dose"].tolist() == [1, 2]
     with pytest.raises(ValueError, match="No sample of the table"):
         sx.io.read_table(saved("id|a/P-1.bam|b/P-1.bam\nx|1|2\n"), sheet)
+
+
+def test_distances_are_not_taken_of_distances():
+    adata = sx.io.read_table(FILES / "distances.tsv", FILES / "sheet_plain.csv")
+    for table in (adata, adata[1:].copy(), AnnData(adata.X, var=pd.DataFrame(index=[*"abcd"]))):
+        with pytest.raises(ValueError, match="X holds distances"):
+            sx.tl.pcoa(table)
+    with pytest.raises(ValueError, match="X holds distances"):
+        sx.tl.permanova(adata, "pond")
+    adata.obsp["distances"] = adata[:, adata.obs_names].X.copy()
+    sx.tl.pcoa(adata, obsp_key="distances")
+    np.testing.assert_allclose(adata.uns["pcoa"]["variance_ratio"][:2], [0.674, 0.286], atol=5e-4)
+    adata.X[0, 1] = 0.5
+    sx.tl.pcoa(adata, metric="euclidean")
+    assert adata.uns["pcoa"]["params"]["metric"] == "euclidean"
+
+
+@pytest.mark.parametrize("missing", [None, "mean", "impute", "low"])
+def test_the_log_of_zero_is_named(missing):
+    adata = sx.io.read_table(FILES / "counts.tsv")
+    with np.errstate(divide="ignore"):
+        adata.X = np.log2(adata.X)
+    adata.X[2, 0] = np.nan
+    with pytest.raises(
+        ValueError, match=r"1 infinite value.*'P1', feature 'zorB'. The log of zero"
+    ) as caught:
+        sx.tl.pca_svd(adata, missing=missing)
+    assert "missing=" not in str(caught.value)

@@ -139,7 +139,7 @@ def test_nonfinite_values_are_counted_and_located(store, bad, row, options):
     values = adata.X.toarray()
     values[row, [40, 9]] = values[399, 2] = bad
     adata.X = store(values)
-    with refused(adata, ValueError, f"3 NaN or infinite values.*'cell{row + 1}', feature 'gene10'"):
+    with refused(adata, ValueError, f"3 .*infinite values.*'cell{row + 1}', feature 'gene10'"):
         sx.tl.pca_svd(adata, **options)
     sx.tl.pca_svd(adata, mask_var=~np.isin(np.arange(150), [2, 9, 40]), **options)
 

@@ -88,7 +88,7 @@ def test_refusals():
     with refused(half, ValueError, "lacks 75.*loadings' weight"):
         sx.tl.project(half, reference)
     query.X.data[-1] = np.inf
-    with refused(query, ValueError, "1 NaN or infinite value,.*'cell400'"):
+    with refused(query, ValueError, "1 infinite value,.*'cell400'"):
         sx.tl.project(query, reference)
 
 

@@ -12,9 +12,11 @@ from scpca_ext._methods.distances.geometry import Points, as_proportions, geomet
 from scpca_ext._methods.distances.metrics import Metric, standard_name
 from scpca_ext._methods.distances.pairwise import Distances, from_matrix
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.matrix import Mask, read_matrix, select_features
+from scpca_ext._slots.matrix import Mask, read_matrix, sample_rows, select_features
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
+
+_INSPECTED = 200  # Samples whose block must look like distances. No table of features does so by chance.
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class DistanceInput:
             )
             source = as_source(scores, names=(adata.obs_names, list(map(str, range(1, scores.shape[1] + 1)))))
         else:
+            _refuse_distances(adata, self.layer)
             source = read_matrix(adata, self.layer, select_features(adata, self.mask_var).positions)
         source = source if rows is None else select_rows(source, rows)
         if self.proportions or self.standard_metric == "hellinger":
@@ -95,6 +98,30 @@ class DistanceInput:
             "proportions": self.proportions,
             "pseudocount": prepared.pseudocount if isinstance(prepared, Points) else None,
         }
+
+
+def _refuse_distances(adata: AnnData, layer: str | None) -> None:
+    """Refuse a table of distances read as features, also after some of its samples were removed."""
+    rows = np.arange(min(adata.n_obs, _INSPECTED))
+    is_named = adata.var_names.is_unique and adata.obs_names[rows].isin(adata.var_names).all()
+    if not is_named and adata.n_obs != adata.n_vars:
+        return
+    source, rows = sample_rows(adata, layer, None, rows)
+    head = source.head(len(rows)).to_dense()
+    rows = rows[: len(head)]
+    block = head[:, adata.var_names.get_indexer(adata.obs_names[rows]) if is_named else rows]
+    if (
+        block.max() > 0
+        and block.min() >= 0
+        and not block.diagonal().any()
+        and np.allclose(block, block.T, atol=0)
+    ):
+        own = "adata[:, adata.obs_names]" if is_named else "adata"
+        matrix = "X" if layer is None else f"layers[{layer!r}]"
+        raise ValueError(
+            f"{matrix} holds distances already: it is symmetric, with a zero diagonal. Set "
+            f"adata.obsp['distances'] = {own}.{matrix}.copy(), and pass obsp_key='distances'."
+        )
 
 
 def _precomputed(adata: AnnData, key: str, rows: Array | None) -> Distances:

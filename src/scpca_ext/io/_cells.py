@@ -81,7 +81,7 @@ class NumberFormat:
     def typed(self, cells: Array, *, as_labels: bool = False) -> Array | pd.Categorical:
         """Type a column of annotations: numbers if all are, and none is a code such as 007; else labels."""
         is_missing = np.fromiter(map(set(self.missing).__contains__, cells), bool)
-        codes, distinct = pd.factorize(np.where(is_missing, None, cells))
+        codes, distinct = pd.factorize(np.where(is_missing, np.nan, cells))
         if not as_labels and all(looks_numeric(cell) and not _CODE.fullmatch(cell) for cell in distinct):
             numbers = list(map(self.shown_by(distinct).number, distinct))
             if None not in numbers:

@@ -32,6 +32,8 @@ class Layout:
 
 _HTSEQ = ("no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique")
 _QUANTITIES = ("LFQ.intensity", r"Reporter.intensity.corrected(?=.\d+\W)", "Reporter.intensity.corrected")
+_CHANNELS = ("^Intensity (?P<sample>[LMH] (?!.*___).+)", "^Intensity (?P<sample>[LMH])$")
+_FLAGS = ("Reverse", "Decoy", "Potential contaminant", "Contaminant", "Only identified by site")
 LAYOUTS = (
     Layout("HTSeq", tallies=tuple(start + name for name in _HTSEQ for start in ("__", "X__", ""))),
     Layout(
@@ -53,11 +55,12 @@ LAYOUTS = (
         samples=("^relative_abundance$",),
         tallies=("UNKNOWN", "UNCLASSIFIED", "unclassified"),
     ),
+    Layout("MaxQuant SILAC", r".*\tRatio H/L\t", samples=_CHANNELS, flags=_FLAGS),
     Layout(
         "MaxQuant",
         r"(Majority.p|P)rotein.IDs\t|Sequence\tN-term cleav|Proteins\tPositions within|.*\tLFQ.intensity.",
         samples=tuple(f"^{kind}[ .](?!.*___)(?P<sample>.+)" for kind in (*_QUANTITIES, "Intensity")),
-        flags=("Reverse", "Decoy", "Potential contaminant", "Contaminant", "Only identified by site"),
+        flags=_FLAGS,
         note="Decoys and contaminants are kept, and marked in `var`. A zero means not quantified.",
     ),
     QIIME := Layout("QIIME 2 metadata", r"#q2:|#Sample ?ID\t", r"(?i)(#?sample[ -]?id|id|sample_name)\t"),
@@ -101,6 +104,6 @@ def _of_one_rank(adata: AnnData, rank: str | None) -> AnnData:
     sums = {name: np.nansum(adata.X[:, ranks == name], axis=1) for name in _RANKS.values() if name in ranks}
     whole = _WHOLE * np.max([*sums.values(), np.zeros(adata.n_obs)], axis=0)
     if rank := rank or max(reversed(sums), key=lambda name: (sums[name] >= whole).sum(), default=None):
-        require_choice("rank", rank, list(sums))
+        require_choice("rank", rank, [None, *sums])
         notice(f"Each rank repeats the whole, so only {rank!r} is kept. `rank` chooses from {listing(sums)}.")
     return adata[:, ranks == rank].copy() if rank else adata

@@ -128,7 +128,7 @@ def _no_header(grid: Grid) -> ValueError:
 
 
 def _stacked(tables: dict[Path, ad.AnnData], last: Grid) -> ad.AnnData:
-    """Join the files' samples. One that is alone in its file, with no name of its own, takes the file's."""
+    """Join the files' samples, named by file if need be. MetaPhlAn alone leaves out what it did not find."""
     (start, first), *others = tables.items()
     have_names = last.line and len({table.obs_names[0] for table in tables.values()}) == len(tables)
     for (path, table), label in zip(tables.items(), file_labels(list(tables)), strict=True):
@@ -136,8 +136,7 @@ def _stacked(tables: dict[Path, ad.AnnData], last: Grid) -> ad.AnnData:
             table.obs_names = [FILE_ENDING.sub("", label) or path.absolute().parent.name]
         if not table.var_names.equals(first.var_names):
             require_unique(table.var_names.union(first.var_names), f"Features in {path} or {start}")
-            odd = table.var_names.symmetric_difference(first.var_names)
-            if len(odd) and last.layout is not METAPHLAN:  # That lists only the clades that it found.
+            if last.layout is not METAPHLAN and (odd := sorted({*table.var_names} ^ {*first.var_names})):
                 raise ValueError(f"Only one of {start} and {path} has {listing(odd, 3)}. Count both alike.")
     return ad.concat(list(tables.values()), join="outer", fill_value=0, merge="first") if others else first
 

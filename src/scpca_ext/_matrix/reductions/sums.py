@@ -74,12 +74,14 @@ def explaining_nonfinite(source: Source) -> Iterator[None]:
         raise _explanation(source, error.args) from None
 
 
-def _faults(block: Block) -> tuple[int, int, int]:
-    """Count a block's values that are not finite, and give the row and column of the first."""
-    rows, columns = block.locate(np.flatnonzero(~np.isfinite(block.stored())))
+def _faults(block: Block) -> tuple[int, int, int, bool]:
+    """Count a block's infinite values, or else its NaN; give the first's row and column, and which they are."""
+    stored = block.stored()
+    is_infinite = bool(np.isinf(stored).any())
+    rows, columns = block.locate(np.flatnonzero(np.isinf(stored) if is_infinite else np.isnan(stored)))
     if not len(rows):
-        return 0, 0, 0
-    return len(rows), block.rows.start + int(rows[0]), int(columns[rows == rows[0]].min())
+        return 0, 0, 0, False
+    return len(rows), block.rows.start + int(rows[0]), int(columns[rows == rows[0]].min()), is_infinite
 
 
 def _explanation(source: Source, in_block: tuple[int, ...]) -> ValueError:
@@ -89,12 +91,19 @@ def _explanation(source: Source, in_block: tuple[int, ...]) -> ValueError:
         return ValueError(
             "The values are so large that their squares overflow. Rescale or log-transform them."
         )
+    faults = [found for found in faults if found[3]] or faults  # No filling of NaN would mend those.
     count = sum(found[0] for found in faults)
-    _, row, column = faults[0]
-    return ValueError(
-        f"The matrix has {'' if source.in_memory else 'at least '}{count:,} NaN or infinite value{'s' * (count != 1)}, "
-        f"{'the first' if source.in_memory else 'one'} in sample {source.row_name(row)!r}, "
-        f"feature {str(source.names[1][column] if source.names else column)!r}. "
-        "Remove or fill them, or leave those features out with `mask_var`. `pca_svd` can fill NaN itself, "
+    _, row, column, is_infinite = faults[0]
+    advice = (
+        "The log of zero is infinite. Take log1p of counts; where zero means not measured, set the zeros to NaN "
+        "before taking the log."
+        if is_infinite
+        else "Remove or fill them, or leave those features out with `mask_var`. `pca_svd` can fill NaN itself, "
         "with missing='mean' or missing='impute'."
+    )
+    return ValueError(
+        f"The matrix has {'' if source.in_memory else 'at least '}{count:,} "
+        f"{'infinite' if is_infinite else 'NaN or infinite'} value{'s' * (count != 1)}, "
+        f"{'the first' if source.in_memory else 'one'} in sample {source.row_name(row)!r}, "
+        f"feature {str(source.names[1][column] if source.names else column)!r}. {advice}"
     )
