@@ -22,6 +22,7 @@ from .reductions.counts import (
 from .reductions.groups import Scatter, group_scatters
 from .reductions.pairs import Overlaps, within_group_sums
 from .reductions.sums import explaining_nonfinite
+from .reductions.totals import group_totals
 from .source import Source
 from .sources.compact import for_many_selections, select_rows
 from .sources.counts import as_counts, spread_rows, whole_rows
@@ -74,6 +75,7 @@ __all__ = [
     "for_many_selections",
     "gather",
     "group_scatters",
+    "group_totals",
     "is_in_memory",
     "least_squares",
     "log_sums",

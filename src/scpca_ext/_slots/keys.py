@@ -80,6 +80,8 @@ RESULTS = {
     "pc_stability": Result(
         "stability of components", "pc_stability", ("table", "margins", "loadings", "fingerprint")
     ),
+    "pseudobulk": Result("pseudobulk sums", "pseudobulk", ("params/sample_key",)),
+    "outliers": Result("outliers", "pca_outliers", ("table", "message", "fingerprint")),
     "permanova": Result("PERMANOVA", "permanova", ("statistic",)),
     "correct_batch": Result(
         "batch correction", "correct_batch", ("params/batch_key", "params/keep", "params/method")

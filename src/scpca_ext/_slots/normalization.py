@@ -53,7 +53,8 @@ def read_normalization(entry: Mapping[str, Any], key: str) -> Remembered | None:
         raise ValueError(
             f"uns[{key!r}] has lost its normalisation, as when objects with different fits are joined. Fit again."
         )
-    return Remembered(key, kind(*(np.asarray(stored[name]).item() for name in names)), stored["gene_terms"])
+    values = (np.asarray(stored[name]) for name in names)
+    return Remembered(key, kind(*(v if v.ndim else v.item() for v in values)), stored["gene_terms"])
 
 
 def write_cell_columns(

@@ -16,7 +16,8 @@ _SHARED = {
     ),
     "normalize": (
         "Start from raw counts: `'log'` (as `sc.pp.normalize_total` and `sc.pp.log1p`), `'pearson'` residuals,\n"
-        "`'shifted_clr'`, or `'tfidf'` for ATAC peaks. The matrix itself is not changed."
+        "`'shifted_clr'`, `'tfidf'` for ATAC peaks, or DESeq2's `'vst'` for bulk and pseudobulk samples. The matrix\n"
+        "itself is not changed."
     ),
     "target_sum": "The total that each cell is scaled to. By default the median for `'log'`, and 10,000 for `'tfidf'`.",
     "n_top_genes": (

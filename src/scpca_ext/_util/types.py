@@ -21,4 +21,4 @@ Array: TypeAlias = NDArray[Any]
 Precision: TypeAlias = type[np.float32] | type[np.float64]
 Seed: TypeAlias = int | np.random.Generator | None
 SampleKey: TypeAlias = str | Default | None
-Normalize: TypeAlias = Literal["log", "pearson", "shifted_clr", "tfidf"]
+Normalize: TypeAlias = Literal["log", "pearson", "shifted_clr", "tfidf", "vst"]

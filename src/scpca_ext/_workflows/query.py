@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._matrix import Source
-from scpca_ext._methods.counts.normalizations import Pearson
+from scpca_ext._methods.counts.normalizations import Pearson, Vst
 from scpca_ext._methods.counts.prepare import Normalized, normalized_like
 from scpca_ext._methods.counts.units import Units
 from scpca_ext._slots.embedding import Embedding
@@ -27,8 +27,9 @@ def normalized_query(
     if not (known := read_normalization(fit.info, fit.keys.uns)):
         return None
     is_found, sizes = columns >= 0, None
-    is_counted, lost = _counted(genes_of(query, layer).var_names, reference, fit, columns[is_found])
-    if lost > _SLIGHT_LOSS and not isinstance(known.normalization, Pearson):
+    names, method = genes_of(query, layer).var_names, known.normalization
+    is_counted, lost, as_fitted = _counted(names, reference, fit, columns[is_found])
+    if lost > _SLIGHT_LOSS and not isinstance(method, Pearson):
         own_model = read_entry(query, fit.keys.uns).get("model", {})
         if np.array_equal(own_model.get("loadings", ()), fit.info["model"]["loadings"]):
             sizes = known.sizes(
@@ -39,7 +40,9 @@ def normalized_query(
     counted = np.flatnonzero(is_counted)
     counts = read_counts(query, layer, None if is_counted.all() else counted)
     among_counted = np.searchsorted(counted, columns[is_found])
-    return normalized_like(counts, among_counted, known.normalization, known.gene_terms[is_found], sizes)
+    if isinstance(method, Vst):
+        method = method.among(_positions(names[counted], as_fitted))
+    return normalized_like(counts, among_counted, method, known.gene_terms[is_found], sizes)
 
 
 def require_same_units(query: AnnData, fit: Embedding, layer: str | None, source: Source) -> None:
@@ -56,16 +59,27 @@ def require_same_units(query: AnnData, fit: Embedding, layer: str | None, source
         )
 
 
-def _counted(names: pd.Index, reference: AnnData, fit: Embedding, needed: Array) -> tuple[Array, float]:
-    """Mark the query's genes that the fit's totals were taken over, and give the share of counts in the rest."""
+def _counted(
+    names: pd.Index, reference: AnnData, fit: Embedding, needed: Array
+) -> tuple[Array, float, pd.Index | None]:
+    """Mark the query's genes that the fit counted. Also give the share of counts in the rest, and the fit's names."""
     stored = fit.info["normalization"]
     as_fitted = pd.Index(np.asarray(stored["counted_genes"], object))
     renamed = [reference.var_names] if reference.n_vars == len(as_fitted) else []
     for counted in (as_fitted, *renamed):
         if (is_counted := names.isin(counted))[needed].all():
-            return is_counted, float(stored["shares"][~counted.isin(names)].sum())
+            return is_counted, float(stored["shares"][~counted.isin(names)].sum()), counted
     # The reference's genes have been both renamed and subset, so only their number is known.
-    return np.ones(len(names), bool), max(0.0, 1 - len(names) / len(as_fitted))
+    return np.ones(len(names), bool), max(0.0, 1 - len(names) / len(as_fitted)), None
+
+
+def _positions(names: pd.Index, as_fitted: pd.Index | None) -> Array:
+    if as_fitted is None or not (as_fitted.is_unique or as_fitted.equals(names)):
+        raise ValueError(
+            "Size factors need the query's genes matched to all those of the fit, whose names repeat or have "
+            "changed. Fit again on genes with distinct names, as the query has them."
+        )
+    return np.arange(len(names)) if as_fitted.equals(names) else as_fitted.get_indexer(names)
 
 
 def _report_lost_counts(lost: float, max_missing: float) -> None:

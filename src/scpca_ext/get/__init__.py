@@ -7,6 +7,7 @@ from ._extremes import extremes
 from ._flags import technical_flags
 from ._loadings import top_loadings
 from ._n_pcs import parallel_analysis
+from ._outliers import outliers
 from ._reconstruction import reconstruction
 from ._scores import scores
 from ._variance import variance
@@ -18,6 +19,7 @@ __all__ = [
     "enrichment",
     "extremes",
     "integration",
+    "outliers",
     "parallel_analysis",
     "pc_association",
     "reconstruction",

@@ -6,6 +6,7 @@ from ._lda import lda_scores
 from ._multiomic import multiomic_factors
 from ._n_pcs import choose_n_pcs, parallel_analysis
 from ._nmf import nmf
+from ._outliers import outliers
 from ._pca import pca_svd
 from ._pcoa import pcoa
 from ._permanova import permanova
@@ -20,6 +21,7 @@ __all__ = [
     "lda_scores",
     "multiomic_factors",
     "nmf",
+    "outliers",
     "parallel_analysis",
     "pc_association",
     "pc_stability",

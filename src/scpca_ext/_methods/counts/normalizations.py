@@ -5,21 +5,32 @@ result, so the same values can be had again from any of the genes alone.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from scpca_ext._matrix import Design, LogScaled, Moments, Source, depth_moments, log_sums, pearson_residuals
+from scpca_ext._matrix import (
+    Design,
+    LogScaled,
+    Moments,
+    Source,
+    depth_moments,
+    log_sums,
+    map_values,
+    pearson_residuals,
+)
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
+
+from .size_factors import size_factors
 
 SIGNAC_SCALE = 1e4
 
 
 @dataclass(frozen=True)
 class Normalization(ABC):
-    """Turns counts into values. Its fields are numbers, so that it can be stored."""
+    """Turns counts into values. Its fields are numbers or arrays, so that it can be stored."""
 
     name: ClassVar[str]
     is_non_negative: ClassVar[bool] = True
@@ -117,10 +128,52 @@ class Pearson(Normalization):
         return pearson_residuals(counts, sizes, gene_terms, self.clip)
 
 
+@dataclass(frozen=True)
+class Vst(Normalization):
+    """DESeq2's variance-stabilising transform for a dispersion of a + b / mean (Anders and Huber 2010).
+
+    A sample's size is the median ratio of its counts to the reference genes' geometric means.
+    """
+
+    asymptotic_dispersion: float
+    extra_poisson: float
+    typical_total: float
+    log_means: Array
+    """For all genes; NaN in those that are no reference."""
+    name = "vst"
+    is_non_negative = False
+    sizes_are_totals = False
+
+    def among(self, positions: Array) -> "Vst":
+        """Follow the genes to another matrix, given each column's position in the fitted one, or -1."""
+        return replace(self, log_means=np.append(self.log_means, np.nan)[positions])
+
+    def sizes(self, block: Any, totals: Array) -> Array:
+        """Take the size factors."""
+        return size_factors(block, self.log_means, totals / self.typical_total)
+
+    def above_zero(self, counts: Source, sizes: Array) -> Source:
+        """Transform, and subtract the value of a zero count, which keeps the matrix sparse."""
+        factors = self.asymptotic_dispersion / (1 + self.extra_poisson) / sizes
+        return map_values(counts.scale_rows(factors, counts.precision), _doubled_arcsinh_of_root)
+
+    def apply(self, counts: Source, sizes: Array, gene_terms: Array) -> Source:
+        """Normalise the counts of any genes."""
+        of_zero = np.log2((1 + self.extra_poisson) / (4 * self.asymptotic_dispersion))
+        sparse_part = self.above_zero(counts, sizes).cached()
+        return sparse_part.minus(Design(len(sizes)), np.full((1, counts.shape[1]), -of_zero))
+
+
 NORMALIZATIONS: dict[str, type[Normalization]] = {
-    kind.name: kind for kind in (ShiftedLog, Pearson, ShiftedClr, TfIdf)
+    kind.name: kind for kind in (ShiftedLog, Pearson, ShiftedClr, TfIdf, Vst)
 }
 
 
 def _raw_moments(counts: Source, groups: Array) -> Moments:
     return depth_moments(counts, groups, [(0, 0)], None)[1][0]
+
+
+@np.errstate(invalid="ignore")  # Values that are no counts are reported with the first sums.
+def _doubled_arcsinh_of_root(values: Array) -> Array:
+    """Approach log2(4x) for large x."""
+    return np.arcsinh(np.sqrt(values)) * float(2 / np.log(2))

@@ -20,13 +20,16 @@ from scpca_ext._matrix import (
     map_values,
     residual_variances,
     row_sums,
+    select_rows,
     sparse_head,
+    to_array,
 )
 from scpca_ext._util.arguments import require_choice, require_count
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
 from . import checks
+from .dispersion import dispersion_trend, trend_genes
 from .normalizations import (
     NORMALIZATIONS,
     SIGNAC_SCALE,
@@ -35,12 +38,15 @@ from .normalizations import (
     ShiftedClr,
     ShiftedLog,
     TfIdf,
+    Vst,
 )
+from .size_factors import reference_genes, size_factors
 from .variable_genes import PROPORTIONS, RAW, by_dispersion, median_total
 
 _CHI_SQUARE = (0, 1)  # The sums of x and of x² / total give each gene's Poisson chi-square.
 # For each gene wanted, this many with the highest bounds are copied. More cost room; fewer risk another pass.
 _CANDIDATES = 2
+_TREND_SAMPLES = 200  # Evenly spaced. More would cost time, and hardly move a trend through 1,000 genes.
 _RARE = (
     30  # Genes with fewer counts are not counted among those: they take no room, and their bounds are loose.
 )
@@ -97,9 +103,8 @@ def normalized(source: Source, request: Request, columns: Array, groups: Array) 
     """Normalise `columns`, or the `n_top_genes` among them. Only the cells of group 0 are learnt from."""
     checks.require_counts(source)
     job = _Job(source, request, columns, groups)
-    return {"log": _log, "tfidf": _tfidf, "shifted_clr": _shifted_clr, "pearson": _pearson}[
-        str(request.normalize)
-    ](job)
+    routes = {"log": _log, "tfidf": _tfidf, "shifted_clr": _shifted_clr, "pearson": _pearson, "vst": _vst}
+    return routes[str(request.normalize)](job)
 
 
 def variable_logarithms(
@@ -209,6 +214,28 @@ def _pearson(job: _Job) -> Normalized:
         columns = job.columns
         counts, totals, _ = _gather_and_measure(job.source, columns)
     return job.finish(counts, columns, method, row_sums(counts), totals)
+
+
+def _vst(job: _Job) -> Normalized:
+    """Copy all genes first, as the size factors, the trend and the choice of genes each need the one before."""
+    counts, totals, _ = _gather_and_measure(job.source, np.arange(job.source.shape[1]))
+    typical, columns = job.median(totals), job.columns
+    groups = np.where(totals > 0, job.groups, -1)  # An empty sample would leave no gene without a zero.
+    log_means = reference_genes(counts, groups)
+    sizes = counts.stack(
+        lambda block: size_factors(block, log_means, totals[block.rows] / typical), (), float
+    )
+
+    _, [scaled] = depth_moments(counts.scale_rows(1 / sizes, np.float64), groups, [RAW], None)
+    fitted, is_sampled = np.flatnonzero(groups == 0), np.zeros(len(groups), bool)
+    is_sampled[fitted[np.linspace(0, len(fitted) - 1, _TREND_SAMPLES, dtype=int)]] = True
+    sample = select_rows(counts.select_columns(trend_genes(scaled.means[0])), is_sampled)
+    method = Vst(*dispersion_trend(to_array(sample), sizes[is_sampled]), typical, log_means)
+
+    if count := job.request.n_top_genes:
+        _, [values] = depth_moments(method.above_zero(counts, sizes), groups, [RAW], None)
+        columns = columns[_largest(values.variances(ddof=0)[0, columns], count)]
+    return job.finish(gather(counts, columns, _nothing)[0], columns, method, sizes, totals)
 
 
 def _largest_residuals(job: _Job, count: int, clip: float) -> tuple[Source, Array, Array]:

@@ -1,0 +1,24 @@
+"""Where `tl.outliers` keeps its result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from scpca_ext._util.types import Array
+
+from .embedding import Embedding
+from .entries import entries_by
+
+
+def stored_outliers(adata: AnnData, embedding: Embedding) -> Mapping[str, Any] | None:
+    """Find a result, under any key, for these very scores."""
+    entries = (entry for _, entry in entries_by(adata, "outliers"))
+    return next((entry for entry in entries if entry["fingerprint"] == embedding.fingerprint), None)
+
+
+def flagged(adata: AnnData, embedding: Embedding) -> Array | None:
+    """Mark the outliers, if they have been looked for in these scores."""
+    entry = stored_outliers(adata, embedding)
+    return None if entry is None else np.asarray(entry["table"]["outlier"], bool)
