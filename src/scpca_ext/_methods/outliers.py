@@ -31,7 +31,7 @@ _EACH_ALONE_UP_TO, _FOLDS, _MOST_FITTED = 16, 5, 250
 _MOST_EXCUSED = (
     16  # A squared score distance. Beyond, a failure along a component would excuse its own noise.
 )
-_UNSEEN = 3.0  # More would lower the false alarms among 6 to 8 samples, and miss more failures there.
+_UNSEEN = 12.0  # More would lower the false alarms among 6 to 8 samples, and miss more failures there.
 _ROUNDS = 4
 _NEARER = 0.85  # A group's members are at most this far apart, relative to the nearest ordinary sample.
 _AS_NEAR = 1.15  # Times a sample's distance to its own neighbours.
@@ -122,9 +122,9 @@ class _HeldOut:
         leverage = 1 / sizes[folds] + np.minimum(hotelling, _MOST_EXCUSED) / (sizes[folds] - 1)
         noise = residuals[own] / (1 + leverage)
         # Few samples can miss a component altogether, which would be weaker than those that they show.
-        unseen = _UNSEEN * np.median(variances[:, 0]) / (sizes.min() - count) ** 2
+        unseen = _UNSEEN * np.median(variances[:, 0]) / (sizes.min() - count) ** 3
         typical, cutoff = _residual_cutoff(noise, _MOST_RATIO if n_features >= _MANY_FEATURES else np.inf)
-        along, away = np.sqrt(hotelling / limit), np.sqrt(noise / (cutoff + unseen))
+        along, away = np.sqrt(hotelling / limit), np.sqrt(noise / (cutoff + min(unseen, cutoff)))
         return cls(along, away, folds, scores, standard / np.sqrt(limit), residuals, typical, cutoff)
 
     def is_fellow(self, row: int, squares: Array, is_within: Array) -> Array:

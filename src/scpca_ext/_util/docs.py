@@ -71,6 +71,17 @@ _SHARED = {
         "Added before the logarithm of `'aitchison'`. By default 0 if there are no zeros, 1 for counts, and else\n"
         "half the smallest positive value."
     ),
+    "study": ("Samples x genes with raw counts, as :func:`~scpca_ext.pp.pseudobulk` gives them."),
+    "condition_key": "The `obs` column of the condition, as labels or numbers.",
+    "cell_types": (
+        "The `obs` column of cell types. Left out, the one given to `pp.pseudobulk`; `None` takes all rows together."
+    ),
+    "donor_key": (
+        "The `obs` column of donors. Whole donors are permuted, or their samples among themselves if the variable\n"
+        "differs within them. Left out, a column named like donor or patient, or else the first that was summed by.\n"
+        "`None` takes every row as independent."
+    ),
+    "n_genes_by_type": "The number of variable genes to choose in each cell type.",
     "rng": "Seed or generator.",
     "n_jobs": (
         "Number of threads, which never changes the result. By default, the cores this process may use, within\n"
@@ -92,6 +103,11 @@ _SHARED = {
     "return_fig": "Return the figure in place of the axes, without showing it.",
 }
 _VARIANTS = {
+    "study": "adata",
+    "condition_key": "biology_key",
+    "cell_types": "groupby",
+    "donor_key": "sample_key",
+    "n_genes_by_type": "n_top_genes",
     "gene_raw": "use_raw",
     "matched_gene_symbols": "gene_symbols",
     "found_sample_key": "sample_key",

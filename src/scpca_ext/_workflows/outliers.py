@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import Operator, standardize
+from scpca_ext._matrix import standardize
 from scpca_ext._methods.outliers import FEWEST_SAMPLES, MOST_SAMPLES, default_group, find_outliers
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.model import read_model
@@ -14,6 +14,7 @@ from scpca_ext._slots.pca import read_recipe
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.memory import require_memory
+from scpca_ext._util.types import Array
 
 from .fitted import fitted_columns, fitted_input, stored_pca, stored_values
 
@@ -37,9 +38,10 @@ def outliers_entry(adata: AnnData, key: str, min_group: int | None) -> dict[str,
     source = stored_values(adata, fit, params["layer"], columns)
     if params["missing"] and (filler := read_model(adata, fit).filler):
         source = filler.apply(source)
-    matrix, _ = standardize(source, read_recipe(adata, params | {"balance_by": None})[0], np.float64)
+    recipe, _ = read_recipe(adata, params | {"balance_by": None, "zero_center": True})
+    matrix, _ = standardize(source, recipe, np.float64)
 
-    table = outlier_table(matrix, adata.obs_names, min_group)
+    table = outlier_table(matrix.to_array(np.float64), len(columns), adata.obs_names, min_group)
 
     return {
         "params": {"key": key, "min_group": min_group},
@@ -60,11 +62,9 @@ def require_few_samples(n_samples: int) -> None:
         )
 
 
-def outlier_table(matrix: Operator, names: pd.Index, min_group: int) -> pd.DataFrame:
-    """Judge the rows of a standardised matrix."""
-    values = matrix.to_array(np.float64)
-    values -= values.mean(axis=0)
-    found = find_outliers(values @ values.T, values.shape[1], min_group)
+def outlier_table(values: Array, n_features: int, names: pd.Index, min_group: int) -> pd.DataFrame:
+    """Judge the rows of a standardised matrix, or all their scores."""
+    found = find_outliers(values @ values.T, n_features, min_group)
     reasons = np.array(["", "far along the PCs", "far from the PCs", "far along and from the PCs"], object)
     reasons = reasons[(found.along > 1) + 2 * (found.away > 1)]
     columns = {

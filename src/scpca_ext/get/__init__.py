@@ -9,6 +9,7 @@ from ._loadings import top_loadings
 from ._n_pcs import parallel_analysis
 from ._outliers import outliers
 from ._reconstruction import reconstruction
+from ._sample_pca import sample_pca
 from ._scores import scores
 from ._variance import variance
 from ._view_variance import view_variance
@@ -23,6 +24,7 @@ __all__ = [
     "parallel_analysis",
     "pc_association",
     "reconstruction",
+    "sample_pca",
     "scores",
     "technical_flags",
     "top_loadings",

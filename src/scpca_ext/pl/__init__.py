@@ -10,6 +10,7 @@ from ._loadings import loadings
 from ._overview import overview
 from ._parallel_analysis import parallel_analysis
 from ._pc_heatmap import pc_heatmap
+from ._sample_pca import sample_pca
 from ._scores import scores
 from ._scree import scree
 from ._view_variance import view_variance
@@ -25,6 +26,7 @@ __all__ = [
     "parallel_analysis",
     "pc_association",
     "pc_heatmap",
+    "sample_pca",
     "scores",
     "scree",
     "view_variance",

@@ -1,0 +1,176 @@
+"""A PCA of the samples of each cell type, and what the design of the study explains in each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from scpca_ext._matrix import Recipe, as_source, as_sparse, select_rows
+from scpca_ext._methods.counts.prepare import Request, normalized
+from scpca_ext._methods.distances.geometry import Points
+from scpca_ext._methods.distances.permanova import permanova
+from scpca_ext._methods.distances.plan import ConfoundedError, plan_test
+from scpca_ext._methods.outliers import FEWEST_SAMPLES, default_group
+from scpca_ext._methods.pca.fit import fit_pca
+from scpca_ext._methods.stats.association import why_unusable
+from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.joint import fit_jointly
+from scpca_ext._methods.stats.permutation import value_per_sample
+from scpca_ext._slots import units
+from scpca_ext._slots.annotations import covariate, factor
+from scpca_ext._slots.entries import plain_params, read_entry
+from scpca_ext._slots.matrix import read_matrix, require_anndata
+from scpca_ext._util import log
+from scpca_ext._util.arguments import as_list, require_count
+from scpca_ext._util.types import DEFAULT, Array, Default, SampleKey, Seed
+
+from .outliers import outlier_table, require_few_samples
+
+ALL = "all samples"
+_FEWEST_FOR_PCA = 3
+_LEVEL = 0.05
+_NUMBERS = ["r2", "r2_alone", "r2_chance", "pvalue", "min_pvalue"]
+
+
+@dataclass(frozen=True)
+class SamplePca:
+    """Each cell type's tests, and each sample's place in the PCA of its type."""
+
+    table: pd.DataFrame
+    samples: pd.DataFrame
+    """Indexed by row of the object, in rising order within each type."""
+    groupby: str | None
+
+
+def sample_pca(
+    adata: AnnData,
+    biology_key: str,
+    batch_key: str | None,
+    groupby: str | Default | None,
+    sample_key: SampleKey,
+    n_top_genes: int,
+    layer: str | None,
+    n_permutations: int,
+    rng: Seed,
+) -> SamplePca:
+    """Check the design, then normalise, decompose and test each cell type on its own."""
+    from scipy import stats
+
+    require_anndata(adata)
+    summed = read_entry(adata, "pseudobulk")
+    groupby = plain_params(summed).get("groupby") if groupby is DEFAULT else groupby
+    names = [biology_key, *as_list(batch_key)]
+    _require_design(adata, names, groupby, list(summed.get("not_carried", ())))
+    variables = [covariate(adata, biology_key), *(factor(adata, name) for name in names[1:])]
+    types = Covariate(ALL, np.zeros(adata.n_obs, int), (ALL,)) if groupby is None else factor(adata, groupby)
+    is_known = np.logical_and.reduce([own.known for own in (types, *variables)])
+    codes = np.where(is_known, types.values, -1)
+    sizes = np.bincount(codes + 1, minlength=types.n_levels + 1)[1:]
+    _report_sizes(adata, types, sizes, names)
+    donors = _donors(adata, sample_key, plain_params(summed).get("sample_key", [])[:1], names)
+    request, seed = Request("vst", None, n_top_genes), np.random.default_rng(rng).integers(2**63)
+    require_count("n_permutations", n_permutations)
+    counts = read_matrix(adata, layer)
+
+    def analyse(code: int) -> tuple[list[dict[str, Any]], pd.DataFrame]:
+        rows, group = np.flatnonzero(codes == code), {"group": (types.levels or ())[code]}
+        own = as_sparse(select_rows(counts, codes == code))
+        values = normalized(own, request, np.arange(adata.n_vars), np.zeros(len(rows), int)).source
+        pca = fit_pca(values, Recipe(), min(len(rows) - 1, values.shape[1]), rng=seed)
+        scores, model = pca.scores.astype(np.float64), [variable.take(rows) for variable in variables]
+        tests = [
+            group
+            | {"variable": tested.name, "n_samples": len(rows)}
+            | _test(scores, tested, model, [d.take(rows) for d in donors], n_permutations, seed)
+            for tested in model
+        ]
+        places = pd.DataFrame(group | {"outlier": False}, index=rows)
+        if len(rows) >= FEWEST_SAMPLES:
+            found = outlier_table(scores, values.shape[1], adata.obs_names[rows], default_group(len(rows)))
+            places["outlier"] = found["outlier"].to_numpy()
+        for axis, variance in enumerate(pca.variance[:2]):
+            places[f"PC{axis + 1}"] = scores[:, axis]
+            places[f"PC{axis + 1}_variance_ratio"] = variance / pca.total_variance
+        return tests, places
+
+    kept = np.flatnonzero(sizes >= _FEWEST_FOR_PCA)
+    tests, places = zip(*map(analyse, kept), strict=True)
+    table = pd.DataFrame([test for own in tests for test in own])
+    tested = table.dropna(subset="pvalue").groupby("variable")["pvalue"]
+    padj = tested.transform(stats.false_discovery_control)
+    table.insert(table.columns.get_loc("pvalue") + 1, "padj", padj)
+    return SamplePca(table, pd.concat(places), groupby)
+
+
+def _require_design(adata: AnnData, names: list[str], groupby: str | None, not_carried: list[str]) -> None:
+    if len({*names, groupby}) <= len(names):
+        raise ValueError("biology_key, batch_key and groupby must name different columns. Leave one out.")
+    if lost := [name for name in names if name in not_carried and name not in adata.obs.columns]:
+        raise KeyError(
+            f"{log.listing(lost)} varied within the sums, so `pp.pseudobulk` could not keep it. Sum again with it "
+            f"among the sample keys, as in sample_key=['donor', {lost[0]!r}]."
+        )
+
+
+def _report_sizes(adata: AnnData, types: Covariate, sizes: Array, names: list[str]) -> None:
+    require_few_samples(int(sizes.max(initial=0)))
+    if not (sizes >= _FEWEST_FOR_PCA).any():
+        raise ValueError(
+            f"No cell type has {_FEWEST_FOR_PCA} samples with a value of {log.listing(names)}, so there is no PCA "
+            "to draw. Check `groupby`, or lower `min_cells` in `pp.pseudobulk`."
+        )
+    if n_unknown := adata.n_obs - int(sizes.sum()):
+        log.notice(f"Left out for lack of a cell type or of {log.listing(names)}: {n_unknown:,} of the rows.")
+    if few := [name for name, size in zip(types.levels or (), sizes, strict=True) if size < _FEWEST_FOR_PCA]:
+        log.notice(f"Left out for having fewer than {_FEWEST_FOR_PCA} samples: {log.listing(few)}.")
+
+
+def _donors(
+    adata: AnnData, sample_key: SampleKey, summed_by: list[str], tested: list[str]
+) -> list[Covariate]:
+    """Read the columns that may hold the independent units, coarsest first."""
+    if sample_key is not DEFAULT:
+        return [factor(adata, name).complete() for name in as_list(sample_key)]
+    also = [factor(adata, name) for name in summed_by if name in adata.obs.columns and name not in tested]
+    return sorted([*units.candidate_units(adata), *also], key=lambda own: own.n_levels)
+
+
+def _test(
+    scores: Array, tested: Covariate, model: list[Covariate], donors: list[Covariate], count: int, seed: int
+) -> dict[str, Any]:
+    """Measure a variable beyond the rest of the model, and test it by PERMANOVA with whole donors as the units."""
+    result: dict[str, Any] = dict.fromkeys(_NUMBERS, np.nan) | {"sample_key": "", "note": ""}
+    if reason := why_unusable(tested):
+        return result | {"note": reason}
+    others = [own for own in model if own is not tested and own.values.min() < own.values.max()]
+    total, alone, without, full = fit_jointly(scores, [[], [tested], others, [tested, *others]])
+    result["r2_alone"] = 1 - alone.residual.sum() / total.residual.sum()
+    if not (n_coefficients := without.degrees_of_freedom - full.degrees_of_freedom):
+        return result | {"note": f"confounded with {others[0].name}"}
+    left = without.residual.sum() / total.residual.sum()
+    result["r2"] = max(0.0, left - full.residual.sum() / total.residual.sum())
+    result["r2_chance"] = left * n_coefficients / without.degrees_of_freedom
+
+    samples = _units(tested, donors)
+    is_trend_within = samples and not tested.levels and value_per_sample(tested, samples) is None
+    strata, whole = (samples, None) if is_trend_within else (None, samples)
+    try:
+        plan = plan_test(tested, others, strata, whole, count, np.random.default_rng(seed))
+    except ConfoundedError:
+        return result | {"note": "too few replicates"}
+    least = plan.arrangements.min_pvalue
+    return result | {
+        "pvalue": permanova(Points(as_source(scores)), plan).location.pvalue,
+        "min_pvalue": least,
+        "sample_key": samples.name if samples else "",
+        "note": f"too few replicates for p < {least:.2g}" if least > _LEVEL else "",
+    }
+
+
+def _units(tested: Covariate, candidates: list[Covariate]) -> Covariate | None:
+    """Find donors that have several samples, with one value of the variable or else with several, as in pairs."""
+    candidates = [own for own in candidates if own.name != tested.name]
+    paired = (own for own in candidates if own.known.all() and value_per_sample(tested, own) is None)
+    return units.units_holding(tested, candidates) or next((own for own in paired if own.n_levels > 1), None)
