@@ -9,6 +9,7 @@ from .harness import COLUMNS, measure, silence, table_line, write_table
 GROUPS = [
     "counts",
     "genes",
+    "samples",
     "pca",
     "shapes",
     "small",

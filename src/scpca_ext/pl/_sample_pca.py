@@ -16,7 +16,7 @@ from scpca_ext.get._marks import sample_groups
 
 from ._figure import Drawn, Page, finish, given_panels
 from ._look import MARKERS, Controls, looks_of
-from ._panel import set_title
+from ._panel import panel_of, set_title
 from ._points import draw_scores
 from ._scatter_layout import sharing_band, sharing_width, shows_key
 
@@ -48,7 +48,8 @@ def sample_pca(
 
     Parameters
     ----------
-    {study, condition_key, batch_key, cell_types, donor_key, n_genes_by_type, layer, n_permutations, rng, n_jobs, size, width}
+    {study, condition_key, batch_key, cell_types, donor_key, n_genes_by_type, layer}
+    {n_permutations, rng, n_jobs, size, width}
     axes
         Draw here, in place of a new figure: one for each cell type.
     {show, return_fig, controls}
@@ -76,8 +77,8 @@ def sample_pca(
     if axes is None:
         page = Page.of(width, max(sharing_width(len(groups)), 3.5))
         heading = _heading(result.table, len(groups)) if look.title is None else look.title
-        lines = 1 + result.table["variable"].nunique()
-        [drawn] = page.open(sharing_band(page, look, len(groups), title_lines=lines, title=heading))
+        n_lines = 1 + result.table["variable"].nunique()
+        [drawn] = page.open(sharing_band(page, look, len(groups), title_lines=n_lines, title=heading))
     else:
         drawn = given_panels(axes, len(groups), width)
     for panel, (group, samples) in zip(drawn, groups, strict=True):
@@ -86,7 +87,9 @@ def sample_pca(
             own = replace(own, names=own.names.map(lambda name, end=f"_{group}": name.removesuffix(end)))
         draw_scores(panel, _scores(samples), own, with_key=shows_key(look, panel, drawn, axes))
         tests = result.table[result.table["group"] == group]
-        set_title(panel, "\n".join([f"{group} (n = {len(samples)})", *map(_finding, tests.itertuples())]))
+        lines = [f"{group}, n={len(samples)}", *map(_finding, tests.itertuples())]
+        panel.set(xticks=[], yticks=[])  # The scale differs from type to type, and the room is needed.
+        set_title(panel, "\n".join(lines), fontsize=panel_of(panel).small)
     return finish(drawn, "sample_pca", given=axes, show=show, return_fig=return_fig)
 
 
@@ -107,4 +110,5 @@ def _finding(test: Any) -> str:
         return f"{test.variable}: not testable"
     if np.isnan(test.r2):
         return f"{test.variable} {test.r2_alone:.0%}, confounded"
-    return f"{test.variable} {test.r2:.0%}, {'too few to test' if test.note else f'p = {test.padj:.2g}'}"
+    evidence = "too few to test" if test.note else f"p={test.padj:.2g}"
+    return f"{test.variable} {test.r2:.0%}, {evidence}"

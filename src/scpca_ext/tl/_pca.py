@@ -109,8 +109,8 @@ def pca_svd(
         `variance`, `variance_ratio`, `singular_values`, `total_variance`, `params` (with the solver
         that ran) and the `model` for :func:`project`. For `'tfidf'`, also each component's `depth_correlation`.
     `obs['pca_total_counts']`, `obs['pca_size']`, `obs['pca_fitted']`
-        With `normalize`, each cell's total and, for `'pearson'` and `'shifted_clr'`, its size, by which the
-        values can be had again after genes are removed. With `mask_obs`, the samples that were fitted.
+        With `normalize`, each cell's total and, for `'pearson'`, `'shifted_clr'` and `'vst'`, its size, by which
+        the values can be had again after genes are removed. With `mask_obs`, the samples that were fitted.
 
     Components beyond the rank of the matrix have zero variance, scores and loadings.
 

@@ -29,8 +29,13 @@ def dispersion_trend(counts: Array, sizes: Array) -> tuple[float, float]:
     """Fit a and b of dispersion = a + b / mean to samples x genes, by a gamma regression that drops outlying genes."""
     from scipy.optimize import nnls
 
-    means = (counts / sizes[:, None]).mean(axis=0)
-    counts, means = counts[:, means > 0], means[means > 0]
+    scaled = counts / sizes[:, None]
+    means, n = scaled.mean(axis=0), len(sizes)
+    # DESeq2 starts from the lesser of two moment estimates, and stays at zero if that is not positive.
+    is_overdispersed = n * scaled.var(axis=0) > means * max(n, (n - 1) * np.mean(1 / sizes))
+    if n < 2 or not is_overdispersed.any():
+        return _LEAST_ASYMPTOTE, 0.0
+    counts, means = counts[:, is_overdispersed], means[is_overdispersed]
     spans = parallel.spans(len(means), _VALUES_PER_TASK // len(sizes))
     found = np.concatenate(
         parallel.run(lambda s: _dispersions(counts[:, s], np.outer(sizes, means[s])), spans)
