@@ -77,7 +77,7 @@ def test_the_figure_names_types_findings_and_outliers(log):
     figure, axes = plt.subplots(1, 2, figsize=(8, 4))
     sx.pl.sample_pca(adata, "condition", batch_key="batch", groupby="type", axes=axes)
     assert slots(adata) == before
-    assert [[text.get_text() for text in ax.texts] for ax in axes] == [["3"], []]
+    assert [[text.get_text() for text in ax.texts if text.get_text()] for ax in axes] == [["3"], []]
     assert r"\$b\$, n=22 condition" in shown(figure)
     assert "fewer than 3 samples: 'rare'" in log.getvalue()
 

@@ -119,7 +119,8 @@ class _HeldOut:
         standard = scores / np.sqrt(variances)[:, None]
         hotelling, limit = (standard[own] ** 2).sum(axis=1), _score_cutoff(count, sizes.min(), n)
         # As in a regression, the error of the fitted components adds most to samples that lie far out on them.
-        leverage = 1 / sizes[folds] + np.minimum(hotelling, _MOST_EXCUSED) / (sizes[folds] - 1)
+        excused = np.where(hotelling > limit, hotelling, np.minimum(hotelling, _MOST_EXCUSED))
+        leverage = 1 / sizes[folds] + excused / (sizes[folds] - 1)
         noise = residuals[own] / (1 + leverage)
         # Few samples can miss a component altogether, which would be weaker than those that they show.
         unseen = _UNSEEN * np.median(variances[:, 0]) / (sizes.min() - count) ** 3

@@ -11,7 +11,7 @@ from scpca_ext._matrix import group_totals
 from scpca_ext._methods.counts import checks
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots.annotations import column, factor, stored_colors
-from scpca_ext._slots.matrix import genes_of, sample_rows, stored_matrix
+from scpca_ext._slots.matrix import genes_of, stored_matrix
 from scpca_ext._util import log
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
@@ -41,8 +41,7 @@ def summed(
     what = f"{len(first):,} sums of {matrix.shape[1]:,} genes"
     require_memory(8 * len(first) * matrix.shape[1], what, "Raise min_cells, or pass fewer groups.")
 
-    checks.require_counts(sample_rows(adata, layer, None, np.arange(checks.SAMPLE_ROWS))[0])
-    sums = group_totals(matrix, groups, len(first), checks.require_count_row)
+    sums = group_totals(matrix, groups, len(first), checks.require_counts, checks.require_count_row)
     totals = _checked_totals(sums, names[is_kept], genes.var_names)
 
     obs, varying = _carried(adata, groups, first)

@@ -1,6 +1,6 @@
 """The sum of each group of rows, from one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scpca_ext._matrix.blocks import kernels
 from scpca_ext._matrix.blocks.canonical import as_float, checked_indices, checked_indptr
 from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.blocks.sparse import SparseBlock
-from scpca_ext._matrix.source import Totals
+from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._matrix.sources.storage import as_source
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
@@ -18,21 +18,28 @@ from scpca_ext._util.types import Array
 from .counts import RowCheck
 
 _TASKS_PER_THREAD = 4  # More even out groups of unequal size, and cost more calls from Python.
+_HEAD_ROWS = 128
 _CHECKED_ROWS = 16  # Of a matrix that is one block. Files that were joined change kind part of the way.
 
 
-def group_totals(matrix: Any, groups: Array, n_groups: int, check: RowCheck) -> Array:
-    """Sum each group's rows in float64, and leave out rows coded -1. `check` sees rows all through the matrix."""
+def group_totals(
+    matrix: Any, groups: Array, n_groups: int, check_head: Callable[[Source], None], check: RowCheck
+) -> Array:
+    """Sum each group's rows in float64, and leave out rows coded -1.
+
+    `check_head` sees a source that begins with the first rows, and `check` rows all through the matrix.
+    """
     shape = n_groups, matrix.shape[1]
     if _is_plain_csr(matrix):  # Cutting it into checked blocks would take longer than the sums.
         indptr = checked_indptr(matrix.indptr, len(groups), min(len(matrix.data), len(matrix.indices)))
         indices = matrix.indices.view(f"u{matrix.indices.itemsize}")
         whole = SparseBlock(slice(0, len(groups)), shape[1], indptr, indices, matrix.data)
+        check_head(as_source(matrix[:_HEAD_ROWS]))
         _check_rows(whole, _CHECKED_ROWS, check)
         _add([whole], groups, sums := np.zeros(shape))
         return sums
 
-    source = as_source(matrix)
+    check_head(source := as_source(matrix))
     prepare = source.prepare
 
     def add(batch: Sequence[Block], totals: Totals) -> None:
