@@ -28,6 +28,12 @@ PLOTS = {
     "integration": {"batch_key": "batch", "biology_key": "type", "keys": ["X_pca", "regressed"]},
     "batch_first_pca": {"batch_key": "batch", "color": "type"},
     "before_after": {"batch_key": "batch", "corrected": "regressed"},
+    "sample_pca": {
+        "biology_key": "experiment",
+        "batch_key": "protocol",
+        "groupby": "type",
+        "layer": "counts",
+    },
     "overview": {"batch_key": "batch", "color": "cell_line"},
 }
 
@@ -35,6 +41,7 @@ PLOTS = {
 @pytest.fixture(scope="module")
 def adata():
     adata = sx.datasets.mixology()[::5, ::20].copy()
+    adata.layers["counts"] = adata.X
     adata.X = np.log1p(adata.X.toarray())
     adata.obs["type"] = adata.obs["cell_line"].cat.rename_categories(ONTOLOGY)
     adata.obs["named"] = np.arange(adata.n_obs) % 50 == 0

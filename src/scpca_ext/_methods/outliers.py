@@ -78,7 +78,7 @@ def find_outliers(products: Array, n_features: int, min_group: int) -> Outliers:
         is_ordinary = is_within
 
     is_in_group = np.zeros(n, bool)
-    for row in np.flatnonzero(~is_within):
+    for row in np.flatnonzero(~is_within).tolist():
         is_neighbour = squares[row] <= _AS_NEAR**2 * isolation
         is_fellow = fit.is_fellow(row, squares[row], is_within)
         is_in_group[row] = np.count_nonzero(is_neighbour | is_fellow) >= min_group - 1

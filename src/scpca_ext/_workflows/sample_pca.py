@@ -70,7 +70,7 @@ def sample_pca(
     sizes = np.bincount(codes + 1, minlength=types.n_levels + 1)[1:]
     _report_sizes(adata, types, sizes, names)
     donors = _donors(adata, sample_key, plain_params(summed).get("sample_key", [])[:1], names)
-    request, seed = Request("vst", None, n_top_genes), np.random.default_rng(rng).integers(2**63)
+    request, seed = Request("vst", None, n_top_genes), int(np.random.default_rng(rng).integers(2**63))
     require_count("n_permutations", n_permutations)
     counts = read_matrix(adata, layer)
 
@@ -95,7 +95,7 @@ def sample_pca(
             places[f"PC{axis + 1}_variance_ratio"] = variance / pca.total_variance
         return tests, places
 
-    kept = np.flatnonzero(sizes >= _FEWEST_FOR_PCA)
+    kept = np.flatnonzero(sizes >= _FEWEST_FOR_PCA).tolist()
     tests, places = zip(*map(analyse, kept), strict=True)
     table = pd.DataFrame([test for own in tests for test in own])
     tested = table.dropna(subset="pvalue").groupby("variable")["pvalue"]

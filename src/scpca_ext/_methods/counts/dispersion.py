@@ -20,7 +20,7 @@ _VALUES_PER_TASK = 20_000
 def trend_genes(means: Array) -> Array:
     """Choose the genes to fit the trend on, from their mean normalised counts."""
     ranked = np.argsort(means, kind="stable")
-    count = max(np.count_nonzero(means > _LEAST_MEAN), min(_FEWEST_GENES, np.count_nonzero(means)))
+    count = max(int((means > _LEAST_MEAN).sum()), min(_FEWEST_GENES, int((means > 0).sum())))
     places = np.linspace(len(means) - count, len(means) - 1, min(count, _N_GENES))
     return np.sort(ranked[np.rint(places).astype(int)])
 
