@@ -229,3 +229,24 @@ def test_wrapping_fits_and_loses_nothing(text, width):
     wrapped = wrap(text, width, 8)
     assert text_width(wrapped, 8) <= width
     assert "".join(wrapped.split()) == "".join(text.split())
+
+
+def test_outliers_are_named_until_the_fit_changes():
+    values = np.random.default_rng(0).normal(size=(20, 60))
+    values[7] *= 6
+    adata = ad.AnnData(values)
+    adata.obs_names = [f"sample {row}" for row in range(20)]
+    adata.obs["batch"] = np.resize(["a", "b"], 20)
+    sx.tl.pca_svd(adata, 4)
+    sx.tl.outliers(adata)
+    assert [text.get_text() for text in sx.pl.scores(adata, show=False).texts if text.get_text()] == [
+        "sample 7"
+    ]
+    assert not sx.pl.scores(adata, label=False, show=False).texts
+    page = sx.pl.overview(adata, "batch", width=7.2, return_fig=True)
+    assert faults(page) == []
+    headline, message = page.axes[-1].texts
+    assert headline.get_text() == "Outliers"
+    assert "'sample 7'" in " ".join(message.get_text().split())
+    sx.tl.pca_svd(adata, 4, scale=True)
+    assert not sx.pl.scores(adata, show=False).texts

@@ -7,9 +7,13 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots import annotations, columns
+from scpca_ext._slots.keys import holds_embedding
 from scpca_ext._util.log import listing
 
+from ._outliers import flagged_samples
+
 MOST_LABELS = 200
+_MOST_UNASKED = 20  # More outliers than this would bury a plot that did not ask for names.
 
 
 def sample_groups(adata: AnnData, key: str) -> pd.Series:
@@ -18,10 +22,13 @@ def sample_groups(adata: AnnData, key: str) -> pd.Series:
 
 
 def named_samples(adata: AnnData, label: bool | str | Sequence[str] | None, key: str) -> pd.Series:
-    """Read the `label` of a plot as texts, indexed by row."""
+    """Read the `label` of a plot as texts, indexed by row. By default, name any outliers that were found."""
     texts = adata.obs_names
-    if label is None or isinstance(label, bool | np.bool_):
-        is_named = np.full(adata.n_obs, bool(label))
+    if label is None:
+        outliers = flagged_samples(adata, key) if holds_embedding(adata, key) else None
+        label = False if outliers is None or len(outliers) > _MOST_UNASKED else outliers.tolist()
+    if isinstance(label, bool | np.bool_):
+        is_named = np.full(adata.n_obs, label)
     elif isinstance(label, str) and (label in adata.obs.columns or label not in texts):
         column = annotations.column(adata, "obs", label)
         if pd.api.types.is_bool_dtype(column):

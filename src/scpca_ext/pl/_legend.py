@@ -121,6 +121,8 @@ def add_legend(ax: Axes, plain: Legend, side: str | None = None) -> None:
         panel.lift_title(one.height * (side == "above"))
         return one.draw(ax, loc=corner, bbox_to_anchor=anchor, bbox_transform=moved)
 
+    drawn = draw(legend)
+
     def narrow(width: float, _: float) -> None:
         """Follow an axes that its neighbours' labels have made narrower than planned."""
         nonlocal legend, drawn
@@ -131,7 +133,6 @@ def add_legend(ax: Axes, plain: Legend, side: str | None = None) -> None:
             legend = next((one for one in options if one.height <= legend.height + 0.2), options[-1])
             drawn = draw(legend)
 
-    drawn = draw(legend)
     if side != "right" and not panel.is_ours:
         panel.rules.append(narrow)
 

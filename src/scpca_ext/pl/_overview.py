@@ -3,18 +3,21 @@ from typing import Unpack
 
 from anndata import AnnData
 
+from scpca_ext import get
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT
 from scpca_ext.get._association import current_association
+from scpca_ext.get._outliers import flagged_samples
 from scpca_ext.get._scores import has_loadings
 
 from ._association import draw_association, row_names
 from ._batch_view import LEAST_WIDTH, BatchView, batch_colors
-from ._figure import Drawn, Page, finish, font_size
+from ._figure import INK, RED, Drawn, Page, finish, font_size
 from ._heat import shares_height
 from ._loadings import LoadingsView
 from ._look import Controls, looks_of
+from ._notice import Notice
 from ._scree import scree
 
 _WIDTH = 10.0
@@ -39,6 +42,8 @@ def overview(
     **controls: Unpack[Controls],
 ) -> Drawn:
     """Put batch and biology, the scree plot, the associations and the top loadings on one page.
+
+    After :func:`~scpca_ext.tl.outliers`, the page ends with what that found.
 
     Parameters
     ----------
@@ -71,6 +76,8 @@ def overview(
     if has_loadings(adata, key):
         genes = LoadingsView.of(adata, range(1, min(_COMPONENTS, len(view.strip)) + 1), 7, key, gene_symbols)
         bands.append(page.band(len(genes.tops), genes.height, genes.least_width, _COMPONENTS))
+    if outliers := _outliers(adata, key):
+        bands.append(page.band(1, outliers.height, LEAST_WIDTH))
     header, panels, below, (left, right), *bottom = page.open(*bands)
     axes = [*view.draw(header, panels, below), left, right]
     scree(adata, key=key, n_jobs=n_jobs, ax=left)
@@ -78,4 +85,12 @@ def overview(
     if genes:
         genes.draw(bottom[0])
         axes += bottom[0]
+    if outliers:
+        outliers.draw(bottom[-1][0])
     return finish(axes, "overview", given=None, show=show, return_fig=return_fig)
+
+
+def _outliers(adata: AnnData, key: str) -> Notice | None:
+    if (names := flagged_samples(adata, key)) is None:
+        return None
+    return Notice("Outliers", get.outliers(adata, key=key).attrs["message"], RED if len(names) else INK)

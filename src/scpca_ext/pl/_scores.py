@@ -59,7 +59,8 @@ def scores(
     {key}
     label
         Write names beside up to 200 points: `True` for all of `obs_names`, a list of some, a boolean `obs`
-        column that picks them, or any other column for its own texts.
+        column that picks them, or any other column for its own texts. By default, the samples that
+        :func:`~scpca_ext.tl.outliers` has flagged in this embedding are named, if there are at most 20.
     ellipse
         Outline 95% of each colour's group, taken as normally distributed. A number sets that share, and the name of
         an `obs` column sets the groups. A group needs three samples.
