@@ -245,7 +245,7 @@ def test_outliers_are_named_until_the_fit_changes():
     assert not sx.pl.scores(adata, label=False, show=False).texts
     page = sx.pl.overview(adata, "batch", width=7.2, return_fig=True)
     assert faults(page) == []
-    headline, message = page.axes[-1].texts
+    headline, message = page.subfigs[-1].axes[0].texts
     assert headline.get_text() == "Outliers"
     assert "'sample 7'" in " ".join(message.get_text().split())
     sx.tl.pca_svd(adata, 4, scale=True)

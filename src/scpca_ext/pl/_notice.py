@@ -9,7 +9,7 @@ from ._figure import INK, PAD
 from ._panel import panel_of
 from ._text import literal, text_height, wrap
 
-_HEADLINE = 1.15  # Its size, relative to other text.
+_HEADLINE = 1.1  # Its size, relative to other text.
 _BOLD = 1.15  # How much wider bold text is.
 
 
@@ -22,8 +22,9 @@ class Notice:
     color: str
 
     def _wrapped(self, room: float, size: float) -> tuple[str, str]:
-        room = 0.96 * room - 2 * PAD  # On a coarse screen, long lines come out wider than measured.
-        return wrap(self.headline, room / _BOLD, _HEADLINE * size), wrap(self.message, room, size)
+        room -= 2 * PAD
+        # On a coarse screen, long lines come out wider than measured.
+        return wrap(self.headline, room / _BOLD, _HEADLINE * size), wrap(self.message, 0.96 * room, size)
 
     def height(self, room: float, size: float) -> float:
         """Measure the inches that it takes in a panel this wide."""
