@@ -122,6 +122,6 @@ def _mixing_table(separation: Separation) -> pd.DataFrame:
         "n_cells": groups.sizes,
         "mixing": mixing.by_group,
         "judged": mixing.is_fair,
-        "unmixed": np.isin(np.arange(len(groups.sizes)), separation.unmixed) | (separation.on_islands > 0),
+        "unmixed": separation.is_apart,
     }
     return pd.DataFrame(columns).sort_values("mixing", kind="stable", ignore_index=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .blocs import Bloc
 from .effects import SIZEABLE
 from .separation import MIXED, Separation
 from .verdict import BatchCheck
@@ -66,7 +67,19 @@ def _describe_mixing(separation: Separation) -> str:
         return (
             f"{sentence} But about {count:,.0f} lie apart, among cells of their own batch, chiefly in {most}."
         )
+    if separation.bloc:
+        return f"{sentence} But {_describe_bloc(separation, separation.bloc)}."
     return sentence
+
+
+def _describe_bloc(separation: Separation, bloc: Bloc) -> str:
+    groups = separation.mixing.groups
+    names = [repr((separation.batch.levels or ())[code]) for code in groups.batches[bloc.groups]]
+    if len(names) > _NAMED_GROUPS:
+        names[_NAMED_GROUPS:] = [f"{len(names) - _NAMED_GROUPS} more"]
+    types = separation.types and separation.types.levels
+    where = f"in {types[groups.types[bloc.groups[0]]]!r}, " if types else ""
+    return f"{where}batches {_and(names)} lie apart from the others ({bloc.mixing:.2f})"
 
 
 def _name_groups(separation: Separation) -> str:

@@ -9,11 +9,13 @@ from scpca_ext._methods.stats.permutation import arrange, exchangeable_units
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
+from .blocs import Bloc, loosest_bloc
 from .effects import beyond
 from .mixing import NEIGHBORS, Mixing
 
 MIXED = 0.8
 MIXED_IN_GROUP = 0.5  # One group may fall further than the whole before it makes a cluster of its own.
+_MIXED_BLOC = MIXED_IN_GROUP / 2  # Lower still, as the bloc is the worst of many that could be formed.
 # Shares of all cells. Real donors always leave a smaller pocket somewhere. With types, rare ones are judged on their
 # own, so this is only a safety net; without, nothing else would show them.
 _ISLANDS_WITH_TYPES, _ISLANDS_WITHOUT = 0.01, 0.002
@@ -41,12 +43,21 @@ class Separation:
     """The groups to name, worst first."""
     on_islands: Array
     """Each group's cells that form a cluster of one batch, where that is the only finding; else zeros."""
+    bloc: Bloc | None
+    """Batches that lie apart together, where that is the only finding."""
 
     @property
     def worst(self) -> float:
         """The mixing of the worst group of a fair size, or NaN."""
         fair = self.mixing.by_group[self.mixing.is_fair]
         return float(fair.min()) if len(fair) else np.nan
+
+    @property
+    def is_apart(self) -> Array:
+        """Which groups were found not to mix, in any of these ways."""
+        is_apart = self.on_islands > 0
+        is_apart[self.unmixed if self.bloc is None else self.bloc.groups] = True
+        return is_apart
 
 
 def measure_separation(
@@ -79,11 +90,13 @@ def measure_separation(
     on_islands = np.zeros(len(is_unmixed)) if is_found else mixing.cells_on_islands()
     least = (_ISLANDS_WITHOUT if types is None else _ISLANDS_WITH_TYPES) * len(scores)
     on_islands *= on_islands.sum() > max(NEIGHBORS, least)
-    if on_islands.any():
+    bloc = None if is_found or on_islands.any() else loosest_bloc(mixing)
+    bloc = bloc if bloc and bloc.mixing < _MIXED_BLOC else None
+    if on_islands.any() or bloc:
         is_low, is_found = True, samples is None
     unmixed = np.flatnonzero(is_unmixed)
     unmixed = unmixed[np.argsort(mixing.by_group[unmixed], kind="stable")]
-    return Separation(mixing, batch, types, comparable, is_low, is_found, unmixed, on_islands)
+    return Separation(mixing, batch, types, comparable, is_low, is_found, unmixed, on_islands, bloc)
 
 
 def biology_kept(scores: Array, biology: Covariate, random: np.random.Generator) -> float:
