@@ -58,7 +58,7 @@ def flags_in_values(random: Random, n: int, make: Callable[[Random, int], np.nda
 
 def flags_in_counts(random: Random, n: int, depth: float = 1.0) -> np.ndarray:
     changes = random.normal(size=800) * (random.random(800) < 0.1)
-    depths = np.exp(random.normal(0, 0.3, n)) * np.where(np.arange(n), 1, depth)
+    depths = np.exp(random.normal(0, 0.5, n)) * np.where(np.arange(n), 1, depth)
     adata = AnnData(counts(random, np.outer(np.arange(n) % 2, changes), depths))
     sx.tl.pca_svd(adata, 2, normalize="vst", n_top_genes=_FEATURES)
     sx.tl.outliers(adata)
@@ -73,7 +73,7 @@ CLEAN = {
     "two conditions, noise that varies by 15%": of(conditions, spread=0.15),
     "three strong components": of(factors),
     "a distant group of 3": of(small_group),
-    "counts, with `vst`": flags_in_counts,
+    "counts whose depth varies by 50%, with `vst`": flags_in_counts,
 }
 FAILED = {
     "three times the noise": of(conditions, n_noisy=1),

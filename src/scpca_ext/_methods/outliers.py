@@ -17,7 +17,9 @@ FEWEST_SAMPLES, MOST_SAMPLES = 5, 5000
 _PAIRS_UP_TO = 12  # In a study this small, two samples can be a whole condition.
 # For the whole study. Trimming narrows the components, and the rest of 5% is left for that and for long tails.
 _SCORE_LEVEL, _RESIDUAL_LEVEL = 0.004, 0.02
-_MOST_DF = 20  # Real samples have longer tails than normal ones, however many there are.
+# Real samples have longer tails than normal ones, however many there are; most of all in their noise, which
+# rises steeply in the shallower libraries. Fewer df raise fewer false alarms, and miss more mild failures.
+_SCORE_DF, _RESIDUAL_DF = 20, 8
 # A few samples say little of how much their noise varies, so this spread of log distances counts as 4 more df.
 _PRIOR_SPREAD, _PRIOR_DF = 0.16, 4
 _MAD_EFFICIENCY = 0.37
@@ -171,7 +173,7 @@ def _project(products: Array, fitted: Array, count: int, tiny: float) -> tuple[A
 def _score_cutoff(count: int, n_fitted: int, n_tests: int) -> float:
     """Bound Hotelling's T² of a new sample."""
     df = n_fitted - count
-    quantile = special.fdtri(count, min(df, _MOST_DF), 1 - _SCORE_LEVEL / n_tests)
+    quantile = special.fdtri(count, min(df, _SCORE_DF), 1 - _SCORE_LEVEL / n_tests)
     return count * (n_fitted**2 - 1) / (n_fitted * df) * quantile
 
 
@@ -183,6 +185,6 @@ def _residual_cutoff(squares: Array, most_ratio: float) -> tuple[float, float]:
     spread = max(np.median(np.abs(logs - np.median(logs))), upper - median) / special.ndtri(0.75)
     df = _MAD_EFFICIENCY * (n - 1)
     spread = np.sqrt((df * spread**2 + _PRIOR_DF * _PRIOR_SPREAD**2) / (df + _PRIOR_DF))
-    excess = spread * special.stdtrit(min(df + _PRIOR_DF, _MOST_DF), 1 - _RESIDUAL_LEVEL / n)
+    excess = spread * special.stdtrit(min(df + _PRIOR_DF, _RESIDUAL_DF), 1 - _RESIDUAL_LEVEL / n)
     typical = float(np.median(squares))
     return typical, typical * float(np.clip(np.exp(excess), _LEAST_RATIO, most_ratio)) ** 2
