@@ -23,7 +23,7 @@ def test_equals_scanpys_sums(store):
     bulk = sx.pp.pseudobulk(adata, "donor", "cell_type", min_cells=1)
     assert slots(adata) == before
     with quietly():
-        expected = sc.get.aggregate(adata, ["donor", "cell_type"], "sum")
+        expected = sc.get.aggregate(study(), ["donor", "cell_type"], "sum")
     assert set(bulk.obs_names) == set(expected.obs_names)
     np.testing.assert_array_equal(bulk[expected.obs_names].X, to_dense(expected.layers["sum"]))
     np.testing.assert_array_equal(bulk.obs["total_counts"], bulk.X.sum(axis=1))
