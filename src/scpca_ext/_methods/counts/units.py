@@ -39,7 +39,7 @@ class Units:
         """Judge from some rows of the features of the fit, and of all features. Most matrices need only a few."""
         first = used(_FIRST_ROWS)
         values = np.concatenate(first)
-        if not np.isfinite(values.sum(dtype=np.float64)):
+        if not np.isfinite(values).all():
             return cls(OTHER)
         if values.min(initial=0) < 0:
             return cls(CENTRED)
@@ -73,9 +73,8 @@ class Units:
 def _are_logarithms(first: Sequence[Array], whole: Rows) -> bool:
     if any(are_logarithms_of_counts(row[row > 0][:_FIRST_VALUES]) for row in first[:2]):
         return True
-    rows = whole(
-        _FIRST_ROWS
-    )  # A few variable genes may be too few to tell, and fractional counts have no unit.
+    # A few variable genes may be too few to tell, and fractional counts have no unit.
+    rows = whole(_FIRST_ROWS)
     has_unit = any(are_logarithms_of_counts(row[row > 0][:_FIRST_VALUES]) for row in rows[:1])
     return has_unit or common_total(_totals(rows)) is not None
 
