@@ -84,7 +84,7 @@ def test_what_is_left_after_protecting_biology_is_explained():
     for layer in (None, "corrected"):
         sx.tl.pca_svd(adata, layer=layer)
         sx.tl.batch_check(adata, "batch", "cancer")
-        assert ("batch alone explains at most 0%" in adata.uns["batch_check"]["message"]) == bool(layer)
+        assert adata.uns["batch_check"]["verdict"] == ("composition differs" if layer else "batch present")
 
 
 @pytest.mark.parametrize("keep", [None, ["cell_type", "depth"]])

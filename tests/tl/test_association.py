@@ -104,7 +104,7 @@ def donors(seed, n_donors, n_axes, effect=0.0):
 def test_sample_level_tests_reject_at_the_nominal_rate(key):
     rates = [
         np.mean([table_of(donors(seed, 10, 100), key, **options)["pvalue"] <= 0.05 for seed in range(10)])
-        for options in ({"n_permutations": 999}, {"sample_key": None})
+        for options in ({"sample_key": "donor", "n_permutations": 999}, {"sample_key": None})
     ]
     assert 0.025 < rates[0] < 0.075
     assert rates[1] > 0.12

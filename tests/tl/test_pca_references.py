@@ -37,7 +37,7 @@ def test_real_data_match_prcomp(name, scale, dtype, tolerance):
     assert_columns_close(adata.obsm["X_pca"][:, :5], scores, 10 * tolerance, any_sign=True)
     for component, top in enumerate(expected["top_loadings"].values(), 1):
         table = sx.get.top_loadings(adata, component)
-        assert set(table["gene"]) == set(top["feature"])
+        assert set(table["var_name"]) == set(top["feature"])
         assert_columns_close(table[["loading"]], np.c_[top["loading"]], 10 * tolerance, any_sign=True)
 
 

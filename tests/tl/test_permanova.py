@@ -225,7 +225,7 @@ def test_a_column_named_like_a_unit_is_used_and_stored(log):
     )
     assert found["pvalue"] == named["pvalue"] > 0.05 > rows["pvalue"]
     assert (found["params"]["sample_key"], rows["params"]["sample_key"]) == ("donor", None)
-    assert log.getvalue().count("whole units of 'donor'") == 1
+    assert log.getvalue().count("compares one 'donor' with another") == 1
 
 
 @pytest.mark.parametrize("method", ["limma", "combat"])

@@ -30,9 +30,8 @@ _MOST_COMPONENTS = 10
 _ABOVE_NOISE = 2.0  # Times the edge of the noise. A weaker component counts towards the orthogonal distance.
 # Each fold costs an eigendecomposition, so larger studies get fewer of them, on a part of the samples.
 _EACH_ALONE_UP_TO, _FOLDS, _MOST_FITTED = 16, 5, 250
-_MOST_EXCUSED = (
-    16  # A squared score distance. Beyond, a failure along a component would excuse its own noise.
-)
+# A squared score distance. Beyond, a failure along a component would excuse its own noise.
+_MOST_EXCUSED = 16
 _UNSEEN = 12.0  # More would lower the false alarms among 6 to 8 samples, and miss more failures there.
 _ROUNDS = 4
 _NEARER = 0.85  # A group's members are at most this far apart, relative to the nearest ordinary sample.

@@ -78,9 +78,8 @@ def available_cores() -> int:
 def default_jobs() -> int:
     """Count the available cores, within `scanpy.settings.n_jobs` if the user has set it."""
     cores, wanted = available_cores(), scanpy_settings.chosen_n_jobs() or -1
-    return (
-        min(cores, wanted) if wanted > 0 else max(1, cores + 1 + wanted)
-    )  # As in joblib, -2 leaves one free.
+    # As in joblib, -2 leaves one free.
+    return min(cores, wanted) if wanted > 0 else max(1, cores + 1 + wanted)
 
 
 @contextmanager

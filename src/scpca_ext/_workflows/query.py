@@ -32,9 +32,8 @@ def normalized_query(
     if lost > _SLIGHT_LOSS and not isinstance(method, Pearson):
         own_model = read_entry(query, fit.keys.uns).get("model", {})
         if np.array_equal(own_model.get("loadings", ()), fit.info["model"]["loadings"]):
-            sizes = known.sizes(
-                query
-            )  # These are cells of the fit, which were measured before genes were removed.
+            # These are cells of the fit, which were measured before genes were removed.
+            sizes = known.sizes(query)
         else:
             _report_lost_counts(lost, max_missing)
     counted = np.flatnonzero(is_counted)

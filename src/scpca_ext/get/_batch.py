@@ -19,9 +19,8 @@ from scpca_ext._workflows.before_after import before_and_after
 
 MIXED, MIXED_IN_GROUP = separation.MIXED, separation.MIXED_IN_GROUP
 _PICTURE_COLUMNS = 3  # An embedding with no more, such as a UMAP or positions on a slide, is not passed on.
-_OVER_CORRECTED = (
-    0.1  # Biology kept, below that of the best embedding. Good integrations of real cells lose less.
-)
+# Biology kept, below that of the best embedding. Good integrations of real cells lose less.
+_OVER_CORRECTED = 0.1
 
 
 @shared_parameters

@@ -18,9 +18,8 @@ from scpca_ext._util.types import Array
 from .sampling import stratified_sample
 
 NEIGHBORS = 15  # Scanpy's default graph.
-FAIR_SIZE = (
-    20  # A smaller group cannot fill its own neighbourhoods with room to spare, so it makes no cluster.
-)
+# A smaller group cannot fill its own neighbourhoods with room to spare, so it makes no cluster.
+FAIR_SIZE = 20
 _RARE = 1e-3  # A cell counts as isolated only if chance would isolate it less often than this.
 _ISLAND = 0.2  # The mixing of an isolated cell's neighbours. On the fringe of a mixed cloud it is higher.
 _MOST_FOLLOWED = 200  # Isolated cells whose neighbours are searched in turn; they estimate a share.

@@ -4,9 +4,8 @@ import numpy as np
 
 from scpca_ext._util.types import Array
 
-_DEPTH = (
-    3  # Cells searched among, over those searched for, is its square. Sparse neighbourhoods flatter mixing.
-)
+# Cells searched among, over those searched for, is its square. Sparse neighbourhoods flatter mixing.
+_DEPTH = 3
 _LEAST_QUERIES = 30  # In a group, so that its mean is known to about 0.05.
 
 

@@ -47,9 +47,8 @@ _CHI_SQUARE = (0, 1)  # The sums of x and of x² / total give each gene's Poisso
 # For each gene wanted, this many with the highest bounds are copied. More cost room; fewer risk another pass.
 _CANDIDATES = 2
 _TREND_SAMPLES = 200  # Evenly spaced. More would cost time, and hardly move a trend through 1,000 genes.
-_RARE = (
-    30  # Genes with fewer counts are not counted among those: they take no room, and their bounds are loose.
-)
+# Genes with fewer counts are not counted among those: they take no room, and their bounds are loose.
+_RARE = 30
 
 
 @dataclass(frozen=True)

@@ -134,9 +134,8 @@ FLAVORS: dict[str, Callable[[Source, Array, int, float | None, bool], pd.DataFra
 
 def _ranked(raw: Moments, scores: Array, count: int) -> pd.DataFrame:
     """Give each gene the number of batches that choose it, and its median rank in those."""
-    ranks = np.argsort(
-        np.argsort(-scores, axis=1), axis=1
-    )  # The sort that Scanpy uses, for the same order of ties.
+    # The sort that Scanpy uses, for the same order of ties.
+    ranks = np.argsort(np.argsort(-scores, axis=1), axis=1)
     chosen = np.ma.masked_greater_equal(ranks.astype(np.float32), count)
     pooled = raw.pooled()
     columns = {

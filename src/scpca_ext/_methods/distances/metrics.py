@@ -14,9 +14,8 @@ from .pairwise import Distances
 
 Metric: TypeAlias = str | Callable[[Array, Array], float]
 ABUNDANCE_METRICS = ("braycurtis", "jaccard", "jaccard_quantitative")
-_DEPTH_RATIO = (
-    2.0  # Between the 90th and the 10th percentile of the totals: where depth starts to show in a plot.
-)
+# Between the 90th and the 10th percentile of the totals: where depth starts to show in a plot.
+_DEPTH_RATIO = 2.0
 # SciPy's short names for the metrics that are not simply handed to it.
 _ALIASES = {
     "cityblock": ("cblock", "cb", "c"),
