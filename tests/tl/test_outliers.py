@@ -125,3 +125,13 @@ def test_a_shallow_library_in_pasilla():
     adata.X[2] = np.random.default_rng(0).binomial(adata.X[2], 0.01)
     sx.tl.pca_svd(adata, normalize="vst", n_top_genes=500)
     assert sx.get.outliers(adata).query("outlier").index.tolist() == ["untreated3"]
+
+
+@pytest.mark.parametrize("key_added", [None, "failed"])
+def test_the_distances_are_not_taken_for_annotations(key_added):
+    adata = sx.datasets.bladder()
+    sx.tl.pca_svd(adata)
+    before = set(sx.get.pc_association(adata)["covariate"])
+    sx.tl.outliers(adata, key_added=key_added)
+    sx.tl.pc_association(adata)
+    assert set(sx.get.pc_association(adata)["covariate"]) == before

@@ -11,6 +11,19 @@ from scpca_ext._util.types import Array
 from .embedding import Embedding
 from .entries import entries_by
 
+COLUMNS = ("outlier", "score_distance", "orthogonal_distance")
+
+
+def outlier_columns(adata: AnnData) -> set[str]:
+    """Name the columns of obs that searches for outliers wrote."""
+    keys = [key for key, _ in entries_by(adata, "outliers")]
+    return {
+        f"{prefix}_{name}"
+        for key in keys
+        for prefix in (key, key.removesuffix("_outliers"))
+        for name in COLUMNS
+    }
+
 
 def stored_outliers(adata: AnnData, embedding: Embedding) -> Mapping[str, Any] | None:
     """Find a result, under any key, for these very scores."""

@@ -12,6 +12,7 @@ from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.sample_test import permute_samples
 from scpca_ext._slots import annotations, columns, origin, units
 from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.outliers import outlier_columns
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import DEFAULT, Array, SampleKey, Seed
@@ -136,12 +137,15 @@ def _covariates(
     adata: AnnData, keys: str | Sequence[str] | None, batches: list[str], sample_key: SampleKey
 ) -> tuple[list[Covariate], list[str]]:
     """Read the columns asked for, or else all usable ones, with a sentence on each that is left out."""
+    derived = outlier_columns(adata)
 
     def read(name: str) -> list[Covariate] | str:
         if name in batches:
             return [annotations.factor(adata, name)]
         if keys is not None:
             return annotations.readings(adata, name)
+        if name in derived:
+            return "it was computed from the components"
         return "it is the sample_key" if name == sample_key else _usable(adata, name)
 
     names = as_list([*batches, *(adata.obs.columns if keys is None else as_list(keys))])
