@@ -26,6 +26,9 @@ with tempfile.TemporaryDirectory() as folder:
         regress_out=["batch", "donor", "depth"],
         key_added="adjusted",
     )
+    sx.tl.pca_svd(adata, 5, layer="counts", normalize="log", n_top_genes=20, key_added="from_counts")
+    sx.tl.outliers(adata)
+    sx.tl.pc_stability(adata)
     sx.tl.pcoa(adata, 3)
     sx.tl.lda_scores(adata, "cell_type")
     sx.tl.contrastive_pca(adata, "batch", target="batch 1", background="batch 2", sample_key=None)
