@@ -14,7 +14,7 @@ ZERO = 1e-10  # Of the largest eigenvalue.
 _PRECISE = 1e-6, 1e-7
 _ROUGH = 1e-2, 2e-4
 _IN_CACHE = 100_000  # Entries of a strip, which is gone over several times.
-_SMALL = 600  # Samples. Up to here, the precise answer takes only milliseconds.
+_LAPACK_SIZE = 600  # Samples. Up to here, LAPACK makes a PCoA 1.5 to 2 times as fast as Lanczos does.
 # The rough products are bound by memory, so a float32 copy saves up to a fifth of a Bray-Curtis PCoA.
 # Beyond this many samples it would take more than 0.6 GB.
 _COPY_SIZE = 12_000
@@ -46,24 +46,26 @@ def smallest_eigenpair(
     centred: Array, largest: float, random: np.random.Generator, *, precisely: bool = False
 ) -> tuple[float, Array]:
     """Find the most negative eigenvalue, or 0 if there is none, and its vector."""
-    tolerance, floor = _PRECISE if precisely or len(centred) <= _SMALL else _ROUGH
-    matrix, unit = centred, largest
-    if (tolerance, floor) == _ROUGH and len(centred) <= _COPY_SIZE:
-        matrix = np.multiply(
-            centred, 1 / largest, out=np.empty(centred.shape, np.float32), casting="same_kind"
-        )
-        unit = 1
-    try:
-        _, vectors = top_eigenpairs(
-            as_symmetric(matrix, sign=-1),
-            1,
-            random,
-            tolerance=tolerance,
-            block=skinny.WIDTH,
-            floor=floor * unit,
-            patience=0.1,
-        )
-    except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
+    vectors = (
+        None if len(centred) <= _LAPACK_SIZE else _by_lanczos(centred, largest, random, precisely=precisely)
+    )
+    if vectors is None:
         _, vectors = dense_eigenpairs(-centred, 1)
     value = float(vectors[:, 0] @ centred @ vectors[:, 0])
     return value if value < -ZERO * largest else 0.0, vectors[:, 0]
+
+
+def _by_lanczos(
+    centred: Array, largest: float, random: np.random.Generator, *, precisely: bool
+) -> Array | None:
+    tolerance, floor = _PRECISE if precisely else _ROUGH
+    if not precisely and len(centred) <= _COPY_SIZE:
+        single = np.empty(centred.shape, np.float32)
+        centred, largest = np.multiply(centred, 1 / largest, out=single, casting="same_kind"), 1
+    matrix = as_symmetric(centred, sign=-1)
+    try:
+        return top_eigenpairs(
+            matrix, 1, random, tolerance=tolerance, block=skinny.WIDTH, floor=floor * largest, patience=0.1
+        )[1]
+    except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
+        return None
