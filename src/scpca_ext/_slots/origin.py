@@ -11,6 +11,7 @@ from anndata import AnnData
 
 from scpca_ext._matrix import Source
 from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Seed
 
 from .entries import entries_by
@@ -80,13 +81,17 @@ def holds_values(adata: AnnData, origin: Mapping[str, Any], layer: str | None) -
 
 def digest(*parts: object) -> str:
     """Hash settings, arrays and covariates, so that a result can be reused when all are the same."""
-    return hashlib.sha256(repr([_summary(part) for part in parts]).encode()).hexdigest()[:16]
+    return _hash(parallel.run(_summary, parts))
 
 
 def reusable(adata: AnnData, function: str, inputs: str) -> Mapping[str, Any] | None:
     """Find a stored result, under any key, whose inputs have this :func:`digest`."""
     entries = (entry for _, entry in entries_by(adata, function))
     return next((entry for entry in entries if entry["origin"].get("inputs") == inputs), None)
+
+
+def _hash(parts: list[Any]) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _summary(part: object) -> object:
@@ -104,4 +109,4 @@ def _summary(part: object) -> object:
 
 def _of_names(names: pd.Index) -> dict[str, Any]:
     sample: Iterable[object] = names[:: 1 + len(names) // _NAMES_HASHED].tolist()
-    return {"count": len(names), "digest": digest(*map(str, sample))}
+    return {"count": len(names), "digest": _hash(list(map(str, sample)))}

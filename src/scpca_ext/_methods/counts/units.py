@@ -48,7 +48,8 @@ class Units:
         is_log = values.max(initial=0) < LARGEST_LOG and _are_logarithms(first, whole)
         if not (is_log or is_query):
             return cls(OTHER)
-        parts, totals = _totals(used(_TOTAL_ROWS)), _totals(whole(_TOTAL_ROWS))
+        parts = _totals(used(_TOTAL_ROWS))
+        totals = parts if whole is used else _totals(whole(_TOTAL_ROWS))
         total = common_total(totals, _ALIKE_TOTALS) if len(totals) > _TOTAL_ROWS / 2 else common_total(totals)
         part = float(np.median(parts)) if len(parts) else 0.0
         return cls(LOGARITHMS, total or 0.0, part) if is_log else cls(OTHER, 0.0, part)
