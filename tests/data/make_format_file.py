@@ -1,4 +1,7 @@
-"""Store every method's result in today's format. Run this once before a release that changes the format."""
+"""Store every method's result in today's format. Run this once before a release that changes the format.
+
+Use the oldest supported Python: its anndata cannot write back the string columns that the newest one stores.
+"""
 
 import gzip
 import tempfile
