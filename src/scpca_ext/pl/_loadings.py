@@ -118,6 +118,7 @@ class LoadingsView:
             if "low" in top:
                 ax.hlines(rows, top["low"], top["high"], color=INK, linewidth=0.8)
             ax.set(ylim=(-0.7, max(1, len(top)) - 0.3), xlabel=self.axis_label)
+            ax.xaxis.set_major_formatter("{x:g}")  # A plain 0 leaves room for its neighbours.
             name_rows(ax, top["gene"])
             ax.axvline(0, color=INK, linewidth=0.6)
             set_title(ax, title)
