@@ -33,7 +33,7 @@ class Correction:
 def correction_origin(adata: AnnData, layer: str | None, source: Source, corrected: Array) -> dict[str, Any]:
     """Describe the input, and the output so that a copy of it can be recognised."""
     record = origin.of_matrix(adata, layer, np.arange(adata.n_vars), source)
-    return record | {"first_corrected_rows": origin.first_rows(as_source(corrected[:8]))}
+    return record | {"first_corrected_rows": origin.first_rows(as_source(corrected[: origin.FIRST_ROWS]))}
 
 
 def correction_of(adata: AnnData, layer: str | None) -> Correction | None:
@@ -73,7 +73,8 @@ def _is_copy(adata: AnnData, layer: str | None, name: str, entry: Mapping[str, A
     if not has_matrix(adata, name):
         return bool(origin.holds_values(adata, _as_output(entry["origin"]), layer))
     one, other = (
-        origin.first_rows(sample_rows(adata, which, None, np.arange(8))[0]) for which in (layer, name)
+        origin.first_rows(sample_rows(adata, which, None, np.arange(origin.FIRST_ROWS))[0])
+        for which in (layer, name)
     )
     return origin.rows_agree(one, other)
 

@@ -125,6 +125,12 @@ class Embedding:
         return METHODS[self.method or "pca"].denominator
 
     @property
+    def fitted_variance(self) -> Array:
+        """The stored variance of each column, or else that of its scores."""
+        stored = self.statistic("variance")
+        return self.score_variance if stored is None else stored
+
+    @property
     def score_variance(self) -> Array:
         """The variance of each score column, as it is now."""
         return _variances(self.moments, len(self.scores))

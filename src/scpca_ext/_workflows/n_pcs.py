@@ -62,7 +62,7 @@ def _from_variances(adata: AnnData, fit: Embedding, rule: str, threshold: float)
     variances = fit.statistic("variance")
     require_current(adata, fit)
     if rule == "elbow":
-        return scree_rules.elbow(fit.score_variance if variances is None else variances)
+        return scree_rules.elbow(fit.fitted_variance)
     if ratios is None or variances is None:
         raise NoChoiceError(f"obsm[{fit.keys.obsm!r}] has no stored shares of variance. Use method='elbow'.")
     if rule == "cumulative":

@@ -23,8 +23,7 @@ _LEAST_ROWS = 3  # One sample less its own mean is nothing, and two are mirror i
 
 def reference_space(fit: Embedding, model: Model) -> Reference:
     """Describe the samples that the reference has now."""
-    variances = fit.statistic("variance")
-    variances = fit.score_variance if variances is None else variances
+    variances = fit.fitted_variance
     n_rows = fit.info["origin"].get("n_fitted", fit.info["origin"]["scores"]["count"])
     total = fit.info.get("total_variance", variances.sum())
     return Reference.of(fit.leading(None), variances, float(total), int(n_rows), len(model.features))

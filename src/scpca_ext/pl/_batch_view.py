@@ -15,6 +15,7 @@ from scpca_ext.get._batch import MIXED_IN_GROUP, batch_verdict, protected_column
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import plotted_scores
 
+from ._colors import is_categorical
 from ._figure import BLUE, INK, RED, Band, Page, font_size
 from ._legend import Legend, add_legend
 from ._look import Look
@@ -176,7 +177,7 @@ class BatchView:
 
 
 def _varies(values: pd.Series) -> bool:
-    numbers = values.cat.codes[values.notna()] if isinstance(values.dtype, pd.CategoricalDtype) else values
+    numbers = values.cat.codes[values.notna()] if is_categorical(values) else values
     return bool(numbers.min() < numbers.max())
 
 

@@ -123,8 +123,7 @@ def project(
         name = matrix_name(layer, use_raw)
         columns = model.locate(genes_of(query, name).var_names, reference.var_names)
         found = np.flatnonzero(columns >= 0)
-        variance = fit.statistic("variance")
-        _report_missing(model, columns < 0, fit.score_variance if variance is None else variance, max_missing)
+        _report_missing(model, columns < 0, fit.fitted_variance, max_missing)
         values = normalized_query(query, reference, fit, name, columns, max_missing)
         source = values.source if values else read_matrix(query, name, columns[found])
         if require_flag("check_scale", check_scale) and not values:
