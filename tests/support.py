@@ -45,7 +45,7 @@ def data_file(name):
 
 
 def reference(name):
-    return json.loads(data_file(f"reference/{name}.json").read_text())
+    return json.loads(data_file(f"reference/{name}.json").read_text("utf-8"))
 
 
 def real(name):

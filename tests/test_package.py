@@ -1,5 +1,4 @@
 import ast
-import os
 import re
 import shutil
 import sys
@@ -101,7 +100,7 @@ def fit():
 """
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="Windows has no fork, and it is unsafe on macOS")
 def test_works_after_a_fork():
     code = """
 import multiprocessing
@@ -112,6 +111,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert python(FIT + code) == "True"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs XDG_CACHE_HOME to move the user's cache")
 def test_compiles_and_says_so_where_nothing_can_be_cached(tmp_path):
     # Files in the place of the cache folders stop even root from writing there.
     shutil.copytree(ROOT, tmp_path / "scpca_ext", ignore=shutil.ignore_patterns("__pycache__"))

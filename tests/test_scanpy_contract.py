@@ -1,9 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 import scanpy as sc
 
 import scpca_ext as sx
-from support import assert_columns_close, cells, quietly, reloaded, texts
+from support import assert_columns_close, cells, python, quietly, reloaded, texts
 
 
 def variable_cells():
@@ -28,13 +30,22 @@ def test_scanpy_runs_on_a_reloaded_result(tmp_path, suffix):
     assert any(f"({share}%)" in text for text in texts(figure))
 
 
-def test_neighbors_umap_and_tsne_use_the_scores():
-    adata = variable_cells()
+def test_neighbors_umap_and_tsne_use_the_scores(tmp_path):
+    adata, path = variable_cells(), tmp_path / "cells.pickle"
     sx.tl.pca_svd(adata, 12)
-    with quietly():
-        sc.pp.neighbors(adata, n_pcs=10)
-        sc.tl.umap(adata, maxiter=10)
-        sc.tl.tsne(adata, n_pcs=10)
+    path.write_bytes(pickle.dumps(adata))
+    code = f"""
+import pathlib, pickle, scanpy as sc
+path = pathlib.Path({str(path)!r})
+adata = pickle.loads(path.read_bytes())
+sc.pp.neighbors(adata, n_pcs=10, method="gauss")
+sc.tl.umap(adata, maxiter=10)
+sc.tl.tsne(adata, n_pcs=10)
+path.write_bytes(pickle.dumps(adata))
+"""
+    # Compiling umap and pynndescent takes a minute. So few cells take seconds without it.
+    python(code, NUMBA_DISABLE_JIT="1")
+    adata = pickle.loads(path.read_bytes())
     assert np.isfinite(adata.obsm["X_umap"]).all()
     assert np.isfinite(adata.obsm["X_tsne"]).all()
     nearest = adata.obsp["distances"][0]
@@ -65,7 +76,7 @@ def test_ingest_is_right_or_stops(monkeypatch, options, is_reproducible):
     reference.layers["other"] = reference.X * 2
     sx.tl.pca_svd(reference, 10, **options)
     with quietly():
-        sc.pp.neighbors(reference)
+        sc.pp.neighbors(reference, method="gauss")
         if is_reproducible:
             sc.tl.ingest(query, reference, embedding_method="pca")
             assert_columns_close(query.obsm["X_pca"], reference.obsm["X_pca"], 1e-4)

@@ -338,6 +338,7 @@ def test_memory_does_not_grow_with_the_cells(stored, monkeypatch, layout):
     assert peaks[2] - peaks[1] < 0.1 * 15 * 8 * block.nnz
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs to cut short a file that HDF5 has locked")
 @pytest.mark.parametrize("kind", ["h5ad csr", "gzip csr", "h5ad dense", "h5ad csc"])
 def test_a_truncated_h5ad_is_an_error(stored, small_pieces, kind):
     adata = stored(cells(3000, 300), kind)
@@ -361,7 +362,7 @@ def test_ctrl_c_stops_the_reading_and_changes_nothing(stored, small_pieces, monk
     def slow(*args):
         calls.append(args)
         if len(calls) == 5:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
         time.sleep(0.02)
         return original(*args)
 
@@ -431,7 +432,7 @@ def test_on_a_cluster_with_a_worker_killed(tmp_path, on_cluster):
         assert os.getpid() != client_pid
         if block_id[0] == 5 and not marker.exists():
             marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(1)
         return chunk
 
     memory = ad.AnnData(sparse.vstack([memory.X] * 20, format="csr"))

@@ -163,7 +163,7 @@ def test_what_users_do_next(study):
     fitted = sx.tl.pca_svd(adata, 5, copy=True)
     assert "X_pca" not in adata.obsm
     with quietly():
-        sc.pp.neighbors(fitted, use_rep="X_pca")
+        sc.pp.neighbors(fitted, method="gauss")
         drawn = sc.pl.pca(fitted, color="gene3", sort_order=False, show=False).collections[0].get_array()
     np.testing.assert_array_equal(drawn, to_dense(whole[:, "gene3"].X).ravel())
     part = fitted[fitted.obs["kept"], :10]

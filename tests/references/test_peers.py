@@ -14,7 +14,7 @@ from references import inputs
 from support import assert_columns_close, quietly
 
 LINEAR, DISTANCES, HORN, IMPUTATION, FACTORS = (
-    json.loads(Path(__file__).with_name(f"{name}.json").read_text())
+    json.loads(Path(__file__).with_name(f"{name}.json").read_text("utf-8"))
     for name in ("linear_models", "distances", "horn", "imputation", "factors")
 )
 METRICS = {
