@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from scpca_ext._matrix import Block, Source, dense_pieces
 from scpca_ext._util import parallel
@@ -15,11 +16,11 @@ _MIN_FEATURES, _OFTEN = 5, 0.1
 # Mean rank, from 0 to 1, of the features that hold the NaN. Chance gives 0.5, and a detection limit 0.1 to 0.25.
 _LOW_RANK = 0.35
 _BEYOND_CHANCE = 4  # Standard errors. A false alarm stops the call, so it must be far rarer than 5%.
-_FLOOR_FEATURES = 100  # Fewer skewed features can share a floor by chance.
-# Standard deviations within which features' least values count as one floor. Gaussian tails end about 1 apart.
-_AT_FLOOR = 0.3
-# The same, times the number of values. At a cut that is about 2, while a tail that thins out falls ever further behind.
-_AT_CUT = 8
+_FLOOR_FEATURES, _FLOOR_VALUES = 100, 12  # Fewer features, or known values of each, do not show their shape.
+_NEAR_ZERO = 0.3  # Standard deviations. A floor this close above zero is the natural bound.
+# At a cut, half the features have their least value within the expected gap, and their means lie at the expected
+# height. Each of these is about 3 standard errors less, for the fewest features.
+_AT_CUT, _LEAST_HEIGHT = 0.35, 0.93
 # Reach below the mean over reach above it. A Gaussian has 1, and one that has lost its lowest fifth about 0.5.
 _CUT_SHORT = 0.65
 
@@ -51,10 +52,10 @@ def sign_of_detection_limit(source: Source, means: Array, n_missing: Array) -> s
         return None
     if sign := _lower_features_miss_more(means[seen], n_missing[seen] / source.shape[0]):
         return sign
-    if len(often) < _FLOOR_FEATURES:
+    if len(often) < _FLOOR_FEATURES or source.shape[0] - np.median(n_missing[often]) < _FLOOR_VALUES:
         return None
     known = _known_values(source.select_columns(often), means[often], n_missing[often])
-    return _cut_at_one_floor(known, means[often], source.shape[0] - n_missing[often])
+    return _cut_at_one_floor(known, means[often], n_missing[often], source.shape[0])
 
 
 def _lower_features_miss_more(means: Array, shares: Array) -> str | None:
@@ -70,16 +71,35 @@ def _lower_features_miss_more(means: Array, shares: Array) -> str | None:
     )
 
 
-def _cut_at_one_floor(known: _KnownValues, means: Array, n_known: Array) -> str | None:
-    floor, deviation = known.least.min(), np.median(known.deviation)
-    # Zero is a natural bound, and a floor that is itself recorded, as log(0 + 1) is, hides nothing below it.
-    if 0 <= floor < _AT_FLOOR * deviation or np.median(known.least) == floor:
+def _cut_at_one_floor(known: _KnownValues, means: Array, n_missing: Array, n_rows: int) -> str | None:
+    """Check that the known values are what is left of Gaussians whose missing shares lay below one floor.
+
+    Skewed values can have a floor of their own, but then their shape has nothing to do with the share of NaN.
+    """
+    floor = known.least.min()
+    # A floor that is itself recorded, as log(0 + 1) is, hides nothing below it.
+    if 0 <= floor < _NEAR_ZERO * np.median(known.deviation) or np.median(known.least) == floor:
         return None
-    if np.median(known.least) - floor >= min(_AT_FLOOR, _AT_CUT / np.median(n_known)) * deviation:
+    gaps, heights = _above_a_cut(n_missing / n_rows, n_rows - n_missing) * known.deviation
+    if (
+        np.mean(known.least - floor <= gaps) < _AT_CUT
+        or np.median(means - floor - _LEAST_HEIGHT * heights) < 0
+    ):
         return None
     if np.median(means - known.least) >= _CUT_SHORT * np.median(known.greatest - means):
         return None
     return f"the known values end abruptly at {floor:.3g}"
+
+
+def _above_a_cut(shares: Array, n_known: Array) -> Array:
+    """Give the median gap from the cut to the least value, and the height of the mean, in deviations of what is left.
+
+    The values are Gaussian, and have lost these shares of their lowest.
+    """
+    cut = special.ndtri(shares)
+    mean = np.exp(-(cut**2) / 2) / np.sqrt(2 * np.pi) / (1 - shares)
+    least = special.ndtri(1 - (1 - shares) * 0.5 ** (1 / n_known))
+    return np.array([least - cut, mean - cut]) / np.sqrt(1 + cut * mean - mean**2)
 
 
 def _known_values(source: Source, means: Array, n_missing: Array) -> _KnownValues:
