@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 from . import datasets, get, io, pl, tl
-from ._methods.counts.checks import seem_counts
+from ._methods.counts.checks import looks_like_counts
 from ._slots.matrix import read_matrix
 
 _SHOWN_COMPONENTS = 5
@@ -44,7 +44,7 @@ def _load(path: Path | None) -> anndata.AnnData:
 
 def _options(adata: anndata.AnnData) -> dict[str, Any]:
     """Start from counts if `X` holds them, and otherwise fit `X` as it is."""
-    if not seem_counts(read_matrix(adata, None)):
+    if not looks_like_counts(read_matrix(adata, None)):
         return {}
     print(
         f"X looks like raw counts: normalising, taking logarithms, and scaling up to {_TOP_GENES:,} variable genes "

@@ -7,12 +7,12 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._matrix import as_source
+from scpca_ext._methods.counts.checks import looks_like_counts
 from scpca_ext._methods.distances.geometry import EUCLIDEAN_METRICS, Points
 from scpca_ext._methods.distances.inner_products import TOO_MANY
 from scpca_ext._methods.distances.pairwise import require_square
 from scpca_ext._methods.distances.permanova import Permanova, Test, permanova
 from scpca_ext._methods.distances.plan import ConfoundedError, Plan, plan_test
-from scpca_ext._methods.pca.fit import looks_like_counts
 from scpca_ext._methods.stats.association import require_usable
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots import origin

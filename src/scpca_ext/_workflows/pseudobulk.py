@@ -11,7 +11,7 @@ from scpca_ext._matrix import group_totals
 from scpca_ext._methods.counts import checks
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots.annotations import column, factor, stored_colors
-from scpca_ext._slots.matrix import genes_of, stored_matrix
+from scpca_ext._slots.matrix import HIGHLY_VARIABLE, genes_of, stored_matrix
 from scpca_ext._util import log
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
@@ -49,7 +49,8 @@ def summed(
         if not isinstance(obs[own.name].dtype, pd.CategoricalDtype):
             obs[own.name] = pd.Categorical(obs[own.name])
     obs = obs.assign(**{N_CELLS: sizes[is_kept], TOTALS: totals}).set_axis(_distinct(names[is_kept]))
-    var = genes.var.copy() if isinstance(genes.var, pd.DataFrame) else genes.var.to_memory()
+    var = genes.var if isinstance(genes.var, pd.DataFrame) else genes.var.to_memory()
+    var = var.drop(columns=HIGHLY_VARIABLE, errors="ignore").copy()  # A fit would use the cells' choice.
     bulk = AnnData(sums, obs=obs, var=var, uns=_colors(adata, obs))
     dropped = pd.DataFrame({"sample": names[~is_kept].to_numpy(object), N_CELLS: sizes[~is_kept]})
     n_unlabelled = int((wanted & ~is_labelled).sum())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import Source, as_source, select_rows, sparse_head, spread_rows, whole_rows
+from scpca_ext._matrix import Source, as_source, select_rows, sparse_head, spread_rows, to_array, whole_rows
 from scpca_ext._methods.counts import checks
 from scpca_ext._methods.counts.prepare import Normalized, Request, normalized, variable_logarithms
 from scpca_ext._methods.counts.units import Units
@@ -31,6 +31,7 @@ from scpca_ext._slots.matrix import (
 from scpca_ext._slots.normalization import stored_normalization, write_cell_columns
 from scpca_ext._util import log
 from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import DEFAULT, Array
 
 
@@ -101,6 +102,19 @@ class Input:
         if fitted is not None:
             record["origin"]["n_fitted"] = int(fitted.sum())
         return Values(source, features, fitted, result, record)
+
+
+def stabilized(adata: AnnData, layer: str | None) -> Array:
+    """Form the values of `normalize='vst'` for all genes."""
+    counts = read_counts(adata, layer)
+    require_memory(
+        8 * adata.n_obs * adata.n_vars,
+        f"A dense layer of {adata.n_obs:,} x {adata.n_vars:,}",
+        "If the rows are cells, sum them first with `pp.pseudobulk`.",
+    )
+    return to_array(
+        normalized(counts, Request("vst"), np.arange(adata.n_vars), np.zeros(adata.n_obs, int)).source
+    )
 
 
 def units_of(adata: AnnData, layer: str | None, source: Source, *, is_query: bool = False) -> Units:

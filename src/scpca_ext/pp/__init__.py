@@ -4,5 +4,6 @@ from ._correct_batch import correct_batch
 from ._highly_variable_genes import highly_variable_genes
 from ._pseudobulk import pseudobulk
 from ._qc_metrics import qc_metrics
+from ._vst import vst
 
-__all__ = ["correct_batch", "highly_variable_genes", "pseudobulk", "qc_metrics"]
+__all__ = ["correct_batch", "highly_variable_genes", "pseudobulk", "qc_metrics", "vst"]

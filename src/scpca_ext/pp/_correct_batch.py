@@ -4,14 +4,13 @@ from typing import Literal
 from anndata import AnnData
 
 from scpca_ext._methods.batch import correction
-from scpca_ext._methods.pca.fit import looks_like_counts
+from scpca_ext._methods.counts.checks import looks_like_counts
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.correction import correction_origin
 from scpca_ext._slots.keys import correction_key, uns_key
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
-from scpca_ext._util import log
-from scpca_ext._util.arguments import as_list, require_choice
+from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.memory import require_memory
 
@@ -25,6 +24,7 @@ def correct_batch(
     method: Literal["limma", "combat"] = "limma",
     layer: str | None = None,
     mask_var: Mask = None,
+    check_scale: bool = True,
     key_added: str | None = None,
     n_jobs: int | None = None,
     copy: bool = False,
@@ -46,6 +46,8 @@ def correct_batch(
     {layer}
     mask_var
         The features to correct, by default all. The others are copied unchanged.
+    check_scale
+        Refuse values that are plainly raw counts.
     {key_added, n_jobs, copy}
 
     Returns
@@ -73,11 +75,11 @@ def correct_batch(
             f"A dense corrected layer of {adata.n_obs:,} x {adata.n_vars:,}",
             f"Subset the features, or use tl.pca_svd(regress_out={batch_key!r}), which stays sparse.",
         )
-        if looks_like_counts(source, columns):
-            log.warn(
-                "The values look like raw counts, and this correction is for log-scale data. Run "
-                "`sc.pp.normalize_total` and `sc.pp.log1p` first. For a PCA alone, pass normalize='log' and "
-                f"regress_out={batch_key!r} to `tl.pca_svd`."
+        if require_flag("check_scale", check_scale) and looks_like_counts(source, columns):
+            raise ValueError(
+                "The values look like raw counts, and this correction is for log-scale data. For bulk samples, run "
+                "`pp.vst` and pass layer='vst'. For cells, run `sc.pp.normalize_total` and `sc.pp.log1p` first. "
+                "If the values are not counts, pass check_scale=False."
             )
         corrected = correction.correct_batch(source, columns, batch, kept, method)
         call.write("layers", name, corrected)

@@ -52,6 +52,8 @@ def pseudobulk(
         The sums, as a dense float64 array.
     `obs`
         Every column that is constant within each row's cells, then `n_cells` and `total_counts`.
+    `var`
+        That of the cells, without `highly_variable`: other genes vary between samples.
     `uns['pseudobulk']`
         `dropped` (the rows with too few cells), `n_unlabelled` (cells with a missing label, which are left
         out) and `not_carried` (the columns that vary within a row).

@@ -1,4 +1,8 @@
-"""Whether values are counts. Fractions alone prove nothing: salmon and ambient correction give them too."""
+"""Whether values are counts. Fractions alone prove nothing: salmon and ambient correction give them too.
+
+What needs counts refuses only where `why_not_counts` finds a fault. What needs other values objects only where
+`looks_like_counts` is sure. Between the two, the user is believed.
+"""
 
 from typing import NoReturn
 
@@ -31,12 +35,17 @@ def require_count_row(values: Array) -> None:
         _refuse(fault)
 
 
-def seem_counts(source: Source) -> bool:
-    """Guess whether nobody has normalised a matrix: it has large values, and is whole or mostly zeros."""
+def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
+    """Tell from the first rows whether nobody has normalised a matrix, or some of its columns.
+
+    Counts with fractions are told by being mostly zeros, and too large for logarithms.
+    """
     sample = sparse_head(source, SAMPLE_ROWS)
+    sample = sample if columns is None else sample[:, columns]
+    if are_raw_counts(sample.data):
+        return True
     is_sparse = 2 * sample.count_nonzero() < sample.shape[0] * sample.shape[1]
-    is_large = sample.data.max(initial=0) >= _LEAST_LARGEST_COUNT
-    return are_raw_counts(sample.data) or bool(is_large and is_sparse and why_not_counts(sample) is None)
+    return bool(is_sparse and sample.data.max(initial=0) > LARGEST_LOG and why_not_counts(sample) is None)
 
 
 def require_any_counts(totals: Array) -> None:

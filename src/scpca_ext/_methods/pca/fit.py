@@ -21,13 +21,11 @@ from scpca_ext._matrix import (
     score_rows,
     standardize,
 )
-from scpca_ext._methods.counts.checks import are_raw_counts
 from scpca_ext._util.arguments import require_choice, require_count
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array, Precision, Seed
 
 DEFAULT_COMPONENTS = 50
-_COUNTS_SAMPLE_ROWS = 64  # Normalised values show a fraction in any row, so a few suffice.
 
 
 @dataclass(frozen=True)
@@ -126,9 +124,3 @@ def score_all(pca: Pca, source: Source, design: Design | None) -> Array:
 def reconstruct(scores: Array, scaling: Scaling, design: Design, loadings: Array) -> Array:
     """Return the rows that these scores stand for, in the units of the input."""
     return tall.times(np.hstack([scores, dense(design[:])], dtype=np.float64), scaling.unscaled(loadings))
-
-
-def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
-    """Tell from the first rows whether the values, or those of some columns, are raw counts."""
-    head = source.head(_COUNTS_SAMPLE_ROWS)
-    return are_raw_counts((head if columns is None else head.select_columns(columns)).stored())
