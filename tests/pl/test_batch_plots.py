@@ -107,7 +107,7 @@ def test_depth_is_flagged_without_a_qc_column():
     adata = cells(n_types=1, batch_effect=0, depth_spread=1)
     sx.tl.pca_svd(adata, 3)
     first, second, _ = sx.pl.loadings(adata, show=False)
-    assert "flag: depth" in first.get_title()
+    assert "follows depth" in first.get_title()
     assert "flag" not in second.get_title()
 
 

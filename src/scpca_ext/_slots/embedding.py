@@ -24,6 +24,7 @@ from .matrix import require_anndata
 from .signature import Match, by_squares, moments, recognise, signature
 
 SUPERSEDED = "superseded"  # Marks a fit whose scores a projection onto another has replaced.
+_SCANPY_AXES = {"umap": "UMAP", "tsne": "tSNE"}
 _FINGERPRINT_ROWS = 4096
 _SAME_FOREIGN = 1e-3  # Other tools compute their variances in float32.
 
@@ -66,7 +67,8 @@ class Embedding:
         """Name a column, numbered from 1, as the fit did."""
         if self.method:
             return f"{METHODS[self.method].axis}{self.match.components[component - 1] + 1}"
-        return f"{self.keys.obsm.removeprefix('X_')} {component}"
+        name = self.keys.obsm.removeprefix("X_")
+        return f"{_SCANPY_AXES.get(name, f'{name} ')}{component}"
 
     def columns(self, components: Any) -> Array:
         """Turn one or more component numbers into column positions."""

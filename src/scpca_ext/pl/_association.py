@@ -95,12 +95,9 @@ def draw_association(
 
 def _describe_tests(table: pd.DataFrame) -> str:
     units = [name for name in table["sample_key"].unique() if name]
-    if not units:
-        how = "rows taken as independent"
-    else:
-        how = f"permuting {' or '.join(units)}" + " for what is fixed in each" * bool(
-            (table["sample_key"] == "").any()
-        )
+    how = f"permuting {' or '.join(units)}" if units else "rows taken as independent"
+    if units and (table["sample_key"] == "").any():
+        how += " for what is fixed in each"
     untested = table.loc[table["pvalue"].isna(), "covariate"].unique().tolist()
     return (
         f"* adjusted p ≤ {_SIGNIFICANT}, {how}"

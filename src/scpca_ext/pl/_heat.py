@@ -1,6 +1,7 @@
 """A heat map of shares, with a summary of each row at its right."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,9 @@ def draw_shares(
     width: float | None,
 ) -> Axes:
     """Draw the cells, coloured from 0 to `top`, with the first of the ever shorter `wordings` that fits them."""
-    natural = (
-        max(3.6, len(columns) * (0.5 if len(columns) <= _ROOMY_COLUMNS else 0.2)) + names_width(rows) + 0.8
-    )
-    [ax] = panels(given, [natural], lambda room, size: shares_height(rows, room, size), width=width)
+    pitch = 0.5 if len(columns) <= _ROOMY_COLUMNS else 0.2
+    natural = max(3.6, len(columns) * pitch) + names_width(rows) + 0.8
+    [ax] = panels(given, [natural], partial(shares_height, rows), width=width)
     ax.imshow(values, cmap="Blues", vmin=0, vmax=top, aspect="auto", interpolation="nearest")
     name_rows(ax, rows, _NAMES_SHARE)
     name_columns(ax, columns)

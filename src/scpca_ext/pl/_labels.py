@@ -62,12 +62,10 @@ class Labels:
         outward = anchors - (anchors if self.origin is None else to_axes.transform(self.origin) * room)
         outward /= np.maximum(np.linalg.norm(outward, axis=1, keepdims=True), 1e-9)
         legends = []
-        if (
-            legend := self.ax.get_legend()
-        ) and legend.get_frame_on():  # Only those inside the axes have a frame.
-            low, high = (
-                legend.get_window_extent().transformed(self.ax.transAxes.inverted()).get_points() * room
-            )
+        legend = self.ax.get_legend()
+        if legend and legend.get_frame_on():  # Only those inside the axes have a frame.
+            box = legend.get_window_extent().transformed(self.ax.transAxes.inverted())
+            low, high = box.get_points() * room
             legends.append([(low + high) / 2, (high - low) / 2])
         sizes = sizes_down_from(self.size)
         for size, has_note in [*((size, False) for size in sizes), (sizes[-1], True)]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
+
+from scpca_ext._util.types import Array
 
 from ._panel import panel_of
 from ._text import SMALL, literal, sizes_down_from, text_height, text_width, wrap
@@ -35,12 +39,14 @@ class Legend:
     handle_ems: float = 1.3
     size: float = 8
     columns: int = 1
+    second_part: int = 0
+    """The position of a heading that should begin a column."""
 
     @cached_property
     def width(self) -> float:
         """In inches."""
         each = self.handle_ems + _SPACING["handletextpad"] + _SPACING["columnspacing"]
-        ems = each * self.columns - 0.6
+        ems = each * len(self._columns()) - 0.6
         return sum(text_width(column, self.size) for column in self._columns()) + ems * self.size / 72
 
     @cached_property
@@ -54,8 +60,19 @@ class Legend:
         """The inches of room that its line breaks must win."""
         return _BREAK_COST * sum(name.count("\n") for name in self.names)
 
-    def _columns(self) -> list[Any]:
-        return np.array_split(np.array(self.names, dtype=object), self.columns)
+    def _columns(self) -> list[list[str]]:
+        return [[self.names[place] if place >= 0 else "" for place in column] for column in self._places]
+
+    @cached_property
+    def _places(self) -> list[Array]:
+        """Deal the entries to the columns. Blanks, at -1, fill up the last column of each part."""
+        places = np.arange(len(self.names))
+        if self.columns == 1 or not self.second_part:
+            return np.array_split(places, self.columns)
+        parts = np.split(places, [self.second_part])
+        rows = next(n for n in range(1, len(places)) if sum(ceil(len(p) / n) for p in parts) <= self.columns)
+        filled = [np.pad(part, (0, -len(part) % rows), constant_values=-1) for part in parts]
+        return list(np.concatenate(filled).reshape(-1, rows))
 
     def arrangements(self, size: float) -> Iterator["Legend"]:
         """List the ways to wrap the names and to split them into columns, the plainest first."""
@@ -80,15 +97,16 @@ class Legend:
         if count >= len(self.names):
             return self
         names = [*self.names[:count], f"and {len(self.names) - count} more"]
-        return replace(self, names=names, handles=[*self.handles[:count], blank()])
+        return replace(self, names=names, handles=[*self.handles[:count], blank()], second_part=0)
 
     def draw(self, owner: Axes | FigureBase, **place: Any) -> object:
         """Draw it as it is. The texts are set afterwards, because Matplotlib hides those that start with `_`."""
         style = {"frameon": False, "borderaxespad": 0, "handlelength": self.handle_ems, **_SPACING, **place}
+        handles = [self.handles[place] if place >= 0 else blank() for place in np.concatenate(self._places)]
         box = owner.legend(
-            self.handles, ["-"] * len(self.names), fontsize=self.size, ncols=self.columns, **style
+            handles, ["-"] * len(handles), fontsize=self.size, ncols=len(self._places), **style
         )
-        for text, name in zip(box.get_texts(), self.names, strict=True):
+        for text, name in zip(box.get_texts(), chain(*self._columns()), strict=True):
             text.set_text(literal(name))
         columns: Any = box.get_children()[0].get_children()[-1]
         columns.align = "top"  # By default, a column that starts with a wrapped name stands higher.
@@ -154,8 +172,7 @@ def _best_place(legend: Legend, sides: list[str], ax: Axes) -> tuple[Legend, str
     ]
     for size, count in attempts:
         options = [(one, side) for side in sides for one in legend.shortened(count).arrangements(size)]
-        if room_left(
-            best := max(options, key=lambda option: room_left(option) - option[0].untidiness)
-        ) >= _LEAST_DATA * min(panel.width, panel.height):
+        best = max(options, key=lambda option: room_left(option) - option[0].untidiness)
+        if room_left(best) >= _LEAST_DATA * min(panel.width, panel.height):
             break
     return best

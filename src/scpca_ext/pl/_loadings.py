@@ -17,6 +17,7 @@ from ._panel import name_rows, names_width, rows_height, set_title
 from ._text import text_height
 
 _BARS_WIDTH = 2.1
+_FLAGS = {"depth": "follows depth", "mitochondrial": "mitochondrial genes", "ribosomal": "ribosomal genes"}
 
 
 @shared_parameters
@@ -90,13 +91,9 @@ class LoadingsView:
         tops, titles = [], []
         for number, title in zip(numbers, shown["labels"], strict=True):
             tops.append(table[table["component"] == number].sort_values("loading"))
-            flagged = ", ".join(flags.loc[flags["component"] == number, "flag"])
-            lines = [
-                title,
-                _describe(stability[number]) if number in stability else "",
-                flagged and f"flag: {flagged}",
-            ]
-            titles.append("\n".join(filter(None, lines)))
+            flagged = ", ".join(_FLAGS[flag] for flag in flags.loc[flags["component"] == number, "flag"])
+            verdict = _describe(stability[number]) if number in stability else ""
+            titles.append("\n".join(filter(None, [title, verdict, flagged])))
         is_noise = [number in stability and stability[number].verdict == "noise" for number in numbers]
         return cls(tops, titles, loading_name(adata, key), is_noise)
 

@@ -90,6 +90,7 @@ class Look:
             entries = [(blank(), f"{len(self.categories) - (-1 in self.categories):,} groups")]
         elif self.legend_loc != "on data" and not self.is_strip:
             entries = [(swatch(self.colors[code]), name) for code, name in self.categories.items()]
+        n_colors = len(entries)
         if self.shapes is not None:
             outline: dict[str, Any] = {"linestyle": "", "color": INK, "fillstyle": "none", "markersize": 5}
             entries += [(blank(), f"{self.shapes.name}:")] + [
@@ -98,7 +99,8 @@ class Look:
             ]
         if not entries or self.legend_loc == "none":
             return None
-        return Legend([handle for handle, _ in entries], [name for _, name in entries])
+        handles, names = zip(*entries, strict=True)
+        return Legend(handles, names, second_part=0 if self.shapes is None else n_colors)
 
     @property
     def margin_legend(self) -> Legend | None:

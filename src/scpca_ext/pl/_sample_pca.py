@@ -100,7 +100,8 @@ def _scores(samples: pd.DataFrame) -> pd.DataFrame:
 
 
 def _heading(table: pd.DataFrame, n_groups: int) -> str:
-    beyond = " by each beyond the other" * (table["variable"].nunique() > 1)
+    variables = table["variable"].unique()
+    beyond = f" by {' and '.join(variables)}, each beyond the other" if len(variables) > 1 else ""
     over = next(filter(None, table["sample_key"]), "sample")
     return f"Variance explained{beyond}. Tested by {over}{'; p adjusted over panels' * (n_groups > 1)}."
 

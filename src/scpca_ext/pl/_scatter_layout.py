@@ -19,6 +19,7 @@ _LEAST_PANEL = 2.7
 _LEAST_SHARING = 2.1  # For panels that have one legend together.
 _BAR = 0.65
 _ASPECT = 0.85
+_MOST_SHARING = 4  # Panels in a row.
 
 
 def data_size(scale: float = 1) -> tuple[float, float]:
@@ -30,10 +31,10 @@ def data_size(scale: float = 1) -> tuple[float, float]:
     return scale * _SIDE * size / 10, 0.95 * scale * _SIDE * size / 10
 
 
-def natural_width(looks: Sequence[Look], most: int = 3, scale: float = 1) -> float:
+def natural_width(looks: Sequence[Look], scale: float = 1) -> float:
     """Find the width of these panels with nothing squeezed."""
     size, (width, height) = font_size(), data_size(scale)
-    columns = Page(np.inf, size).columns(len(looks), 1, most)
+    columns = Page(np.inf, size).columns(len(looks), 1, 3)
     return columns * (width + frame(size)[0]) + sum(_margins(looks, columns, height, size))
 
 
@@ -53,11 +54,8 @@ def scatter_band(
     strips = [look for look in looks if look.is_strip and len(look.categories) <= MOST_NAMED]
     rows = max((rows_height(look.categories.values(), room, page.size) for look in strips), default=0)
     asked = MARGINS.get(looks[0].legend_loc)
-    if (
-        asked == "right"
-        or not legends
-        or (not asked and side >= min(scale * _LEAST_SIDE * page.size / 10, usual_width - 0.01))
-    ):
+    has_room = side >= min(scale * _LEAST_SIDE * page.size / 10, usual_width - 0.01)
+    if asked == "right" or not legends or (has_room and not asked):
         tallest = max((legend.upright(usual_height, page.size).height for legend in legends), default=0)
         widths = [side + left + margins[index % columns] for index in range(len(looks))]
         return Band(
@@ -73,22 +71,20 @@ def scatter_band(
     )
 
 
-def sharing_width(count: int, most: int = 4) -> float:
+def sharing_width(count: int) -> float:
     """Find the width of a `sharing_band` with nothing squeezed."""
     size = font_size()
-    return Page(np.inf, size).columns(count, 1, most) * (data_size(0.75)[0] + frame(size)[0])
+    return Page(np.inf, size).columns(count, 1, _MOST_SHARING) * (data_size(0.75)[0] + frame(size)[0])
 
 
-def sharing_band(
-    page: Page, look: Look, count: int, *, most: int = 4, title_lines: int = 1, title: str = ""
-) -> Band:
+def sharing_band(page: Page, look: Look, count: int, *, title_lines: int = 1, title: str = "") -> Band:
     """Plan panels of one colouring, with one legend below them all."""
 
     def height(room: float, size: float) -> float:
         left, upright = frame(size)
         return min(_ASPECT * (room - left), 0.24 * size) + upright + (title_lines - 1) * text_height("", size)
 
-    return replace(page.band(count, height, _LEAST_SHARING, most, look.margin_legend), title=title)
+    return replace(page.band(count, height, _LEAST_SHARING, _MOST_SHARING, look.margin_legend), title=title)
 
 
 def scatter_panels(
