@@ -155,6 +155,7 @@ ROWS = [
         "`tl.lda_scores`, `batch_key`", partial(sx.tl.lda_scores, groupby="cell_type", batch_key="batch")
     ),
     Row("sums: `pca_svd`, `vst`", partial(sx.tl.pca_svd, normalize="vst", n_top_genes=500), "samples"),
+    Row("sums: `pp.vst`", sx.pp.vst, "samples"),
     Row("sums: `tl.outliers`", sx.tl.outliers, "samples"),
     Row("sums: `get.outliers`", sx.get.outliers, "samples", (CSR, VIEW)),
     Row(

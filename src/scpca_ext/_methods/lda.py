@@ -67,10 +67,10 @@ def fit_lda(
 ) -> Lda:
     """Fit on the labelled rows, and predict each of them from the other folds."""
     values, labelled = np.ascontiguousarray(values), np.flatnonzero(classes.known)
-    cells = _Cells.of(classes, batches)
+    pairs = _Pairs.of(classes, batches)
     units = None if samples is None else samples.take(labelled).complete()
     dealt = deal_folds(
-        cells.factor.take(labelled), units, _FOLDS if units is None else _MOST_SAMPLE_FOLDS, random
+        pairs.factor.take(labelled), units, _FOLDS if units is None else _MOST_SAMPLE_FOLDS, random
     )
     members = np.split(labelled[np.argsort(dealt, kind="stable")], np.cumsum(np.bincount(dealt))[:-1])
     folds = np.full(len(values), -1, dealt.dtype)
@@ -78,9 +78,9 @@ def fit_lda(
     shift = values[labelled[:: 1 + len(labelled) // _CHUNK_ROWS]].mean(axis=0, dtype=np.float64)
 
     matrix = Operator.plain(as_source(values), np.float64, shift)
-    parts = group_scatters(matrix, folds, len(members), cells.factor.values)
+    parts = group_scatters(matrix, folds, len(members), pairs.factor.values)
     total = Scatter.total(parts)
-    whole = cells.fit(total, shrinkage)
+    whole = pairs.fit(total, shrinkage)
     if whole.whitening.is_singular:
         raise ValueError(
             "There are too few samples for so many components, so the spread within classes is singular. "
@@ -91,11 +91,11 @@ def fit_lda(
     predicted = np.empty(len(values), np.intp)
 
     def predict(task: tuple[Scatter, Array]) -> None:
-        predicted[task[1]] = rows.classify(cells.fit(task[0], shrinkage), task[1], equal_priors)
+        predicted[task[1]] = rows.classify(pairs.fit(task[0], shrinkage), task[1], equal_priors)
 
     held_out = [(total - part, own) for part, own in zip(parts, members, strict=True)]
     parallel.run(predict, [*held_out, (total, np.flatnonzero(~classes.known))])
-    is_testable = np.sum([np.bincount(cells.classes, part.counts) > 0 for part in parts], axis=0) > 1
+    is_testable = np.sum([np.bincount(pairs.classes, part.counts) > 0 for part in parts], axis=0) > 1
     is_testable &= is_testable.sum() > 1
     predicted[labelled[~is_testable[classes.values[labelled]]]] = -1
 
@@ -149,7 +149,7 @@ class _Model:
 
 
 @dataclass(frozen=True)
-class _Cells:
+class _Pairs:
     """The pairs of a class and a batch that occur."""
 
     factor: Covariate
@@ -158,7 +158,7 @@ class _Cells:
     n_batches: int
 
     @classmethod
-    def of(cls, classes: Covariate, batches: Covariate | None) -> "_Cells":
+    def of(cls, classes: Covariate, batches: Covariate | None) -> "_Pairs":
         if batches is None:
             return cls(classes, np.arange(classes.n_levels), np.zeros(classes.n_levels, int), 1)
         pairs, codes = np.unique(
@@ -169,15 +169,15 @@ class _Cells:
         factor = Covariate(classes.name, values, tuple(map(str, pairs)))
         return cls(factor, pairs // batches.n_levels, pairs % batches.n_levels, batches.n_levels)
 
-    def fit(self, by_cell: Scatter, shrinkage: float | str) -> _Model:
+    def fit(self, by_pair: Scatter, shrinkage: float | str) -> _Model:
         """Fit class and batch together, so that classes are compared only within batches."""
-        scatter, effects, n_lost = by_cell, np.zeros((1, len(by_cell.products))), 0
+        scatter, effects, n_lost = by_pair, np.zeros((1, len(by_pair.products))), 0
         if self.n_batches > 1:
             counts = np.zeros((self.n_batches, self.classes.max() + 1))
-            counts[self.batches, self.classes] = by_cell.counts
+            counts[self.batches, self.classes] = by_pair.counts
             scatter, effects = _without_batch(
-                Scatter(counts.sum(axis=0), group_sums(by_cell.sums, self.classes), by_cell.products),
-                group_sums(by_cell.sums, self.batches, self.n_batches),
+                Scatter(counts.sum(axis=0), group_sums(by_pair.sums, self.classes), by_pair.products),
+                group_sums(by_pair.sums, self.batches, self.n_batches),
                 counts,
             )
             n_lost = max(0, int(counts.any(axis=1).sum()) - 1)
@@ -196,9 +196,8 @@ def _without_batch(by_class: Scatter, batch_sums: Array, counts: Array) -> tuple
     effects = batch_sums / nonzero(sizes) - shares @ class_effects
     effects = (effects - sizes.T @ effects / nonzero(sizes.sum())) * (sizes > 0)
     cross = effects.T @ (batch_sums - sizes * effects / 2)
-    return Scatter(
-        by_class.counts, by_class.sums - counts.T @ effects, by_class.products - cross - cross.T
-    ), effects
+    sums, products = by_class.sums - counts.T @ effects, by_class.products - cross - cross.T
+    return Scatter(by_class.counts, sums, products), effects
 
 
 @dataclass(frozen=True)

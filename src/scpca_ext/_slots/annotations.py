@@ -1,6 +1,7 @@
 """Columns of `obs` and `var`."""
 
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
@@ -28,11 +29,8 @@ def column(adata: AnnData, axis: str, key: str) -> pd.Series:
     frame = getattr(adata, axis)
     if key not in frame.columns:
         close = get_close_matches(str(key), map(str, frame.columns), n=1)
-        remedy = (
-            f"Did you mean {close[0]!r}?"
-            if close
-            else f"Use one of its columns: {listing(frame.columns, 20)}."
-        )
+        every = f"Use one of its columns: {listing(frame.columns, 20)}."
+        remedy = f"Did you mean {close[0]!r}?" if close else every
         raise KeyError(f"adata.{axis} has no column {key!r}. {remedy}")
     values = frame[key]
     if isinstance(values, pd.DataFrame):
@@ -47,9 +45,9 @@ def covariate(adata: AnnData, key: str, *, categorical: bool | None = None) -> C
         if (kind := reading(values)) == "either":
             raise ambiguity(values)
         categorical = kind == "labels"
-    return (
-        _as_factor(values) if categorical or not holds_numbers(values) else Covariate(key, as_numbers(values))
-    )
+    if categorical or not holds_numbers(values):
+        return _as_factor(values)
+    return Covariate(key, as_numbers(values))
 
 
 def readings(adata: AnnData, key: str) -> list[Covariate]:
@@ -58,6 +56,11 @@ def readings(adata: AnnData, key: str) -> list[Covariate]:
     kind = reading(values)
     as_factor = [] if kind == "numbers" else [_as_factor(values)]
     return as_factor + ([] if kind == "labels" else [Covariate(key, as_numbers(values))])
+
+
+def surviving(adata: AnnData, keys: Iterable[str]) -> list[Covariate]:
+    """Read those of an earlier model's columns that are still in `obs`, as labels where they can be."""
+    return [readings(adata, key)[0] for key in keys if key in adata.obs.columns]
 
 
 def _as_factor(values: pd.Series) -> Covariate:
@@ -73,17 +76,13 @@ def factor(adata: AnnData, key: str) -> Covariate:
 def two_groups(adata: AnnData, key: str, **groups: Any) -> tuple[Covariate, dict[str, list[str]]]:
     """Code two named sets of a column's labels as 0 and 1, and the other samples as missing."""
     labels = factor(adata, key)
-    roles = np.full(adata.n_obs, -1)
-    chosen = {}
+    levels, roles, chosen = labels.levels or (), np.full(adata.n_obs, -1), {}
     for role, (name, given) in enumerate(groups.items()):
-        chosen[name] = list(
-            as_labels(pd.Series(given if pd.api.types.is_list_like(given) else [given], dtype=object))
-        )
-        if unknown := [label for label in chosen[name] if label not in (labels.levels or ())]:
-            raise KeyError(
-                f"obs[{key!r}] has no {listing(unknown)} for the {name}. Use {listing(labels.levels or ())}."
-            )
-        members = np.isin(labels.values, [(labels.levels or ()).index(label) for label in chosen[name]])
+        several = given if pd.api.types.is_list_like(given) else [given]
+        chosen[name] = list(as_labels(pd.Series(several, dtype=object)))
+        if unknown := [label for label in chosen[name] if label not in levels]:
+            raise KeyError(f"obs[{key!r}] has no {listing(unknown)} for the {name}. Use {listing(levels)}.")
+        members = np.isin(labels.values, [levels.index(label) for label in chosen[name]])
         if members.sum() < 2 or (roles[members] >= 0).any():
             raise ValueError(
                 f"The {name} needs at least 2 samples, and no label may be in both groups. Choose other labels."

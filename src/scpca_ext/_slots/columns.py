@@ -15,50 +15,12 @@ from scpca_ext._util.types import Array
 Reading: TypeAlias = Literal["labels", "numbers", "either"]
 
 # Whole words of a column's name, which settle what its integers are.
-_TALLIES = {
-    "n",
-    "num",
-    "total",
-    "count",
-    "counts",
-    "reads",
-    "umi",
-    "umis",
-    "depth",
-    "age",
-    "weight",
-    "height",
-}
-_GROUPS = {
-    *(
-        "batch",
-        "plate",
-        "lane",
-        "run",
-        "chip",
-        "pool",
-        "plex",
-        "site",
-        "study",
-        "cluster",
-        "group",
-        "replicate",
-    ),
-    *("donor", "patient", "subject", "mouse", "individual", "sample", "id"),
-}
-_ORDERED = {
-    "dose",
-    "dosage",
-    "conc",
-    "concentration",
-    "time",
-    "timepoint",
-    "order",
-    "hour",
-    "day",
-    "week",
-    "month",
-}
+_TALLIES = re.compile("n|num|total|counts?|reads|umis?|depth|age|weight|height")
+_GROUPS = re.compile(
+    "batch|plate|lane|run|chip|pool|plex|site|study|cluster|group|replicate"
+    "|donor|patient|subject|mouse|individual|sample|id"
+)
+_ORDERED = re.compile("(dose|dosage|conc|concentration|time|timepoint|order|hour|day|week|month)s?")
 _FEW_VALUES = 50  # Up to here, any repeated value may be a label. Beyond, nearly all must repeat.
 _REPEATED = 0.9
 _MOST_LABELS = 1000
@@ -71,18 +33,18 @@ def reading(values: pd.Series) -> Reading:
         return "labels"
     if values.dtype.kind == "m" or (values.dtype.kind == "f" and not _has_lost_its_integers(values)):
         return "numbers"
-    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(values.name))}
-    if words & _TALLIES:
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(values.name))]
+    is_tally, is_group, is_ordered = (
+        any(map(kind.fullmatch, words)) for kind in (_TALLIES, _GROUPS, _ORDERED)
+    )
+    if is_tally:
         return "numbers"
     counts = values.value_counts(sort=False)
     if not (counts > 1).any():
         return "numbers"
-    is_date = values.dtype.kind == "M"
-    is_coded = (
-        not is_date and counts.index.min() in (0, 1) and np.ptp(counts.index.to_numpy()) == len(counts) - 1
-    )
-    is_ordered = bool({word.removesuffix("s") for word in words} & _ORDERED)
-    if len(counts) <= 2 or (words & _GROUPS and not is_ordered):
+    distinct = counts.index.to_numpy()
+    is_coded = values.dtype.kind != "M" and distinct.min() in (0, 1) and np.ptp(distinct) == len(distinct) - 1
+    if len(counts) <= 2 or (is_group and not is_ordered):
         return "labels"
     if values.dtype.kind == "f":
         return "either" if is_coded else "numbers"
@@ -111,7 +73,7 @@ def as_numbers(values: pd.Series) -> Array:
     if values.dtype.kind == "m":
         values = values.dt.total_seconds() / 86_400
     numbers = values.to_numpy(np.float64, na_value=np.nan)
-    return np.where(np.isinf(numbers), np.nan, numbers) if np.isinf(numbers).any() else numbers
+    return np.where(np.isinf(numbers), np.nan, numbers)
 
 
 def as_labels(values: pd.Series) -> pd.Categorical:
@@ -149,10 +111,7 @@ def _has_lost_its_integers(values: pd.Series) -> bool:
     if not isinstance(values.dtype, np.dtype):
         return False
     numbers = values.to_numpy()
-    known = numbers[:1000][np.isfinite(numbers[:1000])]
-    if (known != np.rint(known)).any() or not values.hasnans:
-        return False
-    return bool((np.isnan(numbers) | (numbers == np.rint(numbers))).all())
+    return bool(values.hasnans and (np.isnan(numbers) | (numbers == np.rint(numbers))).all())
 
 
 def _native(values: pd.Series) -> pd.Series:

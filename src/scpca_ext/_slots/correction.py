@@ -8,6 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._matrix import Source, as_source
+from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
 from . import origin
@@ -29,6 +30,12 @@ class Correction:
     has_uncorrected: bool
     """Whether that input is still there, and the output is still as it was written."""
 
+    @property
+    def summary(self) -> str:
+        """Say what was done, as the start of a sentence."""
+        protecting = f" while protecting {listing(self.keep)}" if self.keep else ""
+        return f"The values were corrected for {self.batch_key!r}{protecting}"
+
 
 def correction_origin(adata: AnnData, layer: str | None, source: Source, corrected: Array) -> dict[str, Any]:
     """Describe the input, and the output so that a copy of it can be recognised."""
@@ -39,12 +46,8 @@ def correction_origin(adata: AnnData, layer: str | None, source: Source, correct
 def correction_of(adata: AnnData, layer: str | None) -> Correction | None:
     """Tell whether `X` or a layer came from `pp.correct_batch`, under its own name or as a copy."""
     entries = {corrected_layer(key): entry for key, entry in entries_by(adata, "correct_batch")}
-    name = (
-        layer
-        if layer in entries
-        else next((n for n in entries if _is_copy(adata, layer, n, entries[n])), None)
-    )
-    if name is None:
+    copies = (name for name, entry in entries.items() if _is_copy(adata, layer, name, entry))
+    if (name := layer if layer in entries else next(copies, None)) is None:
         return None
     params, record = plain_params(entries[name]), entries[name]["origin"]
     source = params.get("layer")
@@ -80,6 +83,6 @@ def _is_copy(adata: AnnData, layer: str | None, name: str, entry: Mapping[str, A
 
 
 def _as_output(record: Mapping[str, Any]) -> dict[str, Any]:
-    return (
-        {**record, "first_rows": record["first_corrected_rows"]} if "first_corrected_rows" in record else {}
-    )
+    if "first_corrected_rows" not in record:
+        return {}
+    return {**record, "first_rows": record["first_corrected_rows"]}

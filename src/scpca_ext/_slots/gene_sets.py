@@ -18,10 +18,8 @@ from .selection import aligned_mask
 
 GeneSets: TypeAlias = Mapping[str, Any] | pd.DataFrame | str | Sequence[str]
 
-_TABLE_COLUMNS = (
-    ("source", "target"),
-    ("geneset", "genesymbol"),
-)  # decoupler's networks, and OmniPath's MSigDB.
+# Of decoupler's networks, and of OmniPath's MSigDB.
+_TABLE_COLUMNS = ("source", "target"), ("geneset", "genesymbol")
 
 
 @dataclass(frozen=True)

@@ -188,8 +188,11 @@ def sample_rows(
     adata: AnnData, layer: str | None, columns: Array | None, rows: Array
 ) -> tuple[Source, Array]:
     """Read a few rows and say which: those wanted, or as many of the first if the matrix is not in memory."""
-    matrix, rows = stored_matrix(adata, layer), rows[rows < adata.n_obs]
-    if is_in_memory(matrix):
+    rows = rows[rows < adata.n_obs]
+    if _is_sliced_on_access(adata):
+        if is_in_memory(few := stored_matrix(adata[rows], layer)):
+            return as_source(few, columns), rows
+    elif is_in_memory(matrix := stored_matrix(adata, layer)):
         return as_source(matrix[rows], columns), rows
     head = sparse_head(read_matrix(adata, layer, columns), len(rows))
     return as_source(head), np.arange(head.shape[0])
@@ -197,9 +200,9 @@ def sample_rows(
 
 def detected_features(adata: AnnData) -> Array | None:
     """Count each sample's non-zero values in `X`, unless that would mean reading a file."""
-    if adata.isbacked or not has_matrix(adata, None) or not is_in_memory(adata.X):
+    if adata.isbacked or not has_matrix(adata, None) or not is_in_memory(matrix := adata.X):
         return None
-    return read_matrix(adata, None).stack(lambda block: block.row_counts(), (), np.float64)
+    return as_source(matrix).stack(lambda block: block.row_counts(), (), np.float64)
 
 
 def has_matrix(adata: AnnData, layer: str | None) -> bool:
@@ -208,4 +211,11 @@ def has_matrix(adata: AnnData, layer: str | None) -> bool:
         return False
     if layer == RAW:
         return adata.raw is not None
-    return adata.X is not None if layer is None else layer in layer_names(adata)
+    if layer is not None:
+        return layer in layer_names(adata)
+    return (adata[:1] if _is_sliced_on_access(adata) else adata).X is not None
+
+
+def _is_sliced_on_access(adata: AnnData) -> bool:
+    """Tell a view, which copies its whole matrix each time that is asked for, unless it is narrowed first."""
+    return adata.is_view and not adata.isbacked

@@ -83,11 +83,8 @@ class Model:
             covariate(adata, t.name, categorical=t.levels is not None).take(rows) for t in self.terms
         ]
         design = design_matrix(self.terms, covariates, len(rows))
-        if (
-            self.unestimable.size
-            and not were_scored
-            and np.abs(design[:] @ self.unestimable.T).max() > _ESTIMABLE
-        ):
+        is_doubtful = self.unestimable.size and not were_scored
+        if is_doubtful and np.abs(design[:] @ self.unestimable.T).max() > _ESTIMABLE:
             raise ValueError(
                 f"The fit could not separate the effects of {listing(term.name for term in self.terms)}, "
                 "and these samples combine them in a new way. Refit on all samples together."

@@ -68,15 +68,11 @@ def holds_values(adata: AnnData, origin: Mapping[str, Any], layer: str | None) -
         return None
     if not has_matrix(adata, layer):
         return False
-    if rows_agree(
-        first_rows(sample_rows(adata, layer, columns, np.arange(FIRST_ROWS))[0]), origin["first_rows"]
-    ):
+    sample, _ = sample_rows(adata, layer, columns, np.arange(FIRST_ROWS))
+    if rows_agree(first_rows(sample), origin["first_rows"]):
         return True
-    return (
-        False
-        if origin["genes"].get("digest") == _of_names(genes_of(adata, layer).var_names[columns])["digest"]
-        else None
-    )
+    genes = _of_names(genes_of(adata, layer).var_names[columns])
+    return False if origin["genes"].get("digest") == genes["digest"] else None
 
 
 def digest(*parts: object) -> str:
@@ -100,9 +96,8 @@ def _summary(part: object) -> object:
     if not isinstance(part, np.ndarray):
         return part
     # A checksum that depends on the order, and is ten times as fast as a hash of the bytes.
-    words = (
-        np.ascontiguousarray(part, np.float64 if part.dtype.kind == "f" else np.int64).view(np.uint64).ravel()
-    )
+    wide = np.ascontiguousarray(part, np.float64 if part.dtype.kind == "f" else np.int64)
+    words = wide.view(np.uint64).ravel()
     weights = np.arange(1, 2 * len(words), 2, dtype=np.uint64)
     return part.shape, int((words ^ (words >> np.uint64(32))) @ (weights * weights))
 

@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from anndata import AnnData
-
-from scpca_ext._util.types import Array
 
 from .embedding import Embedding
 from .entries import entries_by
@@ -29,9 +26,3 @@ def stored_outliers(adata: AnnData, embedding: Embedding) -> Mapping[str, Any] |
     """Find a result, under any key, for these very scores."""
     entries = (entry for _, entry in entries_by(adata, "outliers"))
     return next((entry for entry in entries if entry["fingerprint"] == embedding.fingerprint), None)
-
-
-def flagged(adata: AnnData, embedding: Embedding) -> Array | None:
-    """Mark the outliers, if they have been looked for in these scores."""
-    entry = stored_outliers(adata, embedding)
-    return None if entry is None else np.asarray(entry["table"]["outlier"], bool)

@@ -75,9 +75,15 @@ def write_projection(
     write_scores(call, "pca", keys, scores)
     call.write("obs", f"{keys.uns}_residual", residuals)
     if own := read_entry(query, keys.uns):
-        is_other = not np.array_equal(own.get("model", {}).get("loadings", ()), fit.info["model"]["loadings"])
+        is_other = not shares_model(query, keys.uns, fit)
         if is_other or SUPERSEDED in own:
             call.write("uns", keys.uns, {**query.uns[keys.uns], SUPERSEDED: is_other})
+
+
+def shares_model(query: AnnData, key: str, fit: Embedding) -> bool:
+    """Tell whether an object holds this very fit, as one that was cut from the reference does."""
+    own = read_entry(query, key).get("model", {})
+    return np.array_equal(own.get("loadings", ()), fit.info["model"]["loadings"])
 
 
 def _for_ingest(params: Mapping[str, Any], features: Features) -> dict[str, Any]:

@@ -45,9 +45,9 @@ def signature(matrix: Array) -> dict[str, Any]:
 def recognise(matrix: Array, squares: Array, stored: Mapping[str, Any]) -> Match | None:
     """Match a matrix, with these sums of squares, to a signature; `None` if it is something else."""
     count, fitted_squares = stored["count"], stored["squares"]
-    match, is_conclusive = (
-        _by_probes(matrix, stored["probes"], count) if "probes" in stored else (None, False)
-    )
+    match, is_conclusive = None, False
+    if "probes" in stored:  # Format 1 has none.
+        match, is_conclusive = _by_probes(matrix, stored["probes"], count)
     if len(matrix) != count:
         if match or is_conclusive or len(squares) != len(fitted_squares):
             return match
@@ -101,9 +101,9 @@ def _by_probes(matrix: Array, probes: Array, count: int) -> tuple[Match | None, 
 
 
 def _probe_rows(count: int) -> Array:
-    return (
-        np.arange(count) if count <= _PROBES else (np.arange(_PROBES) * _GOLDEN % 1 * count).astype(np.intp)
-    )
+    if count <= _PROBES:
+        return np.arange(count)
+    return (np.arange(_PROBES) * _GOLDEN % 1 * count).astype(np.intp)
 
 
 def _single(values: Array) -> Array:

@@ -71,7 +71,7 @@ _SHARED = {
         "Added before the logarithm of `'aitchison'`. By default 0 if there are no zeros, 1 for counts, and else\n"
         "half the smallest positive value."
     ),
-    "study": ("Samples x genes with raw counts, as :func:`~scpca_ext.pp.pseudobulk` gives them."),
+    "study": "Samples x genes with raw counts, as :func:`~scpca_ext.pp.pseudobulk` gives them.",
     "condition_key": "The `obs` column of the condition, as labels or numbers.",
     "cell_types": (
         "The `obs` column of cell types. Left out, the one given to `pp.pseudobulk`; `None` takes all rows together."
@@ -84,8 +84,8 @@ _SHARED = {
     "n_genes_by_type": "The number of variable genes to choose in each cell type.",
     "rng": "Seed or generator.",
     "n_jobs": (
-        "Number of threads, which never changes the result. By default, the cores this process may use, within\n"
-        "`sc.settings.n_jobs` if you have set it."
+        "Number of threads, which does not change the result beyond rounding. By default, the cores this process\n"
+        "may use, within `sc.settings.n_jobs` if you have set it."
     ),
     "copy": "Return a changed copy and leave `adata` as it is.",
     "size": "Marker area in points². By default, it shrinks with the number of samples.",

@@ -5,12 +5,10 @@ import sys
 
 from . import cgroups
 
-_ALWAYS_FITS = 2**26  # Bytes. Python and NumPy alone take more, so small calls need not look up the limits.
-
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse an allocation that is larger than all the memory this process may use."""
-    if n_bytes > _ALWAYS_FITS and n_bytes > (limit := memory_limit()):
+    if n_bytes > (limit := memory_limit()):
         raise MemoryError(
             f"{what} would take {n_bytes / 1e9:,.1f} GB, and this process has {limit / 1e9:,.1f} GB. {remedy}"
         )

@@ -8,9 +8,10 @@ from anndata import AnnData
 from scpca_ext._methods.stats.covariates import Covariate, group_means
 from scpca_ext._methods.stats.joint import partial_effect
 from scpca_ext._methods.stats.permutation import value_per_sample
-from scpca_ext._slots import annotations
+from scpca_ext._slots.annotations import factor, surviving
 from scpca_ext._slots.correction import Correction, correction_behind
 from scpca_ext._slots.embedding import Embedding
+from scpca_ext._util.arguments import as_list
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
@@ -24,21 +25,19 @@ class Adjustment:
     covariates: list[Covariate] = field(default_factory=list)
     correction: Correction | None = None
     is_whole: bool = True
+    """Whether a correction's columns are all still there."""
 
     @classmethod
     def of(cls, adata: AnnData, embedding: Embedding) -> "Adjustment":
         """Read the embedding's record."""
-        correction = correction_behind(adata, embedding)
-        batches = [correction.batch_key] if correction else []
-        names = dict.fromkeys(
-            [*batches, *(correction.keep if correction else ()), *embedding.params.get("regress_out", ())]
-        )
-        covariates = [
-            annotations.factor(adata, name) if name in batches else annotations.readings(adata, name)[0]
-            for name in names
-            if name in adata.obs.columns
-        ]
-        return cls(covariates, correction, len(covariates) == len(names))
+        others = as_list(embedding.params.get("regress_out"))
+        if (correction := correction_behind(adata, embedding)) is None:
+            return cls(surviving(adata, others))
+        batch = correction.batch_key
+        others = [name for name in as_list([*correction.keep, *others]) if name != batch]
+        covariates = [factor(adata, batch)] if batch in adata.obs.columns else []
+        covariates += surviving(adata, others)
+        return cls(covariates, correction, len(covariates) == 1 + len(others))
 
     def pvalues(self, scores: Array, covariate: Covariate, samples: Covariate | None) -> Array | None:
         """Test a covariate beyond the fitted ones: NaN if that cannot be done, and `None` if it is not needed.
@@ -63,9 +62,9 @@ class Adjustment:
         """Say why these columns have no p-values."""
         if not (withheld and self.correction):
             return ""
-        kept = f" while protecting {listing(self.correction.keep)}" * bool(self.correction.keep)
+
         return (
-            f"There are no p-values for {listing(dict.fromkeys(withheld))}. The values were corrected for "
-            f"{self.correction.batch_key!r}{kept}, which by itself changes how far those groups lie apart. "
-            "Test them with `tl.permanova`, which goes back to the uncorrected values."
+            f"There are no p-values for {listing(dict.fromkeys(withheld))}. {self.correction.summary}, which by "
+            "itself changes how far those groups lie apart. Test them with `tl.permanova`, which goes back "
+            "to the uncorrected values."
         )

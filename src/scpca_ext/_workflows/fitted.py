@@ -25,6 +25,7 @@ from scpca_ext._slots.matrix import (
 from scpca_ext._slots.model import Model, read_model
 from scpca_ext._slots.normalization import FITTED, Remembered, cell_column, read_normalization
 from scpca_ext._slots.origin import holds_values
+from scpca_ext._util.arguments import as_list
 from scpca_ext._util.types import DEFAULT, Array
 
 _PROBE_ROWS = 128  # Evenly spaced, so a change to 1% of the cells is seen.
@@ -83,6 +84,14 @@ def pca_recipe(adata: AnnData, fit: Embedding | None) -> PcaInput:
     return PcaInput(params | {"is_factor": is_factor}, model.positions[model.positions >= 0])
 
 
+def regressing_batch(params: dict[str, Any], batch_key: str, *others: str) -> dict[str, Any]:
+    """Add columns to those that a PCA regresses out. The batch counts as labels, however it is coded."""
+    return params | {
+        "regress_out": as_list([*params["regress_out"], batch_key, *others]),
+        "is_factor": params.get("is_factor", {}) | {batch_key: True},
+    }
+
+
 def fitted_input(adata: AnnData, fit: Embedding | None) -> PcaInput:
     """Return exactly what a stored PCA was fitted on, or refuse and say what has changed."""
     recipe = pca_recipe(adata, fit)
@@ -95,13 +104,11 @@ def fitted_input(adata: AnnData, fit: Embedding | None) -> PcaInput:
 def require_current(adata: AnnData, fit: Embedding) -> None:
     """Refuse a fit whose cells or genes are no longer all there. Cells that it only scored may go."""
     fitted = fitted_cells(adata, fit)
-    has_fitted_cells = fitted is not None and fitted.sum() == fit.info["origin"].get("n_fitted")
-    if not (fit.has_same_features and (fit.has_same_samples or has_fitted_cells)):
-        what = (
-            "Genes of the fit have been removed"
-            if fit.has_same_samples or has_fitted_cells
-            else "Cells have been removed or added"
-        )
+    has_cells = fit.has_same_samples or (
+        fitted is not None and fitted.sum() == fit.info["origin"].get("n_fitted")
+    )
+    if not (has_cells and fit.has_same_features):
+        what = "Genes of the fit have been removed" if has_cells else "Cells have been removed or added"
         raise StaleFitError(
             f"{what} since uns[{fit.keys.uns!r}] was fitted, so its components describe other data. Fit again first."
         )
@@ -128,7 +135,9 @@ def holds_fitted_values(adata: AnnData, fit: Embedding, layer: str | None) -> bo
         verdict = holds_values(adata, fit.info.get("origin", {}), layer)
         if verdict is not None:
             return verdict
-        return layer == _named_layer(fit) and (not fit.params.get("normalize") or holds_counts(adata, layer))
+        return layer == _named_layer(fit) and (
+            not fit.params.get("normalize") or _may_be_counts(adata, layer)
+        )
     wanted = np.unique(np.linspace(0, adata.n_obs - 1, _PROBE_ROWS).astype(np.intp))
     if "model" in fit.info:
         return _gives_stored_scores(adata, fit, layer, wanted)
@@ -136,10 +145,8 @@ def holds_fitted_values(adata: AnnData, fit: Embedding, layer: str | None) -> bo
     try:
         # The centre of another tool's PCA is unknown, so compare differences between cells.
         used = fit.loadings[fit.loadings.any(axis=1), :_FOREIGN_COMPONENTS]
-        found, stored = (
-            Operator.plain(source, np.float64).matmul(used),
-            fit.scores[rows, :_FOREIGN_COMPONENTS],
-        )
+        found = Operator.plain(source, np.float64).matmul(used)
+        stored = fit.scores[rows, :_FOREIGN_COMPONENTS]
         return _agree(found - found.mean(axis=0), stored - stored.mean(axis=0), _SAME_FOREIGN_SCORES)
     except ValueError:  # NaN, which the fit would have refused.
         return False
@@ -161,7 +168,7 @@ def fitted_columns(adata: AnnData, fit: Embedding | None, layer: str | None) -> 
 def stored_values(adata: AnnData, fit: Embedding | None, layer: str | None, columns: Array) -> Source:
     """Open some columns for all cells, normalised as in the fit if that was from counts and `layer` holds counts."""
     source = read_matrix(adata, layer, columns)
-    if not (fit and (known := remembered(adata, fit)) and holds_counts(adata, layer)):
+    if not (fit and (known := remembered(adata, fit)) and _may_be_counts(adata, layer)):
         return source
     terms = np.full(genes_of(adata, layer).n_vars, np.nan)
     if "model" in fit.info:
@@ -170,13 +177,20 @@ def stored_values(adata: AnnData, fit: Embedding | None, layer: str | None, colu
     return normalized_again(source, known.normalization, known.sizes(adata), terms[columns])
 
 
+def filled_values(adata: AnnData, fit: Embedding, layer: str | None, columns: Array) -> Source:
+    """Open all the features of a fit as :func:`stored_values` does, and fill their NaN as the fit did."""
+    source = stored_values(adata, fit, layer, columns)
+    filler = read_model(adata, fit).filler if fit.params.get("missing") else None
+    return filler.apply(source) if filler else source
+
+
 def remembered(adata: AnnData, fit: Embedding) -> Remembered | None:
     """Load the normalisation behind an embedding: that of its fit, or of the projection that made it."""
     return read_normalization(fit.info or read_entry(adata, f"{fit.keys.uns}_projection"), fit.keys.uns)
 
 
-def holds_counts(adata: AnnData, layer: str | None) -> bool:
-    """Judge a matrix by its first rows."""
+def _may_be_counts(adata: AnnData, layer: str | None) -> bool:
+
     sample, _ = sample_rows(adata, layer, None, np.arange(SAMPLE_ROWS))
     return why_not_counts(sparse_head(sample, SAMPLE_ROWS)) is None
 
@@ -194,7 +208,7 @@ def _model_columns(adata: AnnData, model: Model, layer: str | None) -> Array:
 
 def _gives_stored_scores(adata: AnnData, fit: Embedding, layer: str | None, wanted: Array) -> bool:
     model, known = read_model(adata, fit), remembered(adata, fit)
-    if known and not holds_counts(adata, layer):  # The user may since have normalised it in the same way.
+    if known and not _may_be_counts(adata, layer):  # The user may since have normalised it in the same way.
         known = None
     sizes = known.sizes(adata) if known else np.empty(0)
     columns = _model_columns(adata, model, layer)
@@ -214,6 +228,5 @@ def _gives_stored_scores(adata: AnnData, fit: Embedding, layer: str | None, want
 
 def _agree(found: Array, stored: Array, tolerance: float) -> bool:
     sizes = np.linalg.norm(stored.astype(np.float64), axis=0)
-    return bool(
-        (np.linalg.norm(found - stored, axis=0) <= tolerance * sizes + _NEGLIGIBLE * sizes.max()).all()
-    )
+    errors = np.linalg.norm(found - stored, axis=0)
+    return bool((errors <= tolerance * sizes + _NEGLIGIBLE * sizes.max()).all())

@@ -62,24 +62,19 @@ class DistanceInput:
                 )
             return _precomputed(adata, self.obsp_key, rows), None
         if self.representation:
-            scores = (
-                read_embedding(adata, self.representation).leading(self.n_pcs) if scores is None else scores
-            )
+            if scores is None:
+                scores = read_embedding(adata, self.representation).leading(self.n_pcs)
             source = as_source(scores, names=(adata.obs_names, list(map(str, range(1, scores.shape[1] + 1)))))
         else:
             _refuse_distances(adata, self.layer)
             source = read_matrix(adata, self.layer, select_features(adata, self.mask_var).positions)
         source = source if rows is None else select_rows(source, rows)
         if self.proportions or self.standard_metric == "hellinger":
-            totals = (
-                self.totals(adata, rows) if self.uses_features and source.shape[1] < adata.n_vars else None
-            )
-            source = as_proportions(
-                source, totals, "proportions=True" if self.proportions else "metric='hellinger'"
-            )
-        return geometry(
-            source, self.standard_metric, self.pseudocount
-        ), source if self.uses_features else None
+            is_masked = self.uses_features and source.shape[1] < adata.n_vars
+            asked_by = "proportions=True" if self.proportions else "metric='hellinger'"
+            source = as_proportions(source, self.totals(adata, rows) if is_masked else None, asked_by)
+        prepared = geometry(source, self.standard_metric, self.pseudocount)
+        return prepared, source if self.uses_features else None
 
     def totals(self, adata: AnnData, rows: Array | None) -> Array:
         """Sum each sample over all features, whatever the mask."""
@@ -110,12 +105,8 @@ def _refuse_distances(adata: AnnData, layer: str | None) -> None:
     head = source.head(len(rows)).to_dense()
     rows = rows[: len(head)]
     block = head[:, adata.var_names.get_indexer(adata.obs_names[rows]) if is_named else rows]
-    if (
-        block.max() > 0
-        and block.min() >= 0
-        and not block.diagonal().any()
-        and np.allclose(block, block.T, atol=0)
-    ):
+    is_hollow = block.max() > 0 and block.min() >= 0 and not block.diagonal().any()
+    if is_hollow and np.allclose(block, block.T, atol=0):
         own = "adata[:, adata.obs_names]" if is_named else "adata"
         matrix = "X" if layer is None else f"layers[{layer!r}]"
         raise ValueError(

@@ -1,5 +1,8 @@
 """The rules of `tl.choose_n_pcs`, applied to a stored fit."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
 
@@ -21,22 +24,25 @@ def choose(adata: AnnData, rule: str, key: str, threshold: float = 0.8, purpose:
     """Apply a rule. The result is at least 1, and no more than the stored components."""
     require_choice("method", rule, RULES)
     require_choice("purpose", purpose, ["view", "neighbors", "integration"])
-    if rule not in {"parallel", "purpose"}:
-        return _from_variances(adata, read_embedding(adata, key), rule, threshold)
     if rule == "purpose":
         return _for_purpose(adata, key, purpose)
-    result = current_parallel(adata, key)
-    if not result["n_pcs"]:
-        if result["rank"]:
-            found = f"In the standardised data, {describe(result)}, but none of the stored components carries that."
-        else:
-            found = "There is nothing to pass on, because no component stands above noise."
-        remedy = (
-            "Fit again with scale=True"
-            if result["rank"]
-            else "Check the normalisation and the choice of genes"
+    if rule == "parallel":
+        return _above_noise(current_parallel(adata, key))
+    return _from_variances(adata, read_embedding(adata, key), rule, threshold)
+
+
+def _above_noise(result: Mapping[str, Any]) -> int:
+    otherwise = "or use method='purpose' for the customary number"
+    if not result["n_pcs"] and result["rank"]:
+        raise NoChoiceError(
+            f"In the standardised data, {describe(result)}, but none of the stored components carries that. "
+            f"Fit again with scale=True, {otherwise}."
         )
-        raise NoChoiceError(f"{found} {remedy}, or use method='purpose' for the customary number.")
+    if not result["n_pcs"]:
+        raise NoChoiceError(
+            "There is nothing to pass on, because no component stands above noise. "
+            f"Check the normalisation and the choice of genes, {otherwise}."
+        )
     if result["capped"]:
         log.warn(
             "Every component that was tested stands above noise, so this number is only a lower bound. "

@@ -9,14 +9,13 @@ from anndata import AnnData
 from scpca_ext._matrix import standardize
 from scpca_ext._methods.outliers import FEWEST_SAMPLES, MOST_SAMPLES, default_group, find_outliers
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.model import read_model
 from scpca_ext._slots.pca import read_recipe
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from .fitted import fitted_columns, fitted_input, stored_pca, stored_values
+from .fitted import filled_values, fitted_columns, fitted_input, stored_pca
 
 _IN_A_GROUP = "apart with others"
 
@@ -35,9 +34,7 @@ def outliers_entry(adata: AnnData, key: str, min_group: int | None) -> dict[str,
     columns = fitted_columns(adata, fit, params["layer"])
     what = f"The values of {adata.n_obs:,} samples x {len(columns):,} features"
     require_memory(8 * adata.n_obs * len(columns), what, "Fit the PCA on fewer features, with `n_top_genes`.")
-    source = stored_values(adata, fit, params["layer"], columns)
-    if params["missing"] and (filler := read_model(adata, fit).filler):
-        source = filler.apply(source)
+    source = filled_values(adata, fit, params["layer"], columns)
     recipe, _ = read_recipe(adata, params | {"balance_by": None, "zero_center": True})
     matrix, _ = standardize(source, recipe, np.float64)
 

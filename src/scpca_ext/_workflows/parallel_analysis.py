@@ -25,6 +25,7 @@ from .fitted import (
     fitted_columns,
     fitted_input,
     pca_recipe,
+    regressing_batch,
     stored_pca,
     stored_values,
 )
@@ -118,11 +119,7 @@ def _allowing_for(
             "in obs, as it was then. Restore it."
         )
     log.info(f"    allowing for the correction of {batch!r}")
-    return params | {
-        "layer": layer,
-        "regress_out": list(dict.fromkeys([*params["regress_out"], batch, *untestable])),
-        "is_factor": params.get("is_factor", {}) | {batch: True},
-    }, untestable
+    return regressing_batch(params, batch, *untestable) | {"layer": layer}, untestable
 
 
 def _n_fitted(fit: Embedding) -> int:
@@ -140,9 +137,8 @@ def _report_lost_signal(rank: int, n_pcs: int, n_stored: int) -> None:
 def stored_parallel(adata: AnnData, key: str) -> Mapping[str, Any] | None:
     """Find a stored parallel analysis, under any key, of just what this PCA was fitted on."""
     fit = stored_pca(adata, key)
-    return next(
-        (entry for _, entry in entries_by(adata, "parallel_analysis") if _serves(adata, entry, fit)), None
-    )
+    entries = (entry for _, entry in entries_by(adata, "parallel_analysis"))
+    return next((entry for entry in entries if _serves(adata, entry, fit)), None)
 
 
 def _serves(adata: AnnData, entry: Mapping[str, Any], fit: Embedding | None) -> bool:

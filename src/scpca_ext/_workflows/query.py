@@ -9,9 +9,9 @@ from scpca_ext._methods.counts.normalizations import Pearson, Vst
 from scpca_ext._methods.counts.prepare import Normalized, normalized_like
 from scpca_ext._methods.counts.units import Units
 from scpca_ext._slots.embedding import Embedding
-from scpca_ext._slots.entries import read_entry
 from scpca_ext._slots.matrix import genes_of, read_counts
 from scpca_ext._slots.normalization import read_normalization
+from scpca_ext._slots.pca import shares_model
 from scpca_ext._util import log
 from scpca_ext._util.types import Array
 
@@ -30,8 +30,7 @@ def normalized_query(
     names, method = genes_of(query, layer).var_names, known.normalization
     is_counted, lost, as_fitted = _counted(names, reference, fit, columns[is_found])
     if lost > _SLIGHT_LOSS and not isinstance(method, Pearson):
-        own_model = read_entry(query, fit.keys.uns).get("model", {})
-        if np.array_equal(own_model.get("loadings", ()), fit.info["model"]["loadings"]):
+        if shares_model(query, fit.keys.uns, fit):
             # These are cells of the fit, which were measured before genes were removed.
             sizes = known.sizes(query)
         else:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import Recipe, as_source, as_sparse, select_rows
+from scpca_ext._matrix import Recipe, as_source, as_sparse, for_many_selections, select_rows
 from scpca_ext._methods.counts.prepare import Request, normalized
 from scpca_ext._methods.distances.geometry import Points
 from scpca_ext._methods.distances.permanova import permanova
@@ -72,10 +72,10 @@ def sample_pca(
     donors = _donors(adata, sample_key, plain_params(summed).get("sample_key", [])[:1], names)
     request, seed = Request("vst", None, n_top_genes), int(np.random.default_rng(rng).integers(2**63))
     require_count("n_permutations", n_permutations)
-    counts = read_matrix(adata, layer)
+    counts, _ = for_many_selections(read_matrix(adata, layer))
 
     def analyse(code: int) -> tuple[list[dict[str, Any]], pd.DataFrame]:
-        rows, group = np.flatnonzero(codes == code), {"group": (types.levels or ())[code]}
+        rows, group = np.flatnonzero(codes == code), {"group": types.label(code)}
         own = as_sparse(select_rows(counts, codes == code))
         values = normalized(own, request, np.arange(adata.n_vars), np.zeros(len(rows), int)).source
         pca = fit_pca(values, Recipe(), min(len(rows) - 1, values.shape[1]), rng=seed)

@@ -18,7 +18,7 @@ from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array, Seed
 
-from .fitted import fitted_cells, fitted_columns, fitted_input, stored_pca, stored_values
+from .fitted import filled_values, fitted_cells, fitted_columns, fitted_input, stored_pca
 
 _LEAST_ROWS = 4  # Two for each half.
 _FEW_UNITS = 6
@@ -36,12 +36,8 @@ def stability_entry(
     params, rows = fitted_input(adata, fit).params, fitted_cells(adata, fit)
     units = _units(adata, sample_key, rows)
     columns = fitted_columns(adata, fit, params["layer"])
-    source = stored_values(adata, fit, params["layer"], columns)
-    if "model" in fit.info:
-        model = read_model(adata, fit)
-        source, loadings = model.filler.apply(source) if model.filler else source, model.loadings
-    else:
-        loadings = fit.require_loadings()[columns]
+    source = filled_values(adata, fit, params["layer"], columns)
+    loadings = read_model(adata, fit).loadings if "model" in fit.info else fit.require_loadings()[columns]
     source = source if rows is None else select_rows(source, rows)
     recipe, _ = read_recipe(adata, params, rows)
 

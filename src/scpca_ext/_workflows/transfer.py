@@ -1,13 +1,17 @@
-"""What a projection takes from the reference's samples: offsets for new levels, and labels."""
+"""Placing new samples among a reference's: their scores, offsets for new levels, novelty and labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scpca_ext._matrix import Design
+from scpca_ext._matrix import Design, Scaling, Source
+from scpca_ext._methods.pca.fit import project
+from scpca_ext._methods.pca.new_levels import NewLevels
 from scpca_ext._methods.pca.transfer import Neighbors, Reference
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots.annotations import column, covariate, stored_colors
@@ -21,7 +25,45 @@ from scpca_ext._util.types import Array
 _LEAST_ROWS = 3  # One sample less its own mean is nothing, and two are mirror images.
 
 
-def reference_space(fit: Embedding, model: Model) -> Reference:
+@dataclass(frozen=True)
+class Placed:
+    """New samples in a stored PCA. The reference's own samples are looked at only if something asks for them."""
+
+    scores: Array
+    residuals: Array
+    space: Callable[[], Reference]
+    standardized: tuple[Source, Scaling, Design, Array]
+    """The samples' values, what standardises them, and the loadings of their features."""
+
+    @classmethod
+    def of(cls, query: AnnData, source: Source, fit: Embedding, model: Model, found: Array) -> "Placed":
+        """Project the rows of `source`, whose columns are the features `found` of the model."""
+        source = model.filler.select(found).apply(source) if model.filler else source
+        scaling, loadings = model.scaling.select(found), model.loadings[found]
+        design, groups = _query_design(query, model)
+        if new := groups and NewLevels.fit(source, scaling, design, groups):
+            scaling, design = new.scaling, new.design
+        scores, residuals = project(source, scaling, design, loadings)
+        space = cache(partial(_reference_space, fit, model))
+        scores = new.aligned(scores, loadings, space()) if new else scores
+        return cls(scores, residuals, space, (source, scaling, design, loadings))
+
+    def novelty(self) -> Array:
+        """Measure each sample's distance from the reference, which is about 1 for the reference's own."""
+        return self.space().novelty(self._neighbors, self.space().beyond(*self.standardized))
+
+    def voters(self, labels: pd.Categorical) -> Neighbors:
+        """Find the nearest reference samples that have a label."""
+        return (
+            self.space().neighbors(self.scores, labels.codes >= 0) if labels.isna().any() else self._neighbors
+        )
+
+    @cached_property
+    def _neighbors(self) -> Neighbors:
+        return self.space().neighbors(self.scores)
+
+
+def _reference_space(fit: Embedding, model: Model) -> Reference:
     """Describe the samples that the reference has now."""
     variances = fit.fitted_variance
     n_rows = fit.info["origin"].get("n_fitted", fit.info["origin"]["scores"]["count"])
@@ -29,7 +71,7 @@ def reference_space(fit: Embedding, model: Model) -> Reference:
     return Reference.of(fit.leading(None), variances, float(total), int(n_rows), len(model.features))
 
 
-def query_design(query: AnnData, model: Model) -> tuple[Design, Covariate | None]:
+def _query_design(query: AnnData, model: Model) -> tuple[Design, Covariate | None]:
     """Code the regressed columns, an unseen level as the average one, and group the samples that have any."""
     covariates = [covariate(query, term.name, categorical=term.levels is not None) for term in model.terms]
     unseen = np.full((query.n_obs, len(covariates)), -1)
@@ -57,7 +99,7 @@ def _groups(covariates: Sequence[Covariate], unseen: Array, is_new: Array) -> Co
     codes[is_new] = inverse.ravel()
     names = np.array(
         [
-            ", ".join((c.levels or ())[code] for c, code in zip(covariates, kind, strict=True) if code >= 0)
+            ", ".join(c.label(code) for c, code in zip(covariates, kind, strict=True) if code >= 0)
             for kind in kinds
         ]
     )

@@ -11,15 +11,14 @@ from anndata import AnnData
 
 from scpca_ext._methods.pca.fit import fit_pca
 from scpca_ext._methods.stats.covariates import Covariate
-from scpca_ext._slots.annotations import factor, readings
+from scpca_ext._slots.annotations import factor, surviving
 from scpca_ext._slots.correction import Correction, correction_behind, correction_of
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._slots.matrix import read_matrix
 from scpca_ext._slots.pca import read_recipe
-from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-from .fitted import pca_recipe
+from .fitted import pca_recipe, regressing_batch
 
 _NOTICEABLE = 0.005  # Losing a smaller share of the degrees of freedom does not move a p-value.
 
@@ -54,8 +53,7 @@ def testable_layer(adata: AnnData, layer: str | None, is_euclidean: bool) -> Tes
 
 def testable_embedding(adata: AnnData, embedding: Embedding, n_comps: int, n_units: int) -> Testable:
     """Find the scores to test for an embedding's leading components."""
-    names = [name for name in embedding.params.get("regress_out", ()) if name in adata.obs.columns]
-    regressed = [readings(adata, name)[0] for name in names]
+    regressed = surviving(adata, embedding.params.get("regress_out", ()))
     regressed = regressed if is_noticeable(regressed, n_units) else []
     if (correction := correction_behind(adata, embedding)) is None:
         return Testable(covariates=regressed)
@@ -74,8 +72,7 @@ def testable_embedding(adata: AnnData, embedding: Embedding, n_comps: int, n_uni
 
 
 def _for_correction(adata: AnnData, correction: Correction, layer: str | None, hides_shift: bool) -> Testable:
-    protecting = f" while protecting {listing(correction.keep)}" * bool(correction.keep)
-    made = f"The values were corrected for {correction.batch_key!r}{protecting}, which can by itself set groups apart"
+    made = f"{correction.summary}, which can by itself set groups apart"
     if correction.batch_key not in adata.obs.columns:
         return Testable(layer, obstacle=f"{made}, and that column is gone from obs. Put it back.")
     batch = [factor(adata, correction.batch_key)]
@@ -95,11 +92,7 @@ def _pca_within_batches(
 ) -> tuple[Array, Array]:
     """Repeat a PCA with batch regressed out. It sees no labels, so it cannot turn towards them."""
     recipe = pca_recipe(adata, fit)
-    params = recipe.params | {
-        "regress_out": list(dict.fromkeys([*recipe.params["regress_out"], batch_key])),
-        "is_factor": recipe.params.get("is_factor", {}) | {batch_key: True},
-        "zero_center": True,
-    }
+    params = regressing_batch(recipe.params, batch_key) | {"zero_center": True}
     source = read_matrix(adata, layer, recipe.columns)
     pca = fit_pca(source, read_recipe(adata, params)[0], min(n_comps, *source.shape))
     loadings = np.zeros((adata.n_vars, pca.loadings.shape[1]))

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scpca_ext._methods.batch import separation
 from scpca_ext._methods.batch.confounding import classify
@@ -179,9 +180,9 @@ def batch_verdict(
         return any(classify(annotations.factor(adata, batch), biology).is_confounded for batch in batches)
 
     columns = [name for name in colors if name in adata.obs.columns]
-    biology = (
-        next(filter(is_confounded, columns), columns[0]) if len(columns) > 1 else next(iter(columns), None)
-    )
+    biology = columns[0] if columns else None
+    if len(columns) > 1:
+        biology = next(filter(is_confounded, columns), biology)
     return batch_result(adata, batches, biology, key=key, n_pcs=n_pcs, sample_key=sample_key, reuse=True)
 
 
@@ -192,18 +193,18 @@ def protected_columns(adata: AnnData, key: str) -> list[str]:
 
 
 def _embeddings(adata: AnnData) -> list[str]:
-    def is_passed_on(name: str, values: Any) -> bool:
-        is_numeric = getattr(getattr(values, "dtype", None), "kind", "O") == "f" and not hasattr(
-            values, "nnz"
-        )
+    def is_passed_on(values: Any) -> bool:
+        is_float = getattr(getattr(values, "dtype", None), "kind", "O") == "f"
         return (
-            is_numeric
+            is_float
+            and not sparse.issparse(values)
             and values.ndim == 2
             and values.shape[1] > _PICTURE_COLUMNS
-            and not name.endswith("_path")
         )
 
-    names = [name for name, values in adata.obsm.items() if is_passed_on(name, values)]
+    names = [
+        name for name, values in adata.obsm.items() if is_passed_on(values) and not name.endswith("_path")
+    ]
     return [name for name in names if read_embedding(adata, name).method != "lda"]  # It was fitted to labels.
 
 

@@ -101,11 +101,9 @@ def enrichment(
 
 def _fitted_genes(adata: AnnData, embedding: Embedding, loadings: Array) -> Array:
     """Find the genes that have a loading or, as a sparse PCA gives most of them none, those that it was given."""
-    recorded = embedding.info["origin"].get("genes") if embedding.method == "spca" else None
-    if (
-        recorded
-        and (given := recorded["positions"]).max() < adata.n_vars == len(loadings)
-        and origin.of_matrix(adata, None, given)["genes"]["digest"] == recorded["digest"]
-    ):
-        return given
+    if embedding.method == "spca" and (recorded := embedding.info["origin"].get("genes")):
+        given = recorded["positions"]
+        is_in_range = given.max() < adata.n_vars == len(loadings)
+        if is_in_range and origin.of_matrix(adata, None, given)["genes"]["digest"] == recorded["digest"]:
+            return given
     return np.flatnonzero(loadings.any(axis=1))

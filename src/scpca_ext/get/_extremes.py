@@ -57,9 +57,8 @@ def extremes(
         raise ValueError(f"{embedding.axis_name(component)} has no loadings. Choose an earlier component.")
     genes = genes.sort_values("loading", ascending=False)
     cells = extreme_rows(embedding.scores[:, component - 1], n_cells)
-    matrix = (
-        Genes(adata, fitted_layer(adata, embedding), embedding) if layer is DEFAULT else Genes(adata, layer)
-    )
+    where = fitted_layer(adata, embedding) if layer is DEFAULT else layer
+    matrix = Genes(adata, where, embedding if layer is DEFAULT else None)
     columns = genes["position"].to_numpy()
     if matrix.layer == RAW and not adata.raw.var_names.equals(adata.var_names):
         columns = matched(pd.Index(genes["var_name"]), adata.raw.var_names)

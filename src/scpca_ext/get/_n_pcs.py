@@ -8,6 +8,7 @@ from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.entries import plain_params
 from scpca_ext._util import parallel
+from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._workflows.fitted import StaleFitError
 from scpca_ext._workflows.n_pcs import RULES, choose
@@ -57,10 +58,12 @@ def scree_marks(adata: AnnData, key: str, rules: bool | Sequence[str]) -> dict[s
     is_pca = read_embedding(adata, key).method == "pca"
     stored = stored_parallel(adata, key) if is_pca else None
     marks: dict[str, int | None] = {"parallel": int(stored["n_pcs"]) or None} if stored else {}
-    everything = RULES[:-1] if is_pca else ("elbow", "cumulative")
-    for rule in everything if rules is True else [rules] if isinstance(rules, str) else rules or ():
+    if isinstance(rules, bool):
+        usable = RULES[:-1] if is_pca else ("elbow", "cumulative")
+        rules = usable if rules else ()
+    for rule in [rule for rule in as_list(rules) if rule not in marks]:
         try:
-            marks[rule] = marks[rule] if rule in marks else choose(adata, rule, key)
+            marks[rule] = choose(adata, rule, key)
         except (NoChoiceError, StaleFitError):
             marks[rule] = None
     return marks

@@ -1,8 +1,9 @@
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.outliers import flagged, stored_outliers
+from scpca_ext._slots.outliers import stored_outliers
 from scpca_ext._util import parallel
 from scpca_ext._workflows.outliers import outliers_entry
 
@@ -39,5 +40,5 @@ def outliers(adata: AnnData, *, key: str = "pca") -> pd.DataFrame:
 
 def flagged_samples(adata: AnnData, key: str) -> pd.Index | None:
     """Name the outliers, if `tl.outliers` has looked for them in these scores."""
-    is_flagged = flagged(adata, read_embedding(adata, key))
-    return None if is_flagged is None else adata.obs_names[is_flagged]
+    entry = stored_outliers(adata, read_embedding(adata, key))
+    return None if entry is None else adata.obs_names[np.asarray(entry["table"]["outlier"], bool)]

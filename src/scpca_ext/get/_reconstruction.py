@@ -48,10 +48,8 @@ def reconstruction(
     """
     embedding = read_embedding(adata, key)
     model = read_model(adata, embedding)
-    if (
-        adata.n_obs > embedding.info["origin"]["scores"]["count"]
-    ):  # The added cells may have scores of another fit.
-        fitted_layer(adata, embedding)
+    if adata.n_obs > embedding.info["origin"]["scores"]["count"]:
+        fitted_layer(adata, embedding)  # Refuses added cells that have scores of another fit.
     scores = embedding.leading(n_pcs)
     rows = positions(adata.obs_names, cells, "cells")
     fitted = pd.Index(model.present_names(adata.var_names))

@@ -57,7 +57,9 @@ def read_matrix(grid: Grid, given: NumberFormat, choice: Choice, aside: list[str
     columns, lines = grid.columns(numeric, replace(numbers, thousands=given.thousands))
     for i in [] if chosen else possible:
         share = given.share(columns[i]) if columns[i].dtype == object else 1
-        if header[i] if share is None else share >= (_FAULTY_SAMPLE if chosen else 0.5):
+        least = _FAULTY_SAMPLE if chosen else 0.5
+        is_sample = bool(header[i]) if share is None else share >= least  # An empty column, if it has a name.
+        if is_sample:
             chosen[i] = header[i]
     _require_names(grid, chosen, columns[first], lines)
     written = {i: columns[i] for i in chosen if columns[i].dtype == object}
@@ -75,7 +77,8 @@ def _chosen(grid: Grid, choice: Choice, aside: list[str]) -> dict[int, str]:
     choice = [choice] if isinstance(choice, str) and choice in grid.header else choice
     names = set() if choice is None or isinstance(choice, str | re.Pattern) else set(map(str, choice))
     chosen = {i: name for i, name in titles.items() if name in names}
-    for pattern in [choice] if isinstance(choice, str | re.Pattern) else () if names else grid.layout.samples:
+    usual = () if names else grid.layout.samples
+    for pattern in [choice] if isinstance(choice, str | re.Pattern) else usual:
         matches = {i: found for i, name in titles.items() if (found := re.search(pattern, name))}
         chosen = chosen or {i: found.groupdict().get("sample") or titles[i] for i, found in matches.items()}
     if (unknown := sorted({*aside, *names}.difference(grid.header))) or (choice is not None and not chosen):

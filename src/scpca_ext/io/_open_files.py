@@ -97,9 +97,8 @@ def labelled_paths(paths: Paths) -> dict[str, Path]:
         if (target := path.resolve()) in seen:
             raise ValueError(f"{path} is given twice, which would count its cells twice. Leave one out.")
         seen.add(target)
-    return dict(
-        zip(map(str, paths) if isinstance(paths, Mapping) else file_labels(files), files, strict=True)
-    )
+    labels = map(str, paths) if isinstance(paths, Mapping) else file_labels(files)
+    return dict(zip(labels, files, strict=True))
 
 
 @dataclass(frozen=True)

@@ -88,12 +88,16 @@ def read_table(
     require_choice("decimal", decimal, [None, ".", ","])
     if any(mark is not None and len(mark) != 1 for mark in (sep, thousands)) or decimal == (thousands or ""):
         raise ValueError(f"sep={sep!r} and thousands={thousands!r} must be one character, and not `decimal`.")
-    decimal = decimal or (("," if thousands == "." else ".") if thousands else None)
+    if thousands and not decimal:
+        decimal = "," if thousands == "." else "."
     numbers = NumberFormat(decimal, thousands, (*MISSING, *as_list(na_values)))
-    sheet, tables = Sheet(samples, numbers, sample_column) if isinstance(samples, pd.DataFrame) else None, {}
-    if samples is not None and not sheet:
+    sheet, tables = None, {}
+    if isinstance(samples, pd.DataFrame):
+        sheet = Sheet(samples, numbers, sample_column)
+    elif samples is not None:
         with _reading(samples) as file:
             sheet = Sheet(Grid(file, encoding, None, None, None), numbers, sample_column)
+    sample_names = sheet.names if sheet else set()
     if not (paths := [path] if isinstance(path, str | PathLike) else list(path)):
         raise ValueError("The list of files is empty. Check the folder and the pattern that made it.")
     require_unique(pd.Index(map(Path, paths)), "The files")
@@ -107,7 +111,7 @@ def read_table(
                         raise _no_header(grid)
                     grid = Grid(file, encoding, sep, 0, worksheet)
                 by_rows = features_in == "rows" and grid.layout is not MOTHUR
-                kept = (sheet.names if sheet else set()) if by_rows else set(grid.header)
+                kept = sample_names if by_rows else set(grid.header)
                 table = read_matrix(grid, numbers, columns, as_list(annotations), kept)
                 tables[file] = table if by_rows else table.T.copy()
         adata = features_only(_stacked(tables, grid), grid.layout, rank, grid.name)

@@ -114,7 +114,8 @@ def batch_check(
         There is a batch effect, and it is half or more of the component with most variance.
     `'batch present'`
         Batch explains a tenth of a component, or mixing is below 0.8 overall or below 0.5 in one batch and type,
-        and chance would not do that.
+        and chance would not do that. Or cells form islands of one batch, or the batches fall into two sets that do
+        not mix with each other. :doc:`/batch` has the rules.
     `'inconclusive'`
         The design is too small, or shares too little biology among the batches, to tell.
     `'composition differs'`

@@ -14,13 +14,7 @@ from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._methods.stats.flags import DEPTH_R2
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import (
-    CellMask,
-    Features,
-    Mask,
-    matrix_name,
-    select_cells,
-)
+from scpca_ext._slots.matrix import CellMask, Features, Mask, matrix_name, select_cells
 from scpca_ext._slots.model import Model
 from scpca_ext._slots.pca import read_recipe, write_pca
 from scpca_ext._util import log
@@ -181,7 +175,7 @@ def _note_few_features(adata: AnnData, key: str) -> None:
     if adata.n_vars <= _SCANPY_IGNORES_PCA:
         log.notice(
             f"With {adata.n_vars} features, `sc.pp.neighbors` and `sc.tl.tsne` ignore this PCA and read X. "
-            f"To use it, pass them use_rep={key!r}."
+            f"To use it, pass them use='obsm.{key}', or before Scanpy 1.13 use_rep={key!r}."
         )
 
 

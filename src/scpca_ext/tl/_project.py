@@ -1,11 +1,8 @@
 from collections.abc import Sequence
-from functools import cache, partial
 
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._methods.pca import fit as pca
-from scpca_ext._methods.pca.new_levels import NewLevels
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing, require_free_key
 from scpca_ext._slots.embedding import Embedding, read_embedding
@@ -19,7 +16,7 @@ from scpca_ext._util.arguments import as_list, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default
 from scpca_ext._workflows.query import normalized_query, require_same_units
-from scpca_ext._workflows.transfer import query_design, reference_labels, reference_space, write_labels
+from scpca_ext._workflows.transfer import Placed, reference_labels, write_labels
 
 _QUICK_PAIRS = 500_000_000  # Beyond this, a search that no one asked for would be felt.
 
@@ -128,29 +125,13 @@ def project(
         source = values.source if values else read_matrix(query, name, columns[found])
         if require_flag("check_scale", check_scale) and not values:
             require_same_units(query, fit, name, source)
-        source = model.filler.select(found).apply(source) if model.filler else source
 
-        scaling, loadings, space = (
-            model.scaling.select(found),
-            model.loadings[found],
-            reference_space(fit, model),
-        )
-        design, groups = query_design(query, model)
-        if new := groups and NewLevels.fit(source, scaling, design, groups):
-            scaling, design = new.scaling, new.design
-
-        scores, residuals = pca.project(source, scaling, design, loadings)
-        scores = new.aligned(scores, loadings, space) if new else scores
-
-        neighbors = cache(partial(space.neighbors, scores))
-        novelties = (
-            space.novelty(neighbors(), space.beyond(source, scaling, design, loadings)) if novelty else None
-        )
-        call.write("obs", f"{keys.uns}_novelty", novelties)
+        placed = Placed.of(query, source, fit, model, found)
+        call.write("obs", f"{keys.uns}_novelty", placed.novelty() if novelty else None)
         for column, known in labels.items():
-            voters = space.neighbors(scores, known.codes >= 0) if known.isna().any() else neighbors()
-            write_labels(call, reference, column, known, voters)
-        write_projection(call, query, keys, fit, np.ascontiguousarray(scores, fit.params["dtype"]), residuals)
+            write_labels(call, reference, column, known, placed.voters(known))
+        scores = np.ascontiguousarray(placed.scores, fit.params["dtype"])
+        write_projection(call, query, keys, fit, scores, placed.residuals)
         write_cell_columns(call, keys.uns, None, values, None)
         params = {
             "obs": list(labels),
@@ -168,8 +149,12 @@ def project(
 def _wants_novelty(
     novelty: bool | None, query: AnnData, reference: AnnData, fit: Embedding, *, has_labels: bool
 ) -> bool:
-    if novelty is None and not (novelty := has_labels or query.n_obs * reference.n_obs <= _QUICK_PAIRS):
-        log.notice("With this many cells, novelty is left out to save time. To get it, pass novelty=True.")
+    if novelty is None:
+        novelty = has_labels or query.n_obs * reference.n_obs <= _QUICK_PAIRS
+        if not novelty:
+            log.notice(
+                "With this many cells, novelty is left out to save time. To get it, pass novelty=True."
+            )
     is_wanted = require_flag("novelty", novelty)
     if (is_wanted or has_labels) and 2 * reference.n_obs < fit.info["origin"]["scores"]["count"]:
         log.notice(

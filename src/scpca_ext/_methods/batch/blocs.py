@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
 
 from scpca_ext._util.types import Array
 
@@ -32,6 +30,9 @@ def loosest_bloc(mixing: Mixing) -> Bloc | None:
 
 
 def _blocs(mixing: Mixing) -> Iterator[Bloc]:
+    from scipy.cluster import hierarchy
+    from scipy.spatial.distance import squareform
+
     sampled = mixing.sampled
     own, theirs = sampled.of_row[mixing.queries], sampled.of_row[mixing.neighbors]
     n_queries = np.bincount(own, minlength=len(sampled.sizes))

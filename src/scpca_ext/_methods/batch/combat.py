@@ -42,13 +42,13 @@ def _posterior(means: Array, squares: Array, size: int) -> tuple[Array, Array]:
     typical = variances.mean()
     dispersion = variances.var(ddof=1)
     # This is 1 / (the prior's shape − 1), which stays finite when all features vary alike.
-    vagueness = dispersion / (typical**2 + dispersion)
+    inverse_shape = dispersion / (typical**2 + dispersion)
 
     current = np.array([means, variances])
     for _ in range(_MOST_STEPS):
         mean = (size * spread * means + current[1] * center) / nonzero(size * spread + current[1])
         deviations = squares + size * (means - mean) ** 2
-        variance = (typical + vagueness * deviations / 2) / (1 + vagueness * size / 2)
+        variance = (typical + inverse_shape * deviations / 2) / (1 + inverse_shape * size / 2)
         previous, current = current, np.array([mean, variance])
         # Scanpy and sva also test only the positive estimates, so all three stop at the same step.
         if not (np.abs(current - previous) > _SETTLED * previous)[previous > 0].any():

@@ -107,4 +107,4 @@ def _absences(batch: Covariate, biology: Covariate, present: Array) -> list[str]
 
 
 def _names(factor: Covariate, codes: Array | list[np.intp]) -> str:
-    return listing(((factor.levels or ())[code] for code in codes), _NAMED)
+    return listing(map(factor.label, codes), _NAMED)

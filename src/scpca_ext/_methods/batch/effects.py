@@ -86,12 +86,8 @@ def batch_effects(
         if is_paired and min_pvalue > SIGNIFICANT:  # Differences between samples then cannot pass for batch.
             caveat = f"Every {samples.name!r} is in every batch, and they are too few to permute, so rows were tested."
         else:
-            permuted, pvalues, padj, is_too_small = (
-                samples,
-                test.pvalues,
-                test.familywise,
-                min_pvalue > SIGNIFICANT,
-            )
+            permuted, is_too_small = samples, min_pvalue > SIGNIFICANT
+            pvalues, padj = test.pvalues, test.familywise
 
     columns = {
         "batch_r2": alone[0].r2,
@@ -120,10 +116,8 @@ def beyond(scores: Array, biology: Covariate | None = None) -> Array:
     if biology is None:
         return scores
     if biology.levels is not None:
-        return (
-            scores
-            - group_means(scores, biology.values).astype(np.result_type(scores, np.float32))[biology.values]
-        )
+        means = group_means(scores, biology.values).astype(np.result_type(scores, np.float32))
+        return scores - means[biology.values]
     centred = np.nan_to_num(biology.values - np.nanmean(biology.values))
     return scores - np.outer(centred, centred @ scores / (centred @ centred or 1))
 

@@ -31,11 +31,8 @@ def explain(check: BatchCheck, component_names: Sequence[str]) -> str:
     elif verdict == "no batch effect":
         sentences = [mixing, _describe_no_shares(check), "No correction is needed."]
     else:
-        findings = (
-            [shares, mixing]
-            if verdict == "batch dominates" or not check.separation.is_found
-            else [mixing, shares]
-        )
+        leads_with_mixing = check.separation.is_found and verdict != "batch dominates"
+        findings = [mixing, shares] if leads_with_mixing else [shares, mixing]
         sentences = [*findings, uneven, _correction_advice(check)]
     return " ".join(filter(None, [*sentences, _without_biology(check), check.effects.caveat]))
 
@@ -48,22 +45,19 @@ def _describe_mixing(separation: Separation) -> str:
     within = "" if separation.types is None else f" within each {separation.types.name!r}"
     if not separation.is_low:
         return f"The batches mix{within}: {figure}."
-    if overall < MIXED:
-        how = "do not mix" if overall < 0.5 else "mix only in part"
-        sentence = (
-            f"The batches {how}{within}: {figure}."
-            if separation.is_found or overall < 0.5
-            else f"{figure.capitalize()}."
-        )
+    if overall < 0.5:
+        sentence = f"The batches do not mix{within}: {figure}."
+    elif overall < MIXED and separation.is_found:
+        sentence = f"The batches mix only in part{within}: {figure}."
+    elif overall < MIXED:
+        sentence = f"{figure.capitalize()}."
     else:
         sentence = f"Most cells mix: {figure}."
     if len(separation.unmixed):
         return f"{sentence} It is lowest for {_name_groups(separation)}."
     if separation.on_islands.any():
-        count, most = (
-            separation.on_islands.sum(),
-            _name_group(separation, int(separation.on_islands.argmax())),
-        )
+        count = separation.on_islands.sum()
+        most = _name_group(separation, int(separation.on_islands.argmax()))
         return (
             f"{sentence} But about {count:,.0f} lie apart, among cells of their own batch, chiefly in {most}."
         )
@@ -74,11 +68,11 @@ def _describe_mixing(separation: Separation) -> str:
 
 def _describe_bloc(separation: Separation, bloc: Bloc) -> str:
     groups = separation.mixing.groups
-    names = [repr((separation.batch.levels or ())[code]) for code in groups.batches[bloc.groups]]
+    names = [repr(separation.batch.label(code)) for code in groups.batches[bloc.groups]]
     if len(names) > _NAMED_GROUPS:
         names[_NAMED_GROUPS:] = [f"{len(names) - _NAMED_GROUPS} more"]
-    types = separation.types and separation.types.levels
-    where = f"in {types[groups.types[bloc.groups[0]]]!r}, " if types else ""
+    types = separation.types
+    where = f"in {types.label(groups.types[bloc.groups[0]])!r}, " if types else ""
     return f"{where}batches {_and(names)} lie apart from the others ({bloc.mixing:.2f})"
 
 
@@ -94,12 +88,8 @@ def _name_groups(separation: Separation) -> str:
 
 def _name_group(separation: Separation, group: int) -> str:
     groups = separation.mixing.groups
-    batch = f"batch {(separation.batch.levels or ())[groups.batches[group]]!r}"
-    return (
-        batch
-        if separation.types is None
-        else f"{(separation.types.levels or ())[groups.types[group]]!r} in {batch}"
-    )
+    batch = f"batch {separation.batch.label(groups.batches[group])!r}"
+    return f"{separation.types.label(groups.types[group])!r} in {batch}" if separation.types else batch
 
 
 def _describe_shares(check: BatchCheck, names: Sequence[str]) -> str:

@@ -104,9 +104,8 @@ class Mixing:
         isolated = np.flatnonzero(self.is_neighbor[:, -1] & (n_foreign <= 1) & is_surprising)
         followed = isolated[:: (step := 1 + len(isolated) // _MOST_FOLLOWED)]
         middle, places = np.unique(self.neighbors[followed, 2::3], return_inverse=True)
-        beyond = _search(self.points, self.sampled.types[codes], middle)[
-            places.reshape(len(followed), NEIGHBORS // 3)
-        ]
+        further = _search(self.points, self.sampled.types[codes], middle)
+        beyond = further[places.reshape(len(followed), NEIGHBORS // 3)]
         foreign = (codes[beyond] != own[followed, None, None]).sum(axis=(1, 2)) / (NEIGHBORS // 3 * NEIGHBORS)
         is_island = foreign <= _ISLAND * self.sampled.chance[own[followed]]
         return np.bincount(own[followed], is_island * self._weights[followed] * step, len(self.groups.sizes))

@@ -107,9 +107,8 @@ def biology_kept(scores: Array, biology: Covariate, random: np.random.Generator)
     scores, biology = scores[biology.known], biology.take(biology.known)
     codes = biology.values
     if biology.levels is None:
-        codes = np.unique(
-            np.digitize(codes, np.quantile(codes, [0.2, 0.4, 0.6, 0.8]), right=True), return_inverse=True
-        )[1]
+        fifths = np.digitize(codes, np.quantile(codes, [0.2, 0.4, 0.6, 0.8]), right=True)
+        codes = np.unique(fifths, return_inverse=True)[1]
     by_type = Mixing.of(scores, codes, np.zeros_like(codes), _PAIRS_FOR_BIOLOGY, random).by_group
     return np.nan if np.isnan(by_type).all() else float(1 - np.nanmean(by_type))
 

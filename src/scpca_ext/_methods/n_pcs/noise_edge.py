@@ -9,7 +9,7 @@ See Dobriban and Owen (2019) and Hong, Sheng and Dobriban (2020).
 """
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from scpca_ext._util.types import Array
 
@@ -20,6 +20,8 @@ _SHAPE, _SCALE, _SHIFT = 46.446, 0.186054, 9.84801
 
 def upper_edge(row_squares: Array, column_squares: Array) -> float:
     """Find the edge for the variance profile `outer(row_squares, column_squares)`."""
+    from scipy import optimize
+
     if min(row_squares.max(), column_squares.max()) <= 0:
         return 0.0
     sides = [_pooled(squares / squares.max()) for squares in (row_squares, column_squares)]

@@ -83,9 +83,8 @@ def parallel_analysis(
     pca = fit_pca(source, recipe, n_comps, rng=random.spawn(1)[0])
     if method == "edge":
         return _edge_with_and_without_rare_features(source, recipe, pca, quantile, random)
-    null = null_spectra(NULLS[method](source, recipe, pca, random), pca, n_draws, random) / (
-        source.shape[0] - 1
-    )
+    draws = NULLS[method](source, recipe, pca, random)
+    null = null_spectra(draws, pca, n_draws, random) / (source.shape[0] - 1)
     pvalues = (1 + (null >= pca.variance).sum(axis=0)) / (1 + n_draws)
     return ParallelAnalysis(pca.variance, np.quantile(null, quantile, axis=0), pvalues, pca.scores)
 
@@ -123,10 +122,9 @@ def _edge_with_and_without_rare_features(
 ) -> ParallelAnalysis:
     """Take the larger count. Rare features hide weak gradients, but are all that shows a rare population."""
     on_all = against_edge(pca, recipe, quantile)
-    if (
-        on_all.rank >= min(_PLENTY, len(pca.variance))
-        or (common := common_features(pca.matrix, CLIP)) is None
-    ):
+    if on_all.rank >= min(_PLENTY, len(pca.variance)):
+        return on_all
+    if (common := common_features(pca.matrix, CLIP)) is None:
         return on_all
     second = fit_pca(source.select_columns(common), recipe, min(len(pca.variance), len(common)), rng=random)
     on_common = against_edge(second, recipe, quantile)

@@ -7,10 +7,8 @@ from scpca_ext._util.types import Array
 CLEAR_BEND = 0.25  # Depth below the chord, as a share of the curve's height. Noise alone bends by about 0.15.
 CLEAR_DROP = 1.5  # Fold drop in variance before the bend. A flatter curve can bend sharply by chance.
 _NEARLY_TIED = 0.75  # Ratio of two variances above which resampling readily mixes their components.
-NEIGHBOUR_RANGE = (
-    30,
-    50,
-)  # Customary: a graph suffers less from a few noise components than from lost signal.
+# Customary: a graph suffers less from a few noise components than from lost signal.
+NEIGHBOUR_RANGE = 30, 50
 
 
 class NoChoiceError(ValueError):
@@ -68,8 +66,5 @@ def for_purpose(variances: Array, n_signal: int, purpose: str) -> int:
     if purpose != "view":
         return min(int(np.clip(n_signal, *NEIGHBOUR_RANGE)), available)
     # If the third is nearly as large as the second, which of them is shown is nearly arbitrary.
-    return (
-        3
-        if min(n_signal, available) >= 3 and variances[2] >= _NEARLY_TIED * variances[1]
-        else min(2, available)
-    )
+    is_tied = min(n_signal, available) >= 3 and variances[2] >= _NEARLY_TIED * variances[1]
+    return 3 if is_tied else min(2, available)

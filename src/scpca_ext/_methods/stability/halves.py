@@ -169,9 +169,8 @@ def _by_gram_sums(
             varies = (gram.diagonal() > rounding) & (variances > 0)
             ratios = variances * blocks[halves.block_of_row].sum() / nonzero(gram.diagonal())
             # Clipped values stay at the bound whatever the scale, so only the unclipped share is scaled again.
-            factors = (varies * np.where(varies, ratios, 1) ** (np.minimum(variances, 1) / 2)).astype(
-                whole.dtype
-            )
+            exponents = np.minimum(variances, 1) / 2
+            factors = (varies * np.where(varies, ratios, 1) ** exponents).astype(whole.dtype)
             gram *= factors
             gram *= factors[:, None]
         return _within_rank(*explicit_eigenpairs(gram, count, random, tolerance), whole)

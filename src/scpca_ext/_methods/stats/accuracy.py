@@ -36,10 +36,9 @@ def balanced_accuracy(classes: Covariate, predicted: Array, batches: Covariate |
     n_classes, n_batches = classes.n_levels, batches.n_levels if batches else 1
     size = n_batches * n_classes**2
     require_memory(8 * size, f"Scoring {n_classes:,} classes in {n_batches:,} batches", "Merge some classes.")
-    cells = (classes.values + (batches.values * n_classes if batches else 0)) * n_classes + predicted
-    tables = np.bincount(cells[classes.known & (predicted >= 0)], minlength=size).reshape(
-        n_batches, n_classes, -1
-    )
+    entries = (classes.values + (batches.values * n_classes if batches else 0)) * n_classes + predicted
+    scored = entries[classes.known & (predicted >= 0)]
+    tables = np.bincount(scored, minlength=size).reshape(n_batches, n_classes, n_classes)
     counts, confusion = tables.sum(axis=2), tables.sum(axis=0)
     is_present = counts > 0
     harmonic = np.maximum(is_present.sum(axis=1) - 1, 0) / nonzero((is_present / nonzero(counts)).sum(axis=1))

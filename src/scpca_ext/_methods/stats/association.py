@@ -106,14 +106,14 @@ def _cross_products(scores: Array, regressors: list[_Regressor]) -> tuple[list[A
     center = scores[:: max(1, len(scores) // _BLOCK_ROWS)].mean(axis=0, dtype=np.float64)
     factors = [r for r in regressors if r.is_factor]
     numbers = [r for r in regressors if not r.is_factor]
-    gaps = [r.missing for r in regressors if r.missing is not None]
+    absences = [r.missing for r in regressors if r.missing is not None]
     # Each factor has a spare row ahead of its levels, which takes the code -1.
     starts = np.cumsum([1, *(len(r.squares) + 1 for r in factors)])
 
     def add_up(span: slice) -> list[Array]:
         by_level = np.zeros((starts[-1], len(center)))
         by_number = np.zeros((len(numbers), len(center)))
-        by_mask = np.zeros((2, len(gaps) + 1, len(center)))
+        by_mask = np.zeros((2, len(absences) + 1, len(center)))
         for start in range(span.start, span.stop, _BLOCK_ROWS):
             rows = slice(start, min(start + _BLOCK_ROWS, span.stop))
             block = scores[rows] - center
@@ -122,7 +122,7 @@ def _cross_products(scores: Array, regressors: list[_Regressor]) -> tuple[list[A
                 by_level += group_sums(block, codes, starts[-1])
             if numbers:
                 by_number += np.array([r.values[rows] for r in numbers]) @ block
-            masks = np.array([np.ones(len(block)), *(gap[rows] for gap in gaps)])
+            masks = np.array([np.ones(len(block)), *(is_missing[rows] for is_missing in absences)])
             by_mask += masks @ block, masks @ block**2
         return [by_level, by_number, by_mask]
 

@@ -31,6 +31,10 @@ class Covariate:
         """The number of levels of a factor."""
         return len(self.levels or ())
 
+    def label(self, code: int | np.integer) -> str:
+        """Name a level of a factor."""
+        return (self.levels or ())[code]
+
     def take(self, rows: Array | slice) -> "Covariate":
         """Keep some samples, and only the levels that they use."""
         values = self.values[rows]
