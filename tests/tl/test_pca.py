@@ -167,6 +167,7 @@ def test_bytes_do_not_depend_on_threads(layout, solver, is_wide, monkeypatch):
     values[:, :12] *= np.geomspace(8, 2, 12) * np.linspace(0, 1, len(values))[:, None] ** np.arange(1, 13)
     values[np.random.default_rng(1).random(values.shape) < 0.5] = 0
     matrix = STORAGES[layout](values.T if is_wide else values)
+    monkeypatch.setattr("scpca_ext._matrix.blocks.canonical._MOST_ENTRIES", 0)
     assert len(as_source(matrix).blocks) >= 10
 
     workers, kind = set(), DenseBlock if layout == "dense" else SparseBlock

@@ -12,6 +12,8 @@ from .solvers import Solver, block_width, prefers_lapack
 
 MAX_GRAM_SIZE = 12_000  # The Gram matrix and its float64 triangle then take about 1.2 GB.
 _FULL_FLOPS = 2e6  # Below this, LAPACK's SVD takes about as long as setting up any other solver.
+# Up to this many columns a row, Lanczos loses less to its longer vectors than a transposed copy would cost.
+_OBLONG = 4
 _SQUARE_BYTES = {"covariance_eigh": 12, "full": 64}  # Peak use, per entry of the square.
 
 # Per stored entry, keyed by whether the matrix is sparse.
@@ -58,6 +60,12 @@ def choose_for(source: Source, n_comps: int, *, is_centred: bool = True) -> Solv
     source = source.difference.base if source.difference else source
     n_entries, is_sparse = centred_layout(source) if is_centred else (source.n_entries, source.is_sparse)
     return choose_solver(source.shape, n_entries, n_comps, is_sparse=is_sparse, in_memory=source.in_memory)
+
+
+def works_by_rows(source: Source, solver: Solver) -> bool:
+    """Tell whether the solver should decompose AAᵀ in place of AᵀA."""
+    n_rows, n_columns = source.shape
+    return source.is_wide() and (solver != "lanczos" or n_columns > _OBLONG * n_rows)
 
 
 def require_feasible(solver: Solver, source: Source, n_comps: int) -> None:

@@ -126,12 +126,12 @@ class _Krylov:
         self.unit = self.unit or float(np.abs(product).max()) or 1.0
         residual = (product / self.unit).astype(self.matrix.dtype, copy=False)
         column = np.zeros((stop, self.block))
-        column[self.coupled_from :] = _project_out(self.basis[:, self.coupled_from : stop], residual)
+        column[self.coupled_from :] = tall.project_out(self.basis[:, self.coupled_from : stop], residual)
         self.next, self.coupling = tall.orthonormalize(residual)
         # A second sweep, over the whole basis, removes what rounding has let back in. If it removes
         # most of a vector, the Krylov space has run out there and continues in a random direction.
         while True:
-            column += _project_out(self.basis[:, :stop], self.next) @ self.coupling
+            column += tall.project_out(self.basis[:, :stop], self.next) @ self.coupling
             self.next, shrinkage = tall.orthonormalize(self.next)
             self.coupling = shrinkage @ self.coupling
             kept = np.abs(np.diag(shrinkage))
@@ -162,10 +162,3 @@ class _Krylov:
 
     def _noise(self, count: int) -> Array:
         return self.random.standard_normal((self.matrix.size, count)).astype(self.matrix.dtype)
-
-
-def _project_out(basis: Array, vectors: Array) -> Array:
-    """Remove the span of `basis` from `vectors` in place, and return what was removed."""
-    overlap = tall.inner(basis, vectors)
-    vectors -= tall.times(basis, overlap)
-    return overlap

@@ -94,7 +94,7 @@ def lanczos(
     matrix: Operator, count: int, random: np.random.Generator, tolerance: float | None = None
 ) -> Pairs:
     """Run block Lanczos on AᵀA, one pass over the data a step."""
-    matrix = matrix.cached()
+    matrix = matrix.for_products()
     tolerance = tolerance or TOLERANCE[matrix.dtype]
     source = matrix.source
     block = block_width(source.n_entries, count, is_sparse=source.is_sparse, in_memory=source.in_memory)
@@ -119,7 +119,7 @@ def lanczos(
 
 def randomized(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
     """Approximate by subspace iteration (Halko, Martinsson and Tropp 2011)."""
-    matrix = matrix.cached()
+    matrix = matrix.for_products()
     product = random.standard_normal((matrix.shape[1], min(count + _OVERSAMPLING, matrix.shape[1])))
     for _ in range(_POWER_STEPS + 1):
         basis = tall.orthonormalize(product / np.abs(product).max())[0]
@@ -130,7 +130,7 @@ def randomized(matrix: Operator, count: int, random: np.random.Generator) -> Pai
 
 def arpack(matrix: Operator, count: int, random: np.random.Generator) -> Pairs:
     """Run SciPy's ARPACK on AᵀA."""
-    matrix, size = matrix.cached(), matrix.shape[1]
+    matrix, size = matrix.for_products(), matrix.shape[1]
     unit = matrix.column_squares().max()  # ARPACK's test is absolute for small eigenvalues.
     operator = LinearOperator(
         (size, size), lambda v: matrix.normal(v.reshape(-1, 1)) / unit, dtype=np.float64

@@ -16,7 +16,7 @@ from scpca_ext._matrix import Operator, Source
 from scpca_ext._util.types import Array, Precision
 
 from . import tall
-from .choice import choose_for
+from .choice import choose_for, works_by_rows
 from .lanczos import ConvergenceError, Symmetric, top_eigenpairs
 from .signs import signs
 from .solvers import SOLVERS, TOLERANCE, Solver, covariance_eigh, lanczos
@@ -54,6 +54,8 @@ class _Ritz:
 class _Guess:
     """What a solver found, and how far it can be trusted."""
 
+    multiply: Callable[[Array], Array]
+    """Gives A @ vectors, from the copy of A that the solver worked on."""
     basis: Array
     values: Array
     next_value: float | None
@@ -68,6 +70,8 @@ class _Guess:
         side = matrix.transposed() if by_rows else matrix
         if solver == "covariance_eigh":
             side = side.with_gram()
+        elif solver != "full":
+            side = side.for_products()
         values, vectors = SOLVERS[solver](side, min(count + 1, side.shape[1]), random)
         basis = side.matmul(vectors[:, :count]) if by_rows else vectors[:, :count]
         rounding = max(float(np.finfo(matrix.dtype).eps) * values[0], side.centring_error())
@@ -76,7 +80,7 @@ class _Guess:
             next_value = values[count]
         elif count == side.shape[1]:
             next_value = 0.0
-        return cls(basis, values[:count], next_value, rounding, solver != "randomized")
+        return cls(side.rmatmul if by_rows else side.matmul, basis, values[:count], next_value, rounding, solver != "randomized")
 
     def errors(self, refined: Array) -> Array:
         """Estimate the relative error of each refined value. How far it moved is a second measure."""
@@ -95,7 +99,7 @@ def truncated_svd(
     random: np.random.Generator,
 ) -> Svd[T]:
     """Decompose the operator that `build(precision, with_gram)` makes of `source`."""
-    by_rows = source.is_wide()
+    by_rows = works_by_rows(source, solver)
     with_gram = solver == "covariance_eigh" and not by_rows
     tolerance = TOLERANCE[source.precision]
 
@@ -109,17 +113,18 @@ def truncated_svd(
             return None
         if not guess.errors(guess.values).max() <= tolerance:  # Spares a pass for the next test.
             return None
-        ritz = _rayleigh_ritz(matrix, guess.basis)
+        ritz = _rayleigh_ritz(guess.multiply, guess.basis)
         is_accurate = guess.errors(ritz.singular_values**2).max() <= tolerance
         return _finish(ritz, matrix, model) if is_accurate else None
 
     def in_float64() -> Svd[T]:
         matrix, model = build(np.float64, with_gram)
         guess = _Guess.of(matrix, count, solver, by_rows, random)
-        ritz = _rayleigh_ritz(matrix, guess.basis)
+        ritz = _rayleigh_ritz(guess.multiply, guess.basis)
         is_unresolved = guess.errors(ritz.singular_values**2) > tolerance
+        del guess  # And with it the solver's copy.
         if solver not in {"full", "randomized"} and is_unresolved.any():
-            ritz = _deflate(matrix.cached(), ritz, int(is_unresolved.argmax()), random)
+            ritz = _deflate(matrix.for_products(), ritz, int(is_unresolved.argmax()), random)
         return _finish(ritz, matrix, model)
 
     may_suffice = source.precision is np.float32 and solver not in {"full", "arpack"}
@@ -139,9 +144,9 @@ def _fits_float32(matrix: Operator) -> bool:
     return bool(((squares > _FLOAT32_SQUARES[0]) & (squares < _FLOAT32_SQUARES[1])).all())
 
 
-def _rayleigh_ritz(matrix: Operator, vectors: Array) -> _Ritz:
+def _rayleigh_ritz(multiply: Callable[[Array], Array], vectors: Array) -> _Ritz:
     basis = tall.orthonormalize(vectors.astype(np.float64, copy=False))[0]
-    products = matrix.matmul(basis)
+    products = multiply(basis)
     return _Ritz(basis, products, *tall.right_singular(products))
 
 
@@ -164,7 +169,7 @@ def _deflate(matrix: Operator, ritz: _Ritz, n_resolved: int, random: np.random.G
         values, vectors = top_eigenpairs(
             deflated, count - n_resolved, random, tolerance=tolerance, block=16, floor=noise
         )
-        ritz = _rayleigh_ritz(matrix, np.hstack([right, vectors]))
+        ritz = _rayleigh_ritz(matrix.matmul, np.hstack([right, vectors]))
         resolved = values * tolerance > _EPSILON * values[0]
         if _EPSILON * values[0] <= noise * tolerance or values[0] <= noise:
             break

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 
+from scpca_ext._matrix import skinny
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import equilibrated
 from scpca_ext._util.types import Array
@@ -20,7 +21,7 @@ def _strips(matrix: Array) -> list[slice]:
 
 def inner(left: Array, right: Array) -> Array:
     """Return `left.T @ right`, summed across strips in float64."""
-    first, *others = parallel.run(lambda rows: left[rows].T @ right[rows], _strips(left))
+    first, *others = parallel.run(lambda rows: skinny.transposed_times(left[rows], right[rows]), _strips(left))
     return sum(others, first.astype(np.float64))
 
 
@@ -44,6 +45,18 @@ def times(matrix: Array, small: Array, out: Array | None = None) -> Array:
 
     parallel.run(write, _strips(matrix))
     return result
+
+
+def project_out(basis: Array, vectors: Array) -> Array:
+    """Remove the span of an orthonormal `basis` from `vectors` in place, and return what was removed."""
+    overlap = inner(basis, vectors)
+    small = overlap.astype(basis.dtype)
+
+    def subtract(rows: slice) -> None:
+        vectors[rows] -= skinny.times(basis[rows], small)
+
+    parallel.run(subtract, _strips(basis))
+    return overlap
 
 
 def orthonormalize(matrix: Array) -> tuple[Array, Array]:

@@ -56,12 +56,16 @@ class Operator:
         return replace(self, scales=scales, known_sums=self.sums)
 
     def cached(self) -> "Operator":
-        """Prepare for many products."""
+        """Prepare for many passes."""
         return replace(self, source=self.source.cached(), known_sums=self.sums)
+
+    def for_products(self) -> "Operator":
+        """Prepare for many calls of `matmul`, `rmatmul` and `normal`, the only passes that the result can make."""
+        return replace(self, source=self.source.for_products(), known_sums=self.sums)
 
     def transposed(self) -> "Operator":
         """Return Aᵀ, for a source in memory."""
-        source = transposed(self.source, self.scales, self.dtype)
+        source = replace(transposed(self.source, self.scales, self.dtype), may_cache=False)
         design = Design(self.shape[1], (self.offsets * self.scales).T)
         return Operator(source, design, dense(self.design[:]).T, np.ones(self.shape[0]), self.dtype)
 

@@ -87,6 +87,10 @@ class Source(ABC):
         """Run the deferred steps once, ahead of many passes, if the storage allows."""
         return self
 
+    def for_products(self) -> Self:
+        """Do as :meth:`cached`, in a layout whose blocks may be able to do nothing but multiply."""
+        return self.cached()
+
     def names_of(self, rows: Array | None, columns: Array | None) -> tuple[Any, Any] | None:
         """Name some rows and columns; `None` is all of them."""
         if not self.names:

@@ -14,9 +14,9 @@ DELAY = 2.0  # Seconds of work before a bar appears.
 class Progress:
     """Counts steps, and opens a bar only once the work has proved long."""
 
-    def __init__(self, what: str, total: int | None, unit: str, *, is_enabled: bool) -> None:
+    def __init__(self, what: str, total: int | None, unit: str) -> None:
         self.options = {"desc": what, "total": total, "unit": f" {unit}", "unit_scale": (total or 0) > 9999}
-        self.opens_at = monotonic() + DELAY if is_enabled else float("inf")
+        self.opens_at = monotonic() + DELAY
         self.done = 0
         self.bar: Any = None
 
@@ -25,18 +25,22 @@ class Progress:
         self.done += steps
         if self.bar is not None:
             self.bar.update(steps)
-        elif monotonic() >= self.opens_at:
+        elif monotonic() >= self.opens_at and _is_wanted():
             with warnings.catch_warnings(action="ignore"):  # In a notebook without widgets, text will do.
                 from tqdm.auto import tqdm
 
             self.bar = tqdm(initial=self.done, leave=False, **self.options)
 
 
+def _is_wanted() -> bool:
+    scanpy = scanpy_settings.configured()
+    return scanpy is None or scanpy.settings.verbosity >= 1
+
+
 @contextmanager
 def progress(what: str, total: int | None, unit: str) -> Iterator[Progress]:
     """Track a loop."""
-    scanpy = scanpy_settings.configured()
-    tracker = Progress(what, total, unit, is_enabled=scanpy is None or scanpy.settings.verbosity >= 1)
+    tracker = Progress(what, total, unit)
     try:
         yield tracker
     finally:

@@ -1,6 +1,7 @@
 """Turn the user's arrays into blocks that the kernels can trust."""
 
-from collections.abc import Sequence
+from math import ceil
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -22,16 +23,19 @@ _MIN_BLOCKS = 32
 _SPARSE_ENTRIES = (500_000, 1_000_000)
 _SPARSE_ROWS = 16_384
 _DENSE_ENTRIES = (500_000, 2_000_000)
+# Each block meets an operand or a result with a row for each column, so with many columns it must be larger.
+_ENTRIES_PER_COLUMN = 128
+_MOST_ENTRIES = 2_500_000
 EXACT_IN_FLOAT32 = 2**24
 
 _REMEDY = "Rebuild the matrix or reload the file: its arrays were changed or cut short."
 
 
-def row_ranges(indptr: Array, total: int | None = None) -> list[slice]:
+def row_ranges(indptr: Array, total: int | None = None, least: int = 0) -> list[slice]:
     """Cut CSR rows into blocks with similar numbers of entries. `total` counts a matrix they are part of."""
     n_rows, n_entries = len(indptr) - 1, int(indptr[-1])
-    entries = int(np.clip((total or n_entries) // _MIN_BLOCKS, *_SPARSE_ENTRIES))
-    cuts = np.searchsorted(indptr, [span.start for span in parallel.spans(n_entries, entries)])
+    count = _block_count(n_entries, total, least, _SPARSE_ENTRIES)
+    cuts = np.searchsorted(indptr, np.linspace(0, n_entries, count, endpoint=False))
     return [
         slice(start + part.start, start + part.stop)
         for start, stop in pairwise(np.unique([*cuts, n_rows]).tolist())
@@ -39,10 +43,21 @@ def row_ranges(indptr: Array, total: int | None = None) -> list[slice]:
     ]
 
 
-def dense_ranges(n_rows: int, n_columns: int, total: int | None = None) -> list[slice]:
+def thick_runs(sizes: Iterable[tuple[int, int]]) -> list[slice]:
+    """Group consecutive blocks that a selection has thinned, given their rows and entries, into usual ones."""
+    weights = (n_entries + n_rows * _SPARSE_ENTRIES[0] // _SPARSE_ROWS for n_rows, n_entries in sizes)
+    return row_ranges(np.cumsum([0, *weights]))
+
+
+def dense_ranges(n_rows: int, n_columns: int, total: int | None = None, least: int = 0) -> list[slice]:
     """Cut dense rows into blocks."""
-    entries = int(np.clip((total or n_rows * n_columns) // _MIN_BLOCKS, *_DENSE_ENTRIES))
-    return parallel.spans(n_rows, entries // n_columns)
+    count = _block_count(n_rows * n_columns, total, least, _DENSE_ENTRIES)
+    return parallel.spans(n_rows, ceil(n_rows / count))
+
+
+def _block_count(n_entries: int, total: int | None, least: int, bounds: tuple[int, int]) -> int:
+    count = max(1, ceil(n_entries / max(np.clip((total or n_entries) // _MIN_BLOCKS, *bounds), least)))
+    return count if count <= 2 else count + -count % 4  # One left over would keep the other threads waiting.
 
 
 def to_blocks(
@@ -50,16 +65,17 @@ def to_blocks(
 ) -> list[Block]:
     """Check a dense or CSR matrix and cut it into blocks. Arrays already in a fit form are not copied."""
     n_rows, n_columns = matrix.shape
+    # Pieces of a larger matrix stay small, as they set the memory that a pass takes.
+    least = 0 if total or columns is not None else min(_ENTRIES_PER_COLUMN * n_columns, _MOST_ENTRIES)
     blocks: list[Block]
     if isinstance(matrix, np.ndarray):
-        ranges = dense_ranges(n_rows, n_columns if columns is None else len(columns), total)
+        ranges = dense_ranges(n_rows, n_columns if columns is None else len(columns), total, least)
         blocks = parallel.run(lambda rows: dense_block(np.asarray(matrix)[rows], rows, columns), ranges)
     else:
         indptr = checked_indptr(matrix.indptr, n_rows, min(len(matrix.data), len(matrix.indices)))
         arrays = indptr, matrix.indices, matrix.data
-        blocks = parallel.run(
-            lambda rows: csr_block(*arrays, rows, n_columns, columns), row_ranges(indptr, total)
-        )
+        ranges = row_ranges(indptr, total, least)
+        blocks = parallel.run(lambda rows: csr_block(*arrays, rows, n_columns, columns), ranges)
     return [block.at(first_row + block.rows.start) for block in blocks]
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from scpca_ext._matrix.design import dense
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
-from . import skinny
+from . import kernels, skinny
 from .panels import Panels
 
 _CACHED_ENTRIES = 50_000  # A float64 copy of this many stays in L2.
@@ -86,6 +87,13 @@ class DenseBlock:
     def sums(self, design: Any) -> Array:
         """Stack `design.T @ X` on the column sums of squares, in float64."""
         out = np.zeros((design.shape[1] + 1, self.shape[1]))
+        if len(out) == 2 and skinny.is_for_kernels(self.values):
+            factors = np.array(dense(design)[:, 0], np.float64)
+            if self.values.flags.c_contiguous:
+                kernels.dense.column_moments(self.values, factors, out)
+            else:
+                kernels.dense.row_moments(self.values.T, factors, out)
+            return out
         with np.errstate(invalid="ignore", over="ignore"):
             for rows in self._cached_spans():
                 values = self.values[rows].astype(np.float64, copy=False)

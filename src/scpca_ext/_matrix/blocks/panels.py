@@ -1,6 +1,6 @@
 """Dense operands in the layout that the sparse kernels need."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,19 +9,23 @@ from scpca_ext._util.types import Array
 
 _CACHE_LINE = 64
 _NARROW = 4  # A narrower panel would be no faster, and would be one more kernel to compile.
-_WIDE_BYTES = 256  # Fills half the vector registers of AVX2, which leaves room for a partial sum.
+_WIDE_REGISTERS = 4  # Wider rows meet each entry less often; narrower ones let more of a panel stay in L2.
 
 
+@cache
 def widest(dtype: DTypeLike) -> int:
-    """Count the columns of the widest panel."""
-    return _WIDE_BYTES // np.dtype(dtype).itemsize
+    """Count the columns of the widest panel. It changes the speed of a product, and not its result."""
+    from numba.core import codegen, config
+
+    register_bytes = 64 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 32
+    return _WIDE_REGISTERS * register_bytes // np.dtype(dtype).itemsize
 
 
 def aligned_zeros(shape: tuple[int, int], dtype: DTypeLike) -> Array:
     """Allocate zeros that start on a cache line, so that no row load straddles two."""
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 

@@ -10,6 +10,7 @@ from scpca_ext._matrix.design import dense
 from scpca_ext._util.types import Array, Precision
 
 from . import kernels
+from .banded import BandedBlock
 from .panels import Panels, aligned_zeros
 
 
@@ -116,17 +117,22 @@ class SparseBlock:
 
     def clip(self, design: Any, fit: Array, below: Array, above: Array, dtype: Precision) -> "SparseBlock":
         """Keep each stored entry within `below` and `above` of `design @ fit`; see :meth:`pad`."""
+        out = np.empty(len(self.data), dtype)
+        if len(fit) == 1:  # The intercept alone.
+            lower, upper = (fit[0] - below).astype(dtype), (fit[0] + above).astype(dtype)
+            kernels.entries.clip_columns(self.indices, self.data, lower, upper, out)
+            return replace(self, data=out)
         terms = sparse.csr_array(design)
         arrays = terms.indptr.astype(np.int64), terms.indices.astype(np.int64), terms.data
-        out = np.empty(len(self.data), dtype)
         kernels.entries.clip(*self.arrays, arrays, fit, below, above, out)
         return replace(self, data=out)
 
     def sums(self, design: Any) -> Array:
         """Stack `design.T @ X` on the column sums of squares, in float64."""
         design = dense(design)
-        out = np.zeros((self.n_columns, 2))
-        kernels.entries.column_sums(*self.arrays, design[:, 0].copy(), out)
+        out, starts = aligned_zeros((self.n_columns, 2), np.float64), np.zeros(len(design), np.int64)
+        linear, square = design[:, :1] * [1.0, 0.0], np.tile([0.0, 1.0], (len(design), 1))
+        kernels.counts.add_powers(2)(*self.arrays, starts, linear, square, out)
         if design.shape[1] == 1:
             return out.T
         return np.vstack([out[:, 0], self.rmatmul(design[:, 1:], np.float64).T, out[:, 1]])
@@ -150,22 +156,26 @@ class SparseBlock:
 
     def matmul(self, right: Panels) -> Array:
         """Return `X @ right`."""
-        return self._per_strip(kernels.products.gather, right, self.shape[0])
+        return self._one_band.matmul(right)
 
     def rmatmul(self, left: Array, dtype: Precision) -> Array:
         """Return `X.T @ left`."""
-        return self._per_strip(kernels.products.scatter, Panels(left, dtype), self.n_columns)
+        return self._one_band.rmatmul(left, dtype)
 
     def normal(self, right: Panels) -> Array:
         """Return `X.T @ X @ right`."""
-        return self._per_strip(kernels.products.normal, right, self.n_columns)
+        return self._one_band.normal(right)
 
-    def _per_strip(self, compile_kernel: Any, panels: Panels, n_rows: int) -> Array:
-        results = []
-        for strip in panels.strips:
-            results.append(aligned_zeros((n_rows, strip.shape[1]), strip.dtype))
-            compile_kernel(strip.shape[1])(*self.arrays, strip, results[-1])
-        return panels.join(results)
+    def banded(self, bits: int) -> BandedBlock:
+        """Copy the entries into bands of `2**bits` columns."""
+        bands = np.zeros((-(-self.n_columns >> bits), len(self.indptr)), np.int64)
+        out = bands, *self._room(len(self.data), self.n_columns)[1:]
+        kernels.layout.band(*self.arrays, bits, out)
+        return BandedBlock(self.rows, self.n_columns, *out)
+
+    @property
+    def _one_band(self) -> BandedBlock:
+        return BandedBlock(self.rows, self.n_columns, self.indptr[None], self.indices, self.data)
 
     def _room(self, n_entries: int, n_columns: int) -> tuple[Array, Array, Array]:
         indices = np.empty(n_entries, index_type(n_columns))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from scpca_ext._matrix.blocks.canonical import joined
+from scpca_ext._matrix.blocks.canonical import joined, thick_runs
 from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.source import Source, Totals
 from scpca_ext._util import parallel
@@ -26,9 +26,6 @@ T = TypeVar("T")
 _SHARE_OF_SOURCE = 0.1
 _BYTES_PER_ENTRY = 8
 MEMORY_BYTES = (32_000_000, 400_000_000)  # The least and the most that a copy may take.
-# Thinned blocks are joined up to either size, because each block updates the whole Gram matrix.
-_BLOCK_ENTRIES = 500_000
-_BLOCK_ROWS = 16_384
 
 
 def compact_copy(
@@ -134,13 +131,7 @@ class _Store:
         return replace(kept.block, **arrays)
 
 
-def _grouped(parts: Sequence[_Kept]) -> dict[int, list[_Kept]]:
+def _grouped(parts: Sequence[_Kept]) -> dict[int, Sequence[_Kept]]:
     """Gather consecutive parts into blocks of a useful size, under their first rows."""
-    groups: dict[int, list[_Kept]] = {}
-    start, n_entries = 0, 0
-    for part in parts:
-        if n_entries + part.n_entries / 2 > _BLOCK_ENTRIES or part.rows.stop - start > _BLOCK_ROWS:
-            start, n_entries = part.rows.start, 0
-        groups.setdefault(start, []).append(part)
-        n_entries += part.n_entries
-    return groups
+    runs = thick_runs((part.rows.stop - part.rows.start, part.n_entries) for part in parts)
+    return {parts[run.start].rows.start: parts[run] for run in runs}

@@ -20,6 +20,10 @@ from scpca_ext._util.types import Array, Precision
 _MIN_BLOCKS_PER_THREAD = 2
 _MAX_BLOCKS_PER_THREAD = 4
 _MIN_BATCHES = 4
+# Narrow bands keep their part of a panel nearer the CPU; wide ones start fewer loops over each row.
+_BAND_COLUMNS = 2048
+_BAND_ENTRIES = 32
+_MIN_BANDS = 3  # With fewer, the whole panel is in L2 anyway.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +56,17 @@ class MemorySource(Source):
         if not (self.steps and self.may_cache) or self.difference:
             return self
         return replace(self, blocks=parallel.run(self.prepare, self.blocks), steps=())
+
+    def for_products(self) -> Self:
+        """Run the deferred steps once, and store many sparse columns in bands."""
+        n_rows, n_columns = self.shape
+        width = max(_BAND_COLUMNS, _BAND_ENTRIES * n_rows * n_columns // max(self.n_entries, 1))
+        bits = (width - 1).bit_length()
+        if not (self.is_sparse and self.may_cache) or n_columns >> bits < _MIN_BANDS:
+            return self.cached()
+        prepare: Any = self.prepare
+        blocks = parallel.run(lambda block: prepare(block).banded(bits), self.blocks)
+        return replace(self, blocks=blocks, steps=(), may_cache=False)
 
 
 def held(source: Source, blocks: Sequence[Block], **changes: Any) -> MemorySource:

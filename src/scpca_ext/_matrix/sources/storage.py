@@ -9,10 +9,11 @@ import anndata as ad
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._matrix.blocks.canonical import checked, to_blocks
+from scpca_ext._matrix.blocks.canonical import checked, joined, thick_runs, to_blocks
 from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.blocks.sparse import SparseBlock
 from scpca_ext._matrix.source import Source
+from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
 from .damage import suspecting
@@ -22,6 +23,7 @@ from .memory import MemorySource, csc_blocks
 from .stream import Reader, StreamSource
 
 TINY = 50_000  # Entries. LAPACK is done with these before a kernel could even be loaded.
+_ROOM_FOR_TWO = 2 / 3  # Two copies of this share of the entries, with short indices, are the size of the input.
 
 
 def as_source(
@@ -92,7 +94,11 @@ def _in_memory(matrix: Any, columns: Array | None, common: dict[str, Any]) -> So
     is_csc = is_sparse and matrix.format == "csc"
     blocks: Sequence[Block] = csc_blocks(matrix, columns) if is_csc else to_blocks(matrix, columns)
     n_entries = sum(block.stored().size for block in blocks)
-    may_cache = not (is_csc and n_entries > matrix.nnz / 2)
+    is_copy = is_csc or (is_sparse and columns is not None)
+    may_cache = not (is_copy and n_entries > _ROOM_FOR_TWO * matrix.nnz)
+    if is_copy and may_cache and not is_csc:
+        runs = thick_runs((block.shape[0], block.stored().size) for block in blocks)
+        blocks = parallel.run(joined, [blocks[run] for run in runs])
     return MemorySource(
         **common, is_sparse=is_sparse, n_entries=n_entries, blocks=blocks, may_cache=may_cache
     )

@@ -103,6 +103,16 @@ def multiply_add(_: Any, total: Lanes, factor: Any, term: Lanes) -> Any:
 
 
 @intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """Return the position of the lowest bit that is set."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return word(word), emit
+
+
+@intrinsic
 def at_most(_: Any, term: Lanes, bound: Any) -> Any:
     """Return `min(term, bound)` in each lane."""
 

@@ -1,4 +1,6 @@
-"""Dense rows against four vectors, each a row of `vectors` or `out`. All arrays are C-ordered."""
+"""Dense rows against a few vectors, each a row of `vectors` or `out`. All arrays are C-ordered."""
+
+import numpy as np
 
 from scpca_ext._util.types import Array
 
@@ -22,15 +24,40 @@ def dot_rows(matrix: Array, vectors: Array, out: Array) -> None:
 
 @reordering_kernel
 def combine_rows(matrix: Array, weights: Array, out: Array) -> None:
-    """Add `weights.T @ matrix` to `out`. Four rows at a time quarter its stores."""
-    whole = len(matrix) - len(matrix) % 4
-    for i in range(0, whole, 4):
-        p, q, r, s = matrix[i], matrix[i + 1], matrix[i + 2], matrix[i + 3]
-        for k in range(len(out)):
-            a, b, c, d, total = weights[i, k], weights[i + 1, k], weights[i + 2, k], weights[i + 3, k], out[k]
-            for j in range(len(total)):
-                total[j] += a * p[j] + b * q[j] + c * r[j] + d * s[j]
-    for i in range(whole, len(matrix)):
-        for k in range(len(out)):
-            for j in range(out.shape[1]):
-                out[k, j] += weights[i, k] * matrix[i, j]
+    """Add `weights.T @ matrix` to `out`, four rows and two vectors at a time: `weights` is padded to fit."""
+    last = len(matrix) - 1
+    for i in range(0, len(matrix), 4):
+        p, q, r, s = matrix[i], matrix[min(i + 1, last)], matrix[min(i + 2, last)], matrix[min(i + 3, last)]
+        for k in range(0, len(out), 2):
+            x, y = out[k], out[k + 1]
+            a, b, c, d = weights[i, k], weights[i + 1, k], weights[i + 2, k], weights[i + 3, k]
+            e, f, g, h = weights[i, k + 1], weights[i + 1, k + 1], weights[i + 2, k + 1], weights[i + 3, k + 1]
+            for j in range(len(x)):
+                t, u, v, w = p[j], q[j], r[j], s[j]
+                x[j] += a * t + b * u + c * v + d * w
+                y[j] += e * t + f * u + g * v + h * w
+
+
+@reordering_kernel
+def column_moments(matrix: Array, factors: Array, out: Array) -> None:
+    """Add `factors @ matrix` to `out[0]`, and each column's sum of squares to `out[1]`, in float64."""
+    sums, squares = out[0], out[1]
+    for i in range(len(matrix)):
+        row, factor = matrix[i], factors[i]
+        for j in range(len(row)):
+            value = np.float64(row[j])
+            sums[j] += factor * value
+            squares[j] += value * value
+
+
+@reordering_kernel
+def row_moments(matrix: Array, factors: Array, out: Array) -> None:
+    """Do as :func:`column_moments` for `matrix.T`."""
+    for i in range(len(matrix)):
+        row, total, square = matrix[i], 0.0, 0.0
+        for j in range(len(row)):
+            value = np.float64(row[j])
+            total += factors[j] * value
+            square += value * value
+        out[0, i] += total
+        out[1, i] += square

@@ -8,17 +8,6 @@ from ._jit import kernel
 
 
 @kernel
-def column_sums(indptr: Array, indices: Array, data: Array, row_factors: Array, out: Array) -> None:
-    """Add `row_factors @ X` to `out[:, 0]` and each column's sum of squares to `out[:, 1]`."""
-    for row in range(len(indptr) - 1):
-        factor = row_factors[row]
-        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            value = np.float64(data[at])
-            out[indices[at], 0] += factor * value
-            out[indices[at], 1] += value * value
-
-
-@kernel
 def row_squares(indptr: Array, indices: Array, data: Array, scales: Array, out: Array) -> None:
     """Set `out` to the row sums of squares of `X * scales`."""
     for row in range(len(indptr) - 1):
@@ -27,6 +16,13 @@ def row_squares(indptr: Array, indices: Array, data: Array, scales: Array, out: 
             value = data[at] * scales[indices[at]]
             total += value * value
         out[row] = total
+
+
+@kernel
+def clip_columns(indices: Array, data: Array, lower: Array, upper: Array, out: Array) -> None:
+    """Keep each stored value within its column's bounds."""
+    for at in range(len(data)):
+        out[at] = min(max(data[at], lower[indices[at]]), upper[indices[at]])
 
 
 @kernel

@@ -1,10 +1,13 @@
-"""Kernels that move entries: selection, padding and transposition."""
+"""Kernels that move entries: selection, padding, banding and transposition."""
 
 import numpy as np
 
 from scpca_ext._util.types import Array
 
 from ._jit import kernel
+from ._lanes import trailing_zeros
+
+_1, _WORD = np.uint64(1), np.uint64(64)
 
 
 @kernel
@@ -33,19 +36,38 @@ def select_columns(
     """Move column j to `targets[j]`, or drop it if that is negative. `out` has room for every entry."""
     out_indptr, out_indices, out_data = out
     is_kept = (targets >= 0).astype(np.uint8)  # Small enough for L1, where the targets are not.
-    places = np.empty(np.diff(indptr).max() if len(indptr) > 1 else 0, np.uint64)
     written = np.uint64(0)
     for row in range(len(indptr) - 1):
-        kept = np.uint64(0)
-        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            # Write first and advance only if kept: a branch here would be unpredictable.
-            places[kept] = at
-            kept += is_kept[indices[at]]
-        for i in range(kept):
-            out_indices[written + i] = targets[indices[places[i]]]
-            out_data[written + i] = data[places[i]]
-        written += kept
+        stop = np.uint64(indptr[row + 1])
+        for start in range(np.uint64(indptr[row]), stop, _WORD):
+            # The kept entries are first marked in a word: a branch for each would be unpredictable.
+            marks = np.uint64(0)
+            for i in range(min(_WORD, stop - start)):
+                marks |= np.uint64(is_kept[indices[start + i]]) << i
+            while marks:
+                at = start + trailing_zeros(marks)
+                marks &= marks - _1
+                out_indices[written] = targets[indices[at]]
+                out_data[written] = data[at]
+                written += _1
         out_indptr[row + 1] = written
+
+
+@kernel
+def band(indptr: Array, indices: Array, data: Array, bits: int, out: tuple[Array, Array, Array]) -> None:
+    """Order the entries by bands of `2**bits` columns, then by rows. `out` starts with a zeroed `indptr` a band."""
+    bands, out_indices, out_data = out
+    for row in range(len(indptr) - 1):
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            bands[np.uint64(indices[at] >> bits), row + 1] += 1
+    bands[:] = np.cumsum(bands).reshape(bands.shape)
+    cursors = bands[:, 0].astype(np.uint64)
+    for at in range(len(indices)):
+        number = np.uint64(indices[at] >> bits)
+        position = cursors[number]
+        cursors[number] += _1
+        out_indices[position] = indices[at]
+        out_data[position] = data[at]
 
 
 @kernel

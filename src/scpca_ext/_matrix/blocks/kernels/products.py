@@ -1,4 +1,7 @@
-"""Sparse rows times dense panels. A panel is C-ordered and exactly `width` columns wide."""
+"""Sparse rows times dense panels. A panel is C-ordered and exactly `width` columns wide.
+
+`bands` has one `indptr` for each band of columns that is stored apart. Plain CSR is a single band.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -35,20 +38,16 @@ def _row_times_panel(indptr: Array, indices: Array, data: Array, row: int, panel
     return total
 
 
-@njit(inline="always")
-def _add_outer(indptr: Array, indices: Array, data: Array, row: int, term: Any, out: Array) -> None:
-    for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-        store(out, indices[at], multiply_add(load(out, indices[at], term), data[at], term))
-
-
 @cache
 def gather(width: int) -> Callable[..., None]:
-    """Compile `out = X @ panel`."""
+    """Compile `out += X @ panel`."""
 
-    def gather(indptr: Array, indices: Array, data: Array, panel: Array, out: Array) -> None:
+    def gather(bands: Array, indices: Array, data: Array, panel: Array, out: Array) -> None:
         zero = zeros(panel, width)
-        for row in range(len(indptr) - 1):
-            store(out, row, _row_times_panel(indptr, indices, data, row, panel, zero))
+        for indptr in bands:
+            for row in range(len(out)):
+                product = _row_times_panel(indptr, indices, data, row, panel, zero)
+                store(out, row, add(load(out, row, zero), product))
 
     return kernel(gather)
 
@@ -57,26 +56,15 @@ def gather(width: int) -> Callable[..., None]:
 def scatter(width: int) -> Callable[..., None]:
     """Compile `out += X.T @ panel`."""
 
-    def scatter(indptr: Array, indices: Array, data: Array, panel: Array, out: Array) -> None:
+    def scatter(bands: Array, indices: Array, data: Array, panel: Array, out: Array) -> None:
         zero = zeros(panel, width)
-        for row in range(len(indptr) - 1):
-            _add_outer(indptr, indices, data, row, load(panel, row, zero), out)
+        for indptr in bands:
+            for row in range(len(panel)):
+                term = load(panel, row, zero)
+                for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                    store(out, indices[at], multiply_add(load(out, indices[at], zero), data[at], term))
 
     return kernel(scatter)
-
-
-@cache
-def normal(width: int) -> Callable[..., None]:
-    """Compile `out += X.T @ X @ panel`."""
-
-    def normal(indptr: Array, indices: Array, data: Array, panel: Array, out: Array) -> None:
-        zero = zeros(panel, width)
-        for row in range(len(indptr) - 1):
-            _add_outer(
-                indptr, indices, data, row, _row_times_panel(indptr, indices, data, row, panel, zero), out
-            )
-
-    return kernel(normal)
 
 
 @cache
