@@ -91,7 +91,7 @@ def test_shapes_groups_and_palette(adata):
         for name, color in colors_of(ax, adata, "cell_type")
     )
     assert (adata.obs["cell_type"].iloc[rows] == chosen).is_monotonic_increasing
-    assert legend_of(ax) == [chosen, "other", "batch:", "batch 1", "batch 2"]
+    assert legend_of(ax) == [chosen, "other", "", "batch:", "batch 1", "batch 2"]
     assert isinstance(ax.get_legend().legend_handles[0], Patch)
     assert (ax.get_title(), points.get_alpha()) == (r"\$5", 0.5)
     assert slots(adata) == before

@@ -65,10 +65,12 @@ class Legend:
 
     @cached_property
     def _places(self) -> list[Array]:
-        """Deal the entries to the columns. Blanks, at -1, fill up the last column of each part."""
+        """Deal the entries to the columns. Blanks, at -1, set the two parts apart."""
         places = np.arange(len(self.names))
-        if self.columns == 1 or not self.second_part:
+        if not self.second_part:
             return np.array_split(places, self.columns)
+        if self.columns == 1:
+            return [np.insert(places, self.second_part, -1)]
         parts = np.split(places, [self.second_part])
         rows = next(n for n in range(1, len(places)) if sum(ceil(len(p) / n) for p in parts) <= self.columns)
         filled = [np.pad(part, (0, -len(part) % rows), constant_values=-1) for part in parts]
