@@ -4,6 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
+from .chart import draw_chart
 from .harness import COLUMNS, measure, silence, table_line, write_table
 
 GROUPS = [
@@ -18,6 +19,7 @@ GROUPS = [
     "distances",
     "factors",
     "files",
+    "scripts",
     "meaning",
     "disk",
     "tables",
@@ -47,6 +49,8 @@ def main() -> None:
         disagreed |= any("disagrees" in cell for row in rows for cell in row)
         if options.write:
             write_table(group, COLUMNS, rows)
+    if options.write:
+        draw_chart()
     sys.exit("Some answers disagree." if disagreed else 0)
 
 

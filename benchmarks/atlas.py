@@ -11,8 +11,8 @@ from pathlib import Path
 
 from .data import grown_file
 from .disk import in_fresh_process
-from .files import COUNTS_TO_PCS
 from .harness import table_line, write_table
+from .pipelines import COUNTS_TO_PCS
 
 _COPIES = 17
 _STEPS = """

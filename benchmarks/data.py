@@ -1,9 +1,13 @@
-"""Simulated and grown matrices for the benchmarks."""
+"""Matrices for the benchmarks, grown from real cells so that they have real gene frequencies.
+
+The real cells are the bundled PBMCs, or those of the h5ad file that `SCPCA_BENCH_COUNTS` names, which needs
+`obs['cell_type']`.
+"""
 
 import os
 import tempfile
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,72 +15,107 @@ import pandas as pd
 import scanpy as sc
 from anndata import AnnData, concat, read_h5ad
 from scipy import sparse
+from scipy.optimize import brentq
 
 import scpca_ext as sx
 
-_GROWN_PIECE = 10_000
-_KEPT_SHARE = (0.3, 0.8)  # Leaves about 1,450 genes a cell of 28,000.
+DATA = Path(os.environ.get("SCPCA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+KANG = DATA / "kang_full.h5ad"
+"""13,576 real cells, which cannot be bundled. Their cases are left out where the file is absent."""
+
+_PIECE = 10_000
+_KEPT_SHARE = 0.55  # Of two cells' molecules, which leaves about 1,480 genes a cell of 28,000.
+_DEPTH_RANGE = (0.55, 1.45)
+_VARIABLE_DENSITY = 0.2  # Variable genes are mostly rare, and cannot fill more than this.
 
 
-@lru_cache(maxsize=2)
-def _simulated(n_cells: int, n_genes: int, density: float, seed: int) -> AnnData:
-    adata = sx.datasets.simulate_cells(
-        n_cells, n_genes, n_types=20, n_programs=20, n_batches=4, n_donors=8, density=density, rng=seed
-    )
+@cache
+def real_counts() -> AnnData:
+    path = os.environ.get("SCPCA_BENCH_COUNTS")
+    return read_h5ad(path) if path else sx.datasets.pbmc_facs()
+
+
+def relatives(types: np.ndarray, wanted: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Draw a real cell of each wanted type."""
+    order, sizes = np.argsort(types, kind="stable"), np.bincount(types)
+    return order[(np.cumsum(sizes) - sizes)[wanted] + random.integers(sizes[wanted])]
+
+
+def _gene_panels(n_genes: int, density: float | None) -> list[np.ndarray]:
+    """Choose `n_genes` real genes: the most variable, or all of them over and over."""
+    real = AnnData(sparse.csr_matrix(real_counts().X))
+    if density is None or n_genes >= real.n_vars:
+        return [np.arange(min(real.n_vars, n_genes - start)) for start in range(0, n_genes, real.n_vars)]
+    sx.pp.highly_variable_genes(real, n_genes)
+    merit = real.X.getnnz(axis=0) if density > _VARIABLE_DENSITY else real.var["dispersions_norm"].to_numpy()
+    return [np.sort(np.argsort(-merit, kind="stable")[:n_genes])]
+
+
+def grown_pieces(
+    n_cells: int, n_genes: int = 28_000, seed: int = 0, density: float | None = None
+) -> Iterator[AnnData]:
+    """Yield raw counts, 10,000 cells at a time.
+
+    A new cell pools the molecules of two real cells of one type, or of as many as `density` takes, and keeps a
+    random share of them. Where genes are repeated, each copy comes from other cells of that type.
+    """
+    real, genes, random = real_counts(), _gene_panels(n_genes, density), np.random.default_rng(seed)
+    types = pd.Categorical(real.obs["cell_type"])
+    panels = [sparse.csr_matrix(real.X, dtype=np.int32)[:, columns] for columns in genes]
+    var = pd.DataFrame(index=[f"{name}.{i}" for i, part in enumerate(genes) for name in real.var_names[part]])
+
+    def pooled(codes: np.ndarray, count: int) -> sparse.csr_matrix:
+        def draw(panel: sparse.csr_matrix) -> sparse.csr_matrix:
+            return sum(panel[relatives(types.codes, codes, random)] for _ in range(count))
+
+        return sparse.hstack([*map(draw, panels)], "csr")
+
+    def surplus(share: float, sample: sparse.csr_matrix) -> float:
+        return (1 - (1 - share) ** sample.data).sum() / np.prod(sample.shape) - density
+
+    count, share = 2, _KEPT_SHARE
+    if density:
+        while surplus(share, sample := pooled(random.choice(types.codes, 300), count)) < 0:
+            count *= 2
+        share = brentq(surplus, 0, share, args=(sample,))
+
+    for start in range(0, n_cells, _PIECE):
+        codes = random.choice(types.codes, min(_PIECE, n_cells - start))
+        counts, depths = pooled(codes, count), random.uniform(*_DEPTH_RANGE, len(codes))
+        kept = np.repeat(share * depths, np.diff(counts.indptr))
+        counts.data = random.binomial(counts.data, kept).astype(np.float32)
+        counts.eliminate_zeros()
+        donors = random.integers(8, size=len(codes))
+        obs = {
+            "cell_type": pd.Categorical.from_codes(codes, types.categories),
+            "batch": pd.Categorical.from_codes(donors // 2, list("abcd")),
+            "donor": pd.Categorical.from_codes(donors, [f"donor {i}" for i in range(8)]),
+            "depth": depths,
+        }
+        yield AnnData(counts, pd.DataFrame(obs, [f"cell {start + i}" for i in range(len(codes))]), var)
+
+
+def logarithms(adata: AnnData) -> AnnData:
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
     return adata
 
 
+@lru_cache(maxsize=2)
+def _cells(n_cells: int, n_genes: int, density: float, seed: int) -> AnnData:
+    return logarithms(concat(list(grown_pieces(n_cells, n_genes, seed, density))))
+
+
 def cells(n_cells: int, n_genes: int, density: float = 0.1, *, dense: bool = False, seed: int = 0) -> AnnData:
-    """Return log-normalised float32 cells, with a few strong components and a long weak tail."""
-    adata = _simulated(n_cells, n_genes, density, seed)
+    """Return log-normalised float32 cells, with this share of the matrix filled."""
+    adata = _cells(n_cells, n_genes, density, seed)
     return AnnData(adata.X.toarray() if dense else adata.X.copy(), obs=adata.obs.copy(), var=adata.var.copy())
-
-
-def grown_pieces(n_cells: int, n_genes: int = 28_000, seed: int = 0) -> Iterator[AnnData]:
-    """Yield raw counts with the gene frequencies and cell types of real ones, 10,000 cells at a time.
-
-    A new cell pools the molecules of two real cells of one type, and keeps a random share of them. The
-    real genes are repeated up to `n_genes`, each time from other cells of that type. The real cells are the
-    bundled PBMCs, or those of the h5ad file that `SCPCA_BENCH_COUNTS` names, with `obs['cell_type']`.
-    """
-    path = os.environ.get("SCPCA_BENCH_COUNTS")
-    real = read_h5ad(path) if path else sx.datasets.pbmc_facs()
-    counts, types = sparse.csr_matrix(real.X, dtype=np.int32), pd.Categorical(real.obs["cell_type"])
-    members = [np.flatnonzero(types.codes == code) for code in range(len(types.categories))]
-    panels = [counts[:, : n_genes - start] for start in range(0, n_genes, real.n_vars)]
-    var = pd.DataFrame(
-        index=[f"{real.var_names[j % real.n_vars]}.{j // real.n_vars}" for j in range(n_genes)]
-    )
-    random = np.random.default_rng(seed)
-
-    def relatives(codes: np.ndarray) -> np.ndarray:
-        rows = np.empty(len(codes), int)
-        for code, own in enumerate(members):
-            rows[codes == code] = random.choice(own, (codes == code).sum())
-        return rows
-
-    for start in range(0, n_cells, _GROWN_PIECE):
-        codes = random.choice(types.codes, min(_GROWN_PIECE, n_cells - start))
-        pooled = sparse.hstack([panel[relatives(codes)] + panel[relatives(codes)] for panel in panels], "csr")
-        kept = np.repeat(random.uniform(*_KEPT_SHARE, len(codes)), np.diff(pooled.indptr))
-        pooled.data = random.binomial(pooled.data, kept).astype(np.float32)
-        pooled.eliminate_zeros()
-        obs = pd.DataFrame(
-            {
-                "cell_type": pd.Categorical.from_codes(codes, types.categories),
-                "batch": pd.Categorical.from_codes(random.integers(4, size=len(codes)), list("abcd")),
-            },
-            index=[f"cell {start + i}" for i in range(len(codes))],
-        )
-        yield AnnData(pooled, obs=obs, var=var)
 
 
 def grown_file(n_cells: int, n_genes: int = 28_000, seed: int = 0) -> Path:
     """Return an uncompressed h5ad file of :func:`grown_pieces`, which is kept in the temporary folder."""
     origin = Path(os.environ.get("SCPCA_BENCH_COUNTS", "pbmc")).stem
-    path = Path(tempfile.gettempdir(), f"scpca_ext_grown_{origin}_{n_cells}x{n_genes}_{seed}.h5ad")
+    path = Path(tempfile.gettempdir(), f"scpca_ext_{origin}_{n_cells}x{n_genes}_{seed}.h5ad")
     if not path.exists():
         unfinished = path.with_suffix(f".{os.getpid()}.h5ad")
         concat(list(grown_pieces(n_cells, n_genes, seed))).write_h5ad(unfinished)
@@ -86,7 +125,7 @@ def grown_file(n_cells: int, n_genes: int = 28_000, seed: int = 0) -> Path:
 
 def contrast_roles(adata: AnnData) -> np.ndarray:
     """Split most cell types evenly between target and background, and give the rest to the target."""
-    return np.where(adata.obs["cell_type"].cat.codes < 12, np.resize(["t", "b"], adata.n_obs), "t")
+    return np.where(adata.obs["cell_type"].cat.codes % 3 > 0, np.resize(["t", "b"], adata.n_obs), "t")
 
 
 def n_bytes(matrix: object) -> int:

@@ -31,7 +31,7 @@ def peak():
 
 
 def atlas(n_cells: int, n_genes: int, density: float, n_variable: int | None = None) -> Path:
-    """Write an h5ad without holding it: 20,000 simulated cells over and over, each time with new noise."""
+    """Write an h5ad without holding it: 20,000 cells over and over, each time with new noise."""
     path = FOLDER / f"{n_cells}x{n_genes}_{n_variable}.h5ad"
     if not path.exists():
         FOLDER.mkdir(exist_ok=True)
@@ -117,10 +117,10 @@ def in_dask(layout: str) -> Trial:
 
 
 CASES = [
-    Case("backed h5ad, 330k x 2k", 4, partial(backed, 330_000, 2000, 0.1, with_peer=True)),
+    Case("backed h5ad, 330k x 2k", 6, partial(backed, 330_000, 2000, 0.1, with_peer=True)),
     *(
         Case(f"backed h5ad, {n // 1000:,}k x 2k", None, partial(backed, n, 2000, 0.095))
-        for n in (200_000, 660_000, 2_000_000)
+        for n in (660_000, 2_000_000)
     ),
     Case(
         "backed h5ad, 160k x 2k of 20k genes", 2, partial(backed, 160_000, 20_000, 0.06, 2000, with_peer=True)

@@ -5,21 +5,17 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
-import scanpy as sc
 
-import scpca_ext as sx
-
-from . import pca
+from . import pipelines
+from .counts import COMPILED_PEERS
 from .data import grown_file
-from .disk import in_fresh_process, lazily, passes, scanpy
+from .disk import in_fresh_process, lazily, passes
 from .harness import Case, Trial
 
-COUNTS_TO_PCS = {"normalize": "log", "n_top_genes": 2000}
 
-
-def added_bytes(path: Path) -> float:
+def added_bytes(path: Path, options: dict[str, object]) -> float:
     """Measure what opening a file and going from counts to PCs add to a fresh process, compiler included."""
-    fit = f"sx.tl.pca_svd(sx.io.open_files({str(path)!r}), **{COUNTS_TO_PCS})"
+    fit = f"sx.tl.pca_svd(sx.io.open_files({str(path)!r}), **{pipelines.COUNTS_TO_PCS | options})"
     return int(in_fresh_process(f"before = peak(); {fit}; print(peak() - before)"))
 
 
@@ -31,33 +27,37 @@ def gzipped(path: Path) -> Path:
     return packed
 
 
-def scanpy_from_counts(path: Path) -> np.ndarray:
-    adata = lazily(path)
-    sc.pp.normalize_total(adata)
-    sc.pp.log1p(adata)
-    sc.pp.highly_variable_genes(adata, n_top_genes=COUNTS_TO_PCS["n_top_genes"])
-    return scanpy(adata)
+def scanpy_on_dask(path: Path) -> np.ndarray:
+    variance = pipelines.scanpy(adata := lazily(path), "covariance_eigh")
+    np.asarray(adata.obsm["X_pca"])  # Scanpy leaves the scores to be computed later.
+    return variance
 
 
-def from_counts(*, is_gzip: bool) -> Trial:
-    """Both sides start from the path. The input's size is that of the uncompressed file."""
+def from_counts(*, is_gzip: bool, is_scaled: bool) -> Trial:
+    """All start from the path. The input's size is that of the uncompressed file."""
     plain = grown_file(120_000)
     path = gzipped(plain) if is_gzip else plain
-
-    def ours() -> np.ndarray:
-        return pca.ours(sx.io.open_files(path), **COUNTS_TO_PCS)
-
+    if is_scaled:
+        options, peers = pipelines.SCALED, {name: pipelines.PIPELINES[name] for name in COMPILED_PEERS}
+    else:
+        options, peers = {}, {"Scanpy on dask": scanpy_on_dask, "Scanpy in memory": pipelines.scanpy}
+    ours = partial(pipelines.ours, path, **options)
     return Trial(
         ours,
-        {"Scanpy on sparse dask": partial(scanpy_from_counts, path)},
+        {name: partial(peer, path) for name, peer in peers.items()},
         input_bytes=plain.stat().st_size,
-        peak=partial(added_bytes, path),
+        peak=partial(added_bytes, path, options),
         most_memory=1 / 3,
-        remark=f", {passes(ours, path)} passes",
+        remark=f"; {passes(ours, path)} passes",
     )
 
 
 CASES = [
-    Case("counts to PCs, h5ad, 120k x 28k", 6, partial(from_counts, is_gzip=False)),
-    Case("counts to PCs, gzip h5ad, 120k x 28k", 7, partial(from_counts, is_gzip=True)),
+    Case(
+        f"120,000 cells, from {file}" + "; scaled" * is_scaled,
+        {"Scanpy on dask": target, "CREST": 2, "brisc": 2},
+        partial(from_counts, is_gzip=is_gzip, is_scaled=is_scaled),
+    )
+    for file, target, is_gzip in [("an h5ad", 6, False), ("a gzip h5ad", 7, True)]
+    for is_scaled in (False, True)
 ]

@@ -8,9 +8,10 @@ from anndata import AnnData
 
 import scpca_ext as sx
 
-from .counts import N_GENES, counts, on_copy
+from .counts import counts, on_copy
 from .data import n_bytes
 from .harness import Case, Trial
+from .pipelines import N_GENES
 
 
 def genes(flavor: str, n_cells: int) -> Trial:

@@ -53,7 +53,7 @@ def relative_error(ours: Any, theirs: Any) -> float:
 
 @dataclass
 class Trial:
-    """Calls that each return an answer. The target applies to the first peer."""
+    """Calls that each return an answer."""
 
     ours: Callable[[], Any]
     peers: dict[str, Callable[[], Any]]
@@ -66,6 +66,8 @@ class Trial:
     """Measures peak bytes, in place of tracing the allocations of `ours`."""
     most_memory: float | None = None
     """The target for the peak, as a share of `input_bytes`."""
+    is_subprocess: bool = False
+    """Its memory cannot be traced."""
     remark: str = ""
     """Something measured, to follow the case's name."""
 
@@ -84,7 +86,8 @@ class Prepared:
 @dataclass
 class Case:
     name: str
-    target: float | None
+    target: float | dict[str, float] | None
+    """The speed-up that is wanted over the first peer, or over each one named."""
     prepare: Callable[[], Trial]
 
 
@@ -125,31 +128,31 @@ def time_when_busy(call: Callable[[], Any]) -> float:
 COLUMNS = ["case", "ours", "peer", "its time", "speed-up", "target", "difference", "peak / input", "busy"]
 
 
-def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
-    """Return the case's table rows, one for each peer."""
-    trial = case.prepare()
-    trial.ours()  # Compiles or loads the kernels.
-    seconds, answer = best_time(trial.ours)
+def footprint(trial: Trial, seconds: float) -> list[str]:
+    """Return the cells on memory and on a busy machine."""
+    if trial.is_subprocess:
+        return ["", ""]
     peak = trial.peak() if trial.peak else peak_bytes(trial.ours)
     memory = f"{peak / 1e6:,.0f}"
     memory += f" / {trial.input_bytes / 1e6:,.0f} MB" if trial.input_bytes else " MB"
     if trial.most_memory and trial.input_bytes:
         most = trial.most_memory * trial.input_bytes
         memory += f", target {most / 1e6:,.0f}" + " **missed**" * (peak > most)
-    rows = [
-        [
-            case.name + trial.remark,
-            f"{seconds:.3g} s",
-            *[""] * 5,
-            memory,
-            f"{time_when_busy(trial.ours) / seconds:.1f}x",
-        ]
-    ]
+    return [memory, f"{time_when_busy(trial.ours) / seconds:.1f}x"]
+
+
+def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
+    """Return the case's table rows, one for each peer."""
+    trial = case.prepare()
+    trial.ours()  # Compiles or loads the kernels.
+    seconds, answer = best_time(trial.ours)
+    rows = [[case.name + trial.remark, f"{seconds:.3g} s", *[""] * 5, *footprint(trial, seconds)]]
+    targets = case.target if isinstance(case.target, dict) else {next(iter(trial.peers), ""): case.target}
     for index, (name, peer) in enumerate(list(trial.peers.items())[: 1 if first_peer_only else None]):
         peer_seconds, peer_answer = best_time(peer)
         ratio, target, agreement = peer_seconds / seconds, "", ""
-        if index == 0 and case.target:
-            target = f"{case.target:.2g}x" + " **missed**" * (ratio < case.target)
+        if wanted := targets.get(name):
+            target = f"{wanted:.2g}x" + " **missed**" * (ratio < wanted)
         if trial.difference and peer_answer is not None:
             difference = trial.difference(answer, peer_answer)
             agreement = f"{difference:.0e}" + " **disagrees**" * (not difference <= trial.tolerance)

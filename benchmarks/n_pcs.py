@@ -45,7 +45,7 @@ def permute(*, stays_sparse: bool) -> Trial:
 
 
 CASES = [
-    Case("`parallel_analysis`, 60k x 2k", 2, edge),
+    Case("`parallel_analysis`, 60k x 2k", 7.2, edge),
     Case("20 permutations, 10k x 2k", 10, partial(permute, stays_sparse=False)),
     Case("the same, against an unscaled loop", None, partial(permute, stays_sparse=True)),
 ]

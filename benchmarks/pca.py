@@ -5,12 +5,12 @@ from importlib.util import find_spec
 
 import numpy as np
 import scanpy as sc
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from scipy import sparse
 
 import scpca_ext as sx
 
-from .data import cells, n_bytes
+from .data import KANG, cells, logarithms, n_bytes, relatives
 from .harness import Case, Trial
 
 
@@ -45,36 +45,56 @@ def plain(shape: tuple[int, int], density: float, solvers: list[str | None], *, 
     return Trial(partial(ours, adata), peers, input_bytes=n_bytes(adata.X))
 
 
-def dense(*, has_zeros: bool) -> Trial:
-    """Time what `sc.pp.scale` leaves, and a matrix in which no value repeats, as after batch correction."""
-    adata = cells(60_000, 2000, dense=True)
-    if has_zeros:
+def real(*, n_copies: int, is_masked: bool) -> Trial:
+    """Time Kang's cells. A second copy of their 14,053 genes comes from other cells of the same types."""
+    kang = read_h5ad(KANG)
+    types = kang.obs["cell_type"].cat.codes.to_numpy()
+    copies = [kang.X, kang.X[relatives(types, types, np.random.default_rng(0))]]
+    adata = logarithms(AnnData(sparse.hstack(copies[:n_copies], "csr", np.float32)))
+    if is_masked:
+        sc.pp.highly_variable_genes(adata, n_top_genes=2000)
+    return Trial(
+        partial(ours, adata), {"Scanpy default": partial(scanpy, adata)}, input_bytes=n_bytes(adata.X)
+    )
+
+
+def dense(shape: tuple[int, int], density: float, solvers: list[str | None], *, is_scaled: bool) -> Trial:
+    """Time what `sc.pp.scale` leaves, or a matrix with noise in place of zeros, as after batch correction."""
+    adata = cells(*shape, density, dense=True)
+    if is_scaled:
         sc.pp.scale(adata, max_value=10)
     else:
         adata.X += 0.1 * np.random.default_rng(0).standard_normal(adata.shape, np.float32)
-    peers = {f"Scanpy {s or 'default'}": partial(scanpy, adata, s) for s in ("covariance_eigh", None)}
-    if not has_zeros:
-        peers["a bare `X.T @ X`"] = lambda: (adata.X.T @ adata.X, None)[1]
+    peers = {f"Scanpy {solver or 'default'}": partial(scanpy, adata, solver) for solver in solvers}
+    if not is_scaled:
+        long = adata.X if shape[0] > shape[1] else adata.X.T
+        peers["a bare Gram matrix by BLAS"] = lambda: (long.T @ long, None)[1]
     return Trial(partial(ours, adata), peers, input_bytes=n_bytes(adata.X))
 
 
 def scaled() -> Trial:
     adata = cells(60_000, 2000)
-    peers = {
-        f"`sc.pp.scale`, {solver or 'default'}": partial(scanpy, adata, solver, scale=True)
-        for solver in ("covariance_eigh", None)
-    }
+    peers = {"`sc.pp.scale`, covariance_eigh": partial(scanpy, adata, "covariance_eigh", scale=True)}
     return Trial(partial(ours, adata, scale=True, max_value=10), peers, input_bytes=n_bytes(adata.X))
 
 
+_REAL = [
+    Case("real 13k, 2,000 masked of 28k genes", 6, partial(real, n_copies=2, is_masked=True)),
+    Case("real 13k, all 28k genes", 8, partial(real, n_copies=2, is_masked=False)),
+    Case("real 13k, 2,000 masked of 14k genes", 2, partial(real, n_copies=1, is_masked=True)),
+    Case("real 13k, all 14k genes", 2, partial(real, n_copies=1, is_masked=False)),
+]
+_TALL = (60_000, 2000), 0.1, ["covariance_eigh"]
+_WIDE = (500, 20_000), 0.3, [None, "full"]
 CASES = [
-    Case("sparse 100k x 2k", 10, partial(plain, (100_000, 2000), 0.1, [None, "covariance_eigh"])),
-    Case("sparse 60k x 2k, scaled and clipped", 8, scaled),
-    Case("dense 60k x 2k", 2, partial(plain, (60_000, 2000), 0.1, ["covariance_eigh", None], dense=True)),
-    Case("dense 60k x 2k, from `sc.pp.scale`", 2, partial(dense, has_zeros=True)),
-    Case("dense 60k x 2k, no repeated values", 2, partial(dense, has_zeros=False)),
-    Case("sparse 20k x 20k, 6% filled", 5, partial(plain, (20_000, 20_000), 0.06, [None])),
-    Case("sparse 3k x 2k", 2, partial(plain, (3000, 2000), 0.1, [None, "covariance_eigh"])),
-    Case("dense 500 x 20k, 90% filled", 4, partial(plain, (500, 20_000), 0.9, [None, "full"], dense=True)),
-    Case("dense 500 x 20k, 30% filled", 4, partial(plain, (500, 20_000), 0.3, [None, "full"], dense=True)),
+    *(_REAL if KANG.exists() else []),
+    Case("sparse 100k x 2k", 16, partial(plain, (100_000, 2000), 0.1, [None, "covariance_eigh"])),
+    Case("sparse 60k x 2k, scaled and clipped", 12, scaled),
+    Case("sparse 20k x 20k, 6% filled", 8, partial(plain, (20_000, 20_000), 0.06, [None])),
+    Case("sparse 3k x 2k", 3.7, partial(plain, (3000, 2000), 0.1, [None, "covariance_eigh"])),
+    Case("dense 60k x 2k", 2, partial(plain, *_TALL, dense=True)),
+    Case("dense 60k x 2k, from `sc.pp.scale`", 2, partial(dense, *_TALL, is_scaled=True)),
+    Case("dense 60k x 2k, no zeros", 2, partial(dense, *_TALL, is_scaled=False)),
+    Case("dense 500 x 20k, no zeros", 4, partial(dense, *_WIDE, is_scaled=False)),
+    Case("dense 500 x 20k, 30% filled", 4, partial(plain, *_WIDE, dense=True)),
 ]

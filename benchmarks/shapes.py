@@ -1,7 +1,5 @@
-"""PCA on other shapes and storage, and in a fresh process."""
+"""PCA on other shapes and storage."""
 
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -10,7 +8,6 @@ from anndata import AnnData
 
 from . import pca
 from .data import cells, n_bytes
-from .disk import FOLDER
 from .harness import Case, Trial
 
 
@@ -55,17 +52,6 @@ def shaped(n_cells: int, n_genes: int, density: float, n_comps: int, change: str
     return Trial(ours, peers, input_bytes=n_bytes(adata.X))
 
 
-def fresh() -> Trial:
-    FOLDER.mkdir(exist_ok=True)
-    cells(3000, 2000).write_h5ad(path := FOLDER / "small.h5ad")
-
-    def run(module: str, function: str) -> None:
-        code = f"import sys, anndata, {module}; {module}.{function}(anndata.read_h5ad(sys.argv[1]))"
-        subprocess.run([sys.executable, "-c", code, path], check=True)
-
-    return Trial(partial(run, "scpca_ext", "tl.pca_svd"), {"Scanpy": partial(run, "scanpy", "pp.pca")}, None)
-
-
 SHAPES = [
     (400, 700, 0.2, 50, ""),
     (150_000, 200, 0.3, 30, ""),
@@ -79,9 +65,6 @@ SHAPES = [
     *((70_000, 2500, 0.07, 50, change) for change in ("CSC", "float64", "int64 indices", "a view")),
 ]
 CASES = [
-    *(
-        Case(f"{n:,} x {p:,}, {d:.0%} filled, {k} PCs, {c}".rstrip(", "), 2, partial(shaped, n, p, d, k, c))
-        for n, p, d, k, c in SHAPES
-    ),
-    Case("import, read and fit 3k x 2k, fresh process", 1, fresh),
+    Case(f"{n:,} x {p:,}, {d:.0%} filled, {k} PCs, {c}".rstrip(", "), 2, partial(shaped, n, p, d, k, c))
+    for n, p, d, k, c in SHAPES
 ]

@@ -1,0 +1,40 @@
+"""A whole script in a new process: imports, reading an h5ad of the bundled PBMCs, and counts to PCs."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import scpca_ext as sx
+
+from .counts import COMPILED_PEERS
+from .disk import FOLDER
+from .harness import Case, Trial
+
+
+def run(pipeline: str, path: Path, *, is_first: bool) -> None:
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | ({"NUMBA_CACHE_DIR": empty} if is_first else {})
+        command = [sys.executable, "-m", "benchmarks.pipelines", pipeline, path]
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+
+
+def script(ours: str, peers: list[str], *, is_first: bool) -> Trial:
+    FOLDER.mkdir(exist_ok=True)
+    sx.datasets.pbmc_facs().write_h5ad(path := FOLDER / "pbmc_facs.h5ad")
+    for peer in peers:  # Python compiles their modules once.
+        run(peer, path, is_first=False)
+    calls = {name: partial(run, name, path, is_first=is_first) for name in (ours, *peers)}
+    return Trial(calls.pop(ours), calls, None, is_subprocess=True)
+
+
+CASES = [
+    Case(name + options, None, partial(script, ours, peers, is_first=is_first))
+    for name, is_first in [
+        ("2,640 cells, with imports", False),
+        ("2,640 cells, first run after installing", True),
+    ]
+    for options, ours, peers in [("", "ours", ["Scanpy"]), ("; scaled", "ours, scaled", COMPILED_PEERS)]
+]
