@@ -80,7 +80,14 @@ class _Guess:
             next_value = values[count]
         elif count == side.shape[1]:
             next_value = 0.0
-        return cls(side.rmatmul if by_rows else side.matmul, basis, values[:count], next_value, rounding, solver != "randomized")
+        return cls(
+            side.rmatmul if by_rows else side.matmul,
+            basis,
+            values[:count],
+            next_value,
+            rounding,
+            solver != "randomized",
+        )
 
     def errors(self, refined: Array) -> Array:
         """Estimate the relative error of each refined value. How far it moved is a second measure."""

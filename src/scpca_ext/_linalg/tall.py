@@ -21,7 +21,9 @@ def _strips(matrix: Array) -> list[slice]:
 
 def inner(left: Array, right: Array) -> Array:
     """Return `left.T @ right`, summed across strips in float64."""
-    first, *others = parallel.run(lambda rows: skinny.transposed_times(left[rows], right[rows]), _strips(left))
+    first, *others = parallel.run(
+        lambda rows: skinny.transposed_times(left[rows], right[rows]), _strips(left)
+    )
     return sum(others, first.astype(np.float64))
 
 

@@ -34,16 +34,14 @@ def reading(values: pd.Series) -> Reading:
     if values.dtype.kind == "m" or (values.dtype.kind == "f" and not _has_lost_its_integers(values)):
         return "numbers"
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(values.name))]
-    is_tally, is_group, is_ordered = (
-        any(map(kind.fullmatch, words)) for kind in (_TALLIES, _GROUPS, _ORDERED)
-    )
-    if is_tally:
+    if any(map(_TALLIES.fullmatch, words)):
         return "numbers"
     counts = values.value_counts(sort=False)
     if not (counts > 1).any():
         return "numbers"
     distinct = counts.index.to_numpy()
     is_coded = values.dtype.kind != "M" and distinct.min() in (0, 1) and np.ptp(distinct) == len(distinct) - 1
+    is_group, is_ordered = any(map(_GROUPS.fullmatch, words)), any(map(_ORDERED.fullmatch, words))
     if len(counts) <= 2 or (is_group and not is_ordered):
         return "labels"
     if values.dtype.kind == "f":

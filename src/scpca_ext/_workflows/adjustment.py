@@ -62,7 +62,6 @@ class Adjustment:
         """Say why these columns have no p-values."""
         if not (withheld and self.correction):
             return ""
-
         return (
             f"There are no p-values for {listing(dict.fromkeys(withheld))}. {self.correction.summary}, which by "
             "itself changes how far those groups lie apart. Test them with `tl.permanova`, which goes back "

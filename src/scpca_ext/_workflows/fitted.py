@@ -104,9 +104,8 @@ def fitted_input(adata: AnnData, fit: Embedding | None) -> PcaInput:
 def require_current(adata: AnnData, fit: Embedding) -> None:
     """Refuse a fit whose cells or genes are no longer all there. Cells that it only scored may go."""
     fitted = fitted_cells(adata, fit)
-    has_cells = fit.has_same_samples or (
-        fitted is not None and fitted.sum() == fit.info["origin"].get("n_fitted")
-    )
+    has_fitted_cells = fitted is not None and fitted.sum() == fit.info["origin"].get("n_fitted")
+    has_cells = fit.has_same_samples or has_fitted_cells
     if not (has_cells and fit.has_same_features):
         what = "Genes of the fit have been removed" if has_cells else "Cells have been removed or added"
         raise StaleFitError(
@@ -135,9 +134,8 @@ def holds_fitted_values(adata: AnnData, fit: Embedding, layer: str | None) -> bo
         verdict = holds_values(adata, fit.info.get("origin", {}), layer)
         if verdict is not None:
             return verdict
-        return layer == _named_layer(fit) and (
-            not fit.params.get("normalize") or _may_be_counts(adata, layer)
-        )
+        needs_counts = fit.params.get("normalize")
+        return layer == _named_layer(fit) and (not needs_counts or _may_be_counts(adata, layer))
     wanted = np.unique(np.linspace(0, adata.n_obs - 1, _PROBE_ROWS).astype(np.intp))
     if "model" in fit.info:
         return _gives_stored_scores(adata, fit, layer, wanted)
@@ -190,7 +188,7 @@ def remembered(adata: AnnData, fit: Embedding) -> Remembered | None:
 
 
 def _may_be_counts(adata: AnnData, layer: str | None) -> bool:
-
+    """Tell that nothing in the first rows speaks against counts."""
     sample, _ = sample_rows(adata, layer, None, np.arange(SAMPLE_ROWS))
     return why_not_counts(sparse_head(sample, SAMPLE_ROWS)) is None
 

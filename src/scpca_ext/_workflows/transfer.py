@@ -54,9 +54,9 @@ class Placed:
 
     def voters(self, labels: pd.Categorical) -> Neighbors:
         """Find the nearest reference samples that have a label."""
-        return (
-            self.space().neighbors(self.scores, labels.codes >= 0) if labels.isna().any() else self._neighbors
-        )
+        if labels.isna().any():
+            return self.space().neighbors(self.scores, labels.codes >= 0)
+        return self._neighbors
 
     @cached_property
     def _neighbors(self) -> Neighbors:

@@ -81,10 +81,8 @@ def _cut_at_one_floor(known: _KnownValues, means: Array, n_missing: Array, n_row
     if 0 <= floor < _NEAR_ZERO * np.median(known.deviation) or np.median(known.least) == floor:
         return None
     gaps, heights = _above_a_cut(n_missing / n_rows, n_rows - n_missing) * known.deviation
-    if (
-        np.mean(known.least - floor <= gaps) < _AT_CUT
-        or np.median(means - floor - _LEAST_HEIGHT * heights) < 0
-    ):
+    is_abrupt = np.mean(known.least - floor <= gaps) >= _AT_CUT
+    if not is_abrupt or np.median(means - floor - _LEAST_HEIGHT * heights) < 0:
         return None
     if np.median(means - known.least) >= _CUT_SHORT * np.median(known.greatest - means):
         return None

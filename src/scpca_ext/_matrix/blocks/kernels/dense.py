@@ -31,7 +31,12 @@ def combine_rows(matrix: Array, weights: Array, out: Array) -> None:
         for k in range(0, len(out), 2):
             x, y = out[k], out[k + 1]
             a, b, c, d = weights[i, k], weights[i + 1, k], weights[i + 2, k], weights[i + 3, k]
-            e, f, g, h = weights[i, k + 1], weights[i + 1, k + 1], weights[i + 2, k + 1], weights[i + 3, k + 1]
+            e, f, g, h = (
+                weights[i, k + 1],
+                weights[i + 1, k + 1],
+                weights[i + 2, k + 1],
+                weights[i + 3, k + 1],
+            )
             for j in range(len(x)):
                 t, u, v, w = p[j], q[j], r[j], s[j]
                 x[j] += a * t + b * u + c * v + d * w
