@@ -1,3 +1,9 @@
+import gc
+import os
+
+# threadpoolctl cannot limit Apple's Accelerate, and tests compare bytes. It is read when NumPy loads.
+os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
+
 import matplotlib as mpl
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +23,11 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching all imported modules again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

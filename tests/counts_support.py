@@ -10,6 +10,13 @@ import scpca_ext as sx
 from support import quietly, to_dense
 
 METHODS = ["log", "pearson", "shifted_clr", "tfidf"]
+EVERYTHING = {
+    "scale": True,
+    "max_value": 5,
+    "regress_out": "batch",
+    "balance_by": "lineage",
+    "zero_center": True,
+}
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -25,6 +32,11 @@ def pbmc():
     adata.obs["batch"] = np.where(np.arange(adata.n_obs) % 3, "a", "b")
     adata.obs["age"] = np.random.default_rng(0).normal(size=adata.n_obs)
     return adata
+
+
+def late_cells(adata):
+    """Leave the first blocks without a single chosen cell."""
+    return (np.arange(adata.n_obs) > 250) & (np.arange(adata.n_obs) % 7 > 0)
 
 
 def by_formula(counts, method, genes, fitted=slice(None), target_sum=None):

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -48,9 +49,14 @@ def reference(name):
     return json.loads(data_file(f"reference/{name}.json").read_text("utf-8"))
 
 
+@cache
+def _read(name):
+    return ad.read_h5ad(data_file(f"{name}.h5ad"))
+
+
 def real(name):
     with quietly():
-        return ad.read_h5ad(data_file(f"{name}.h5ad"))
+        return _read(name).copy()
 
 
 def log_normalized(counts):

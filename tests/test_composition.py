@@ -22,7 +22,8 @@ def fit(method, **options):
     adata.var["view"] = np.repeat(["a/b", "$c$"], 60)
     adata.obs["cell_type"] = adata.obs["cell_type"].cat.rename_categories(lambda name: f"_{name}/$")
     with quietly():
-        sx.tl.pca_svd(adata, 8)
+        if method == "lda":
+            sx.tl.pca_svd(adata, 8)
         FITS[method](adata, **options)
     return adata
 

@@ -1,28 +1,19 @@
 """Counts to components on every storage type: the same numbers, in few reads, with the work where the data are."""
 
-import os
+from functools import cache, partial
 
 import anndata as ad
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 import scpca_ext as sx
-from counts_support import METHODS, chosen, each_method, pbmc
+from counts_support import EVERYTHING, METHODS, chosen, each_method, late_cells, pbmc
 from scpca_ext._matrix.sources import compact
 from support import quietly
 from test_storage import KINDS, assert_same_pca, reads, small_pieces, stored  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
-EVERYTHING = {
-    "scale": True,
-    "max_value": 5,
-    "regress_out": "batch",
-    "balance_by": "lineage",
-    "zero_center": True,
-}
 
 
 @pytest.fixture
@@ -35,20 +26,31 @@ def no_room(monkeypatch):
     return written
 
 
-def late_cells(adata):
-    """Leave the first blocks without a single chosen cell."""
-    return (np.arange(adata.n_obs) > 250) & (np.arange(adata.n_obs) % 7 > 0)
+STEPS = {
+    **{method: partial(sx.tl.pca_svd, n_comps=4, normalize=method, n_top_genes=100) for method in METHODS},
+    "scaled": partial(sx.tl.pca_svd, n_comps=4, normalize="log", n_top_genes=100, scale=True, max_value=10),
+    "genes": partial(sx.pp.highly_variable_genes, n_top_genes=50),
+}
+
+
+@cache
+def done_in_memory(step):
+    STEPS[step](memory := pbmc())
+    return memory
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_storage_agrees_with_memory(stored, kind):  # noqa: F811
-    memory = pbmc()
-    adata = stored(memory, kind)
-    for method in METHODS:
-        for each in (memory, adata):
-            sx.tl.pca_svd(each, 4, normalize=method, n_top_genes=100)
-        np.testing.assert_array_equal(np.asarray(adata.var["highly_variable"]), chosen(memory))
-        assert_same_pca(adata, memory)
+    counts = pbmc()
+    counts.X = counts.X.astype(np.int32)
+    adata = stored(counts, kind)
+    for step, run in STEPS.items():
+        run(adata)
+        np.testing.assert_array_equal(np.asarray(adata.var["highly_variable"]), chosen(done_in_memory(step)))
+        if step != "genes":
+            assert_same_pca(adata, done_in_memory(step))
+    sx.pp.qc_metrics(adata)
+    np.testing.assert_array_equal(adata.obs["total_counts"], np.ravel(counts.X.sum(axis=1)))
 
 
 @each_method
@@ -142,32 +144,3 @@ def test_bytes_do_not_depend_on_threads(method, monkeypatch):
         sx.tl.pca_svd(pbmc(), 4, normalize=method, n_top_genes=100, n_jobs=n, copy=True) for n in (1, 2, 5)
     ]
     assert len({run.obsm["X_pca"].tobytes() for run in runs}) == 1
-
-
-def test_on_a_cluster_the_counts_are_read_twice_and_stay_on_the_workers(tmp_path, monkeypatch):
-    from distributed import Client, LocalCluster
-
-    memory, client_pid = pbmc(), os.getpid()
-
-    def logged(chunk, block_id=None):
-        assert os.getpid() != client_pid
-        with (tmp_path / f"chunk {block_id[0]}").open("a") as file:
-            file.write("x")
-        return chunk
-
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    fit = {"normalize": "pearson", "n_top_genes": 100, "mask_obs": late_cells(memory), **EVERYTHING}
-    sx.tl.pca_svd(memory, 4, **fit)
-    monkeypatch.setattr(compact, "_Store", None)  # A copy in this process would fail.
-    with quietly(), LocalCluster(**options) as workers, Client(workers):
-        adata = pbmc()
-        lazy = da.from_array(memory.X, chunks=(110, -1), asarray=False)
-        adata.X = lazy.map_blocks(logged, meta=sparse.csr_matrix((0, 0), dtype=np.float32))
-        sx.tl.pca_svd(adata, 4, **fit)
-    assert_same_pca(adata, memory)
-    assert [(tmp_path / f"chunk {i}").read_text() for i in range(1, 6)] == ["xx"] * 5

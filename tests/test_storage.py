@@ -1,6 +1,8 @@
 """The same calls give the same numbers when the matrix is on disk or in dask."""
 
+import hashlib
 import os
+import pickle
 import re
 import signal
 import threading
@@ -8,6 +10,7 @@ import time
 import tracemalloc
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import anndata as ad
@@ -19,6 +22,7 @@ import zarr
 from scipy import sparse
 
 import scpca_ext as sx
+from counts_support import EVERYTHING, late_cells, pbmc
 from scpca_ext._matrix.blocks import canonical
 from scpca_ext._matrix.sources import chunks, compact, disk, hdf5, spill
 from scpca_ext._util import progress
@@ -45,8 +49,16 @@ def small_pieces(monkeypatch):
 
 
 @pytest.fixture
-def stored(tmp_path):
+def stored(tmp_path, tmp_path_factory):
     """Put an object's matrix in some kind of storage."""
+
+    def as_zarr(adata):
+        """Zarr is slow to write and no test changes a store, so equal objects share one."""
+        path = tmp_path_factory.getbasetemp() / f"{hashlib.sha256(pickle.dumps(adata)).hexdigest()[:16]}.zarr"
+        if not path.exists():
+            adata.write_zarr(path)
+        return path
+
     with ExitStack() as closing:
 
         def stored(adata, kind):
@@ -59,12 +71,10 @@ def stored(tmp_path):
                     adata = ad.read_h5ad(path, backed="r")
                     closing.callback(adata.file.close)
                 elif place == "files":
-                    path.mkdir()
-                    adata[:250].copy().write_h5ad(path / "a.h5ad", compression="gzip")
-                    adata[250:, ::-1].copy().write_zarr(path / "b.zarr")
-                    return sx.io.open_files([path / "a.h5ad", path / "b.zarr"], label=None)
+                    adata[:250].copy().write_h5ad(first := path.with_suffix(".h5ad"), compression="gzip")
+                    return sx.io.open_files([first, as_zarr(adata[250:, ::-1].copy())], label=None)
                 elif place in {"zarr", "lazy"}:
-                    adata.write_zarr(path)
+                    path = as_zarr(adata)
                     element = zarr.open(path, mode="r")["X"]
                     if place == "lazy":
                         return ad.experimental.read_lazy(path)
@@ -94,19 +104,25 @@ def assert_same_pca(actual, expected):
     assert_columns_close(actual.varm["PCs"], expected.varm["PCs"], 1e-3)
 
 
+FITS = {
+    "all genes": {"mask_var": None},
+    "balanced": {"svd_solver": "lanczos", "balance_by": "batch"},
+    "regressed": {"scale": True, "max_value": 3, "regress_out": ["batch", "depth"]},
+}
+
+
+@cache
+def fitted_in_memory(values, fit):
+    return sx.tl.pca_svd(data(values), 6, **FITS[fit], copy=True)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("values", ["integer", "offset"])
 def test_every_storage_agrees_with_memory(stored, small_pieces, kind, values):
-    memory = data(values)
-    adata = stored(memory, kind)
-    for options in [
-        {"mask_var": None},
-        {"svd_solver": "lanczos", "balance_by": "batch"},
-        {"scale": True, "max_value": 3, "regress_out": ["batch", "depth"]},
-    ]:
-        for each in (memory, adata):
-            sx.tl.pca_svd(each, 6, **options)
-        assert_same_pca(adata, memory)
+    adata = stored(data(values), kind)
+    for fit, options in FITS.items():
+        sx.tl.pca_svd(adata, 6, **options)
+        assert_same_pca(adata, memory := fitted_in_memory(values, fit))
     sx.tl.project(adata, memory[:, ::-1].copy(), key_added="again")
     assert_columns_close(adata.obsm["again"], memory.obsm["X_pca"], 1e-4)
 
@@ -205,15 +221,20 @@ def documented_table():
     return {row[0]: dict(zip(TABLE_KINDS, row[2:], strict=True)) for row in rows[start : start + len(CALLS)]}
 
 
+@cache
+def called_in_memory(method):
+    memory = sx.tl.pca_svd(data("log"), 5, scale=True, copy=True)
+    with quietly():
+        CALLS[method](memory)
+    return memory
+
+
 @pytest.mark.parametrize(("column", "kind"), [*TABLE_KINDS.items(), ("h5ad, zarr", "files csr")])
 @pytest.mark.parametrize("method", CALLS)
 def test_the_documented_table_of_methods_by_storage(stored, method, column, kind):
-    memory = data("log")
-    adata = stored(memory, kind)
-    for each in (memory, adata):
-        sx.tl.pca_svd(each, 5, scale=True)
+    memory, adata = called_in_memory(method), stored(data("log"), kind)
+    sx.tl.pca_svd(adata, 5, scale=True)
     with quietly():
-        CALLS[method](memory)
         if documented_table()[method][column] == "no":
             with refused(adata, ValueError, r"to_memory|svd_solver='auto'"):
                 CALLS[method](adata)
@@ -285,22 +306,6 @@ def test_counts_are_read_twice_or_once_whatever_else_is_asked(
             sx.tl.pca_svd(each, 5, normalize=normalize, **genes, **options)
         assert passes - 0.1 < sum(reads) / memory.X.nnz <= passes + 0.05, options
         assert_same_pca(adata, memory)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_counts_to_pcs_on_every_storage(stored, small_pieces, kind):
-    memory = counts()
-    memory.X = memory.X.astype(np.int32)
-    adata = stored(memory, kind)
-    for normalize in ("log", "pearson"):
-        for each in (memory, adata):
-            sx.tl.pca_svd(each, 5, normalize=normalize, n_top_genes=100, scale=True, max_value=10)
-        assert_same_pca(adata, memory)
-    for each in (memory, adata):
-        sx.pp.qc_metrics(each)
-        sx.pp.highly_variable_genes(each, 50)
-    np.testing.assert_array_equal(adata.obs["total_counts"], np.ravel(memory.X.sum(axis=1)))
-    np.testing.assert_array_equal(adata.var["highly_variable"], memory.var["highly_variable"])
 
 
 @pytest.mark.parametrize("kind", ["h5ad csr", "gzip csc", "h5ad dense", "lazy csr"])
@@ -464,6 +469,28 @@ def test_counts_to_pcs_on_a_cluster(stored, small_pieces, reads, on_cluster, kin
             sx.tl.pca_svd(each, 5, n_top_genes=100, **options)
         assert_same_pca(adata, memory)
     assert len(reads) <= 2  # Each call's sample. The workers read the rest.
+
+
+def test_on_a_cluster_the_counts_are_read_twice_and_stay_on_the_workers(
+    tmp_path, monkeypatch, small_pieces, on_cluster
+):
+    memory, client_pid = pbmc(), os.getpid()
+
+    def logged(chunk, block_id=None):
+        assert os.getpid() != client_pid
+        with (tmp_path / f"chunk {block_id[0]}").open("a") as file:
+            file.write("x")
+        return chunk
+
+    fit = {"normalize": "pearson", "n_top_genes": 100, "mask_obs": late_cells(memory), **EVERYTHING}
+    sx.tl.pca_svd(memory, 4, **fit)
+    monkeypatch.setattr(compact, "_Store", None)  # A copy in this process would fail.
+    adata = pbmc()
+    lazy = da.from_array(memory.X, chunks=(110, -1), asarray=False)
+    adata.X = lazy.map_blocks(logged, meta=sparse.csr_matrix((0, 0), dtype=np.float32))
+    sx.tl.pca_svd(adata, 4, **fit)
+    assert_same_pca(adata, memory)
+    assert [(tmp_path / f"chunk {i}").read_text() for i in range(1, 6)] == ["xx"] * 5
 
 
 @pytest.mark.parametrize("kind", ["h5ad csr", "zarr csc", "dask dense", "grid csr"])

@@ -13,14 +13,20 @@ from support import assert_columns_close, numpy_pca, quietly, refused, reloaded
 
 
 @pytest.fixture(
-    params=[(version, kind) for version in range(1, FORMAT_VERSION + 1) for kind in ("h5ad", "zarr")]
+    params=[(version, kind) for version in range(1, FORMAT_VERSION + 1) for kind in ("h5ad", "zarr")],
+    scope="module",
 )
-def stored(request, tmp_path):
-    version, kind = request.param
+def saved_again(request, tmp_path_factory):
+    (version, kind), folder = request.param, tmp_path_factory.mktemp("format")
     packed = Path(__file__).parent / "data" / f"format_{version}.h5ad.gz"
-    (tmp_path / "stored.h5ad").write_bytes(gzip.decompress(packed.read_bytes()))
+    (folder / "stored.h5ad").write_bytes(gzip.decompress(packed.read_bytes()))
     with quietly():
-        return reloaded(ad.read_h5ad(tmp_path / "stored.h5ad"), tmp_path, kind)
+        return reloaded(ad.read_h5ad(folder / "stored.h5ad"), folder, kind)
+
+
+@pytest.fixture
+def stored(saved_again):
+    return saved_again.copy()
 
 
 def test_stored_results_are_read_whole(stored):
