@@ -1,13 +1,11 @@
 """The normalisations written out densely, and Scanpy's own steps."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 import scanpy as sc
 
 import scpca_ext as sx
-from support import quietly, to_dense
+from support import made_once, quietly, to_dense
 
 METHODS = ["log", "pearson", "shifted_clr", "tfidf"]
 EVERYTHING = {
@@ -20,15 +18,11 @@ EVERYTHING = {
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
-@cache
-def _pbmc():
-    adata = sx.datasets.pbmc_facs()[::4]
-    return adata[:, np.flatnonzero(adata.X.getnnz(axis=0) >= 10)[::6]].copy()
-
-
+@made_once
 def pbmc():
     """660 real cells and about 800 genes, in two batches of unequal size."""
-    adata = _pbmc().copy()
+    adata = sx.datasets.pbmc_facs()[::4]
+    adata = adata[:, np.flatnonzero(adata.X.getnnz(axis=0) >= 10)[::6]].copy()
     adata.obs["batch"] = np.where(np.arange(adata.n_obs) % 3, "a", "b")
     adata.obs["age"] = np.random.default_rng(0).normal(size=adata.n_obs)
     return adata

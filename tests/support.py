@@ -7,7 +7,8 @@ import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import contextmanager
-from functools import cache
+from copy import deepcopy
+from functools import cache, lru_cache, wraps
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from zarr.storage import MemoryStore
 
 import scpca_ext as sx
 
@@ -29,6 +31,18 @@ def quietly():
     """Other packages' warnings are not under test."""
     with warnings.catch_warnings(action="ignore"):
         yield
+
+
+def made_once(make):
+    """Keep what `make` returns, and give each caller a copy."""
+    kept = cache(make)
+
+    @wraps(make)
+    def copied(*args, **options):
+        with quietly():
+            return deepcopy(kept(*args, **options))
+
+    return copied
 
 
 def python(code, **environment):
@@ -49,14 +63,9 @@ def reference(name):
     return json.loads(data_file(f"reference/{name}.json").read_text("utf-8"))
 
 
-@cache
-def _read(name):
-    return ad.read_h5ad(data_file(f"{name}.h5ad"))
-
-
+@made_once
 def real(name):
-    with quietly():
-        return _read(name).copy()
+    return ad.read_h5ad(data_file(f"{name}.h5ad"))
 
 
 def log_normalized(counts):
@@ -64,6 +73,7 @@ def log_normalized(counts):
     return (sparse.diags(1e4 / np.maximum(np.ravel(counts.sum(axis=1)), 1)) @ counts).log1p().tocsr()
 
 
+@made_once
 def prepared(name):
     """A real data set with the preprocessing of R's answers."""
     adata = real(name)
@@ -76,6 +86,7 @@ def prepared(name):
     return adata
 
 
+@made_once
 def cells(n_cells=400, n_genes=150, dtype=np.float32, **options):
     adata = sx.datasets.simulate_cells(n_cells, n_genes, **{"density": 0.25, **options})
     adata.X = adata.X.log1p().astype(dtype)
@@ -104,9 +115,15 @@ def standardized(matrix, *, zero_center=True, scale=False, max_value=None, desig
     return z - z.mean(axis=0) if zero_center else z
 
 
+@lru_cache(8)
+def _svd(values, shape):
+    """Tests compare one answer with those of several solvers and storage types."""
+    return np.linalg.svd(np.frombuffer(values).reshape(shape), full_matrices=False)
+
+
 def numpy_pca(matrix, n_comps, **options):
     z = standardized(matrix, **options)
-    left, values, right = np.linalg.svd(z, full_matrices=False)
+    left, values, right = _svd(z.tobytes(), z.shape)
     flips = np.sign(right[np.arange(len(right)), np.abs(right).argmax(axis=1)])
     return SimpleNamespace(
         z=z,
@@ -145,7 +162,8 @@ def assert_matches_numpy(adata, **options):
 
 
 def reloaded(adata, folder, suffix):
-    path = folder / f"saved.{suffix}"
+    # Zarr's hundreds of small files take twice as long on disk.
+    path = MemoryStore() if suffix == "zarr" else folder / f"saved.{suffix}"
     with quietly():
         getattr(adata, f"write_{suffix}")(path)
         return getattr(ad, f"read_{suffix}")(path)

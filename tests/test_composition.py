@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import scpca_ext as sx
-from support import cells, quietly, reloaded, slots, texts
+from support import cells, made_once, quietly, reloaded, slots, texts
 
 FITS = {
     "pca": lambda a, **o: sx.tl.pca_svd(a, 6, scale=True, **o),
@@ -17,6 +17,7 @@ FITS = {
 }
 
 
+@made_once
 def fit(method, **options):
     adata = cells(300, 120, density=0.5)
     adata.var["view"] = np.repeat(["a/b", "$c$"], 60)

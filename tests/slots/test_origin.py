@@ -216,8 +216,8 @@ def test_a_fit_reopened_lazily(adata, tmp_path):
     sx.pp.correct_batch(adata, "batch")
     sx.tl.batch_check(adata, "batch")
     sx.tl.pc_association(adata)
-    reloaded(adata, tmp_path, "zarr")
     with quietly():
+        adata.write_zarr(tmp_path / "saved.zarr")
         lazy = ad.experimental.read_lazy(tmp_path / "saved.zarr")
     assert sx.tl.choose_n_pcs(lazy) == sx.tl.choose_n_pcs(adata)
     np.testing.assert_allclose(

@@ -9,11 +9,12 @@ import scanpy as sc
 import scpca_ext as sx
 from counts_support import by_formula, chosen, each_method, log_normalised, pbmc
 from scpca_ext.get._colors import sample_values
-from support import assert_columns_close, quietly, refused, reloaded
+from support import assert_columns_close, made_once, quietly, refused, reloaded
 
 OPTIONS = {"zero_center": True, "scale": True, "max_value": 10}
 
 
+@made_once
 def fit_and_twin(method):
     """A fit from counts, and the same fit of the values written out."""
     adata = pbmc()

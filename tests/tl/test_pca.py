@@ -1,6 +1,7 @@
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import anndata as ad
 import numpy as np
@@ -53,13 +54,13 @@ def test_standardisation_is_implicit(store, options, shape, solver):
     assert_matches_numpy(fitted(store(cells(*shape).X.toarray()), 6, svd_solver=solver, **options), **options)
 
 
-@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
-def test_many_blocks_and_more_components_than_a_panel(store, solver):
-    matrix = cells(5000, 1400, density=0.15).X
-    expected = np.linalg.eigvalsh(np.cov(to_dense(matrix), rowvar=False))[::-1][:70]
-    adata = fitted(store(matrix.toarray()), 70, svd_solver=solver)
-    np.testing.assert_allclose(adata.uns["pca"]["variance"], expected, rtol=1e-5)
-    np.testing.assert_allclose(adata.varm["PCs"].T @ adata.varm["PCs"], np.eye(70), atol=1e-12)
+def test_many_blocks_and_more_components_than_a_panel(store):
+    matrix = cells(5000, 1400, density=0.15).X.toarray()
+    expected = np.linalg.eigvalsh(np.cov(matrix, rowvar=False))[::-1][:70]
+    for solver in ("covariance_eigh", "lanczos"):
+        adata = fitted(store(matrix), 70, svd_solver=solver)
+        np.testing.assert_allclose(adata.uns["pca"]["variance"], expected, rtol=1e-5, err_msg=solver)
+        np.testing.assert_allclose(adata.varm["PCs"].T @ adata.varm["PCs"], np.eye(70), atol=1e-12)
 
 
 @pytest.mark.parametrize("max_value", [None, 10, 2])
@@ -158,15 +159,20 @@ def test_signs_do_not_depend_on_order(store, solver, n_genes):
     assert_columns_close(shuffled.obsm["X_pca"], fitted(matrix, 2, scale=True).obsm["X_pca"][rows], 1e-3)
 
 
-@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
-@pytest.mark.parametrize("is_wide", [False, True], ids=["tall", "wide"])
-@pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
-def test_bytes_do_not_depend_on_threads(layout, solver, is_wide, monkeypatch):
-    # Ten blocks, so that one, two and five threads cut them into different batches.
+@pytest.fixture(scope="module")
+def ten_blocks():
+    """One, two and five threads cut ten blocks into different batches."""
     values = np.random.default_rng(0).random((16_000, 600), np.float32) + 0.5
     values[:, :12] *= np.geomspace(8, 2, 12) * np.linspace(0, 1, len(values))[:, None] ** np.arange(1, 13)
     values[np.random.default_rng(1).random(values.shape) < 0.5] = 0
-    matrix = STORAGES[layout](values.T if is_wide else values)
+    return cache(lambda layout, is_wide: STORAGES[layout](values.T if is_wide else values))
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
+@pytest.mark.parametrize("is_wide", [False, True], ids=["tall", "wide"])
+@pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
+def test_bytes_do_not_depend_on_threads(ten_blocks, layout, solver, is_wide, monkeypatch):
+    matrix = ten_blocks(layout, is_wide)
     monkeypatch.setattr("scpca_ext._matrix.blocks.canonical._MOST_ENTRIES", 0)
     assert len(as_source(matrix).blocks) >= 10
 
@@ -195,17 +201,25 @@ def test_calls_from_several_threads_agree_and_restore_blas():
     assert len(results) == 1
 
 
-@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.fixture(scope="module", params=["csr", "csc"])
+def tall_sparse(request):
+    return sparse.vstack([cells(4000, 600).X] * 30).asformat(request.param)
+
+
 @pytest.mark.parametrize("options", [{}, {"scale": True, "max_value": 10}], ids=str)
 @pytest.mark.parametrize("solver", ["covariance_eigh", "lanczos"])
-def test_sparse_input_takes_less_extra_memory_than_itself(layout, options, solver):
-    adata = ad.AnnData(sparse.vstack([cells(4000, 600).X] * 30).asformat(layout))
-    sx.tl.pca_svd(adata, 5, svd_solver=solver, n_jobs=2, **options)  # Compiling takes memory too.
-    tracemalloc.start()
-    sx.tl.pca_svd(adata, 5, svd_solver=solver, n_jobs=2, **options)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < adata.X.data.nbytes + adata.X.indices.nbytes + adata.obsm["X_pca"].nbytes + 12 * 600**2
+def test_sparse_input_takes_less_extra_memory_than_itself(tall_sparse, options, solver):
+    adata = ad.AnnData(tall_sparse)
+
+    def beyond_outputs():
+        tracemalloc.start()
+        sx.tl.pca_svd(adata, 5, svd_solver=solver, n_jobs=2, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak - adata.obsm["X_pca"].nbytes - 12 * 600**2
+
+    # A first call may compile, which takes memory too.
+    assert any(beyond_outputs() < adata.X.data.nbytes + adata.X.indices.nbytes for _ in range(2))
 
 
 def test_default_number_of_components():

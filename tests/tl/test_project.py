@@ -4,7 +4,17 @@ import pytest
 import scanpy as sc
 
 import scpca_ext as sx
-from support import assert_columns_close, cells, fitted, numpy_pca, quietly, refused, reloaded, to_dense
+from support import (
+    STORAGES,
+    assert_columns_close,
+    cells,
+    fitted,
+    numpy_pca,
+    quietly,
+    refused,
+    reloaded,
+    to_dense,
+)
 
 OPTIONS = [{}, {"scale": True, "max_value": 1.5}, {"zero_center": False, "scale": True, "max_value": 3}]
 
@@ -31,14 +41,16 @@ def test_new_cells_get_the_stored_centre_scale_and_clipping(store):
 
 
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-def test_after_subsetting_saving_and_reordering(store, tmp_path, suffix):
+def test_after_subsetting_saving_and_reordering(kernels, tmp_path, suffix):
     reference = cells()
-    query = reference[:50, ::-1].copy()
-    query.X = store(query.X.toarray())
     sx.tl.pca_svd(reference, 5, mask_var=np.arange(150) % 2 == 0, scale=True, max_value=4, key_added="k")
-    sx.tl.project(query, reloaded(reference[300:, :20].copy(), tmp_path, suffix), key="k")
-    assert_columns_close(query.obsm["k"], reference.obsm["k"][:50], 1e-5)
-    assert "k_residual" in query.obs
+    saved = reloaded(reference[300:, :20].copy(), tmp_path, suffix)
+    for store in STORAGES.values():
+        query = cells()[:50, ::-1].copy()
+        query.X = store(query.X.toarray())
+        sx.tl.project(query, saved, key="k")
+        assert_columns_close(query.obsm["k"], reference.obsm["k"][:50], 1e-5)
+        assert "k_residual" in query.obs
 
 
 def test_missing_genes_are_reported_and_set_to_the_mean():
