@@ -213,8 +213,7 @@ def has_matrix(adata: AnnData, layer: str | None) -> bool:
         return adata.raw is not None
     if layer is not None:
         return layer in layer_names(adata)
-    # Two rows, because SciPy can fail to slice a single one.
-    return (adata[:2] if _is_sliced_on_access(adata) else adata).X is not None
+    return (adata[:1] if _is_sliced_on_access(adata) else adata).X is not None
 
 
 def _is_sliced_on_access(adata: AnnData) -> bool:
