@@ -21,6 +21,7 @@ from .model import Model
 
 # `sc.tl.ingest` looks this up as a column of `var`, and stops with the text in its message.
 _STOP_INGEST = "<ingest cannot reproduce this PCA: use scpca_ext.tl.project>"
+_ROUNDING = 100  # Epsilons of the largest score, by which another order of summation can change any.
 _BEYOND_INGEST = (
     "scale",
     "regress_out",
@@ -72,18 +73,28 @@ def write_projection(
     call: Call, query: AnnData, keys: Keys, fit: Embedding, scores: Array, residuals: Array
 ) -> None:
     """Queue projected scores. Loadings and variances of another fit stay, but are no longer read with them."""
+    is_other = not shares_model(query, keys.uns, fit)
+    # The fit knows its own cells by their exact scores, so those must not change in their last bits.
+    if not is_other and _differ_by_rounding(earlier := query.obsm.get(keys.obsm), scores):
+        scores = np.array(earlier, scores.dtype)
     write_scores(call, "pca", keys, scores)
     call.write("obs", f"{keys.uns}_residual", residuals)
-    if own := read_entry(query, keys.uns):
-        is_other = not shares_model(query, keys.uns, fit)
-        if is_other or SUPERSEDED in own:
-            call.write("uns", keys.uns, {**query.uns[keys.uns], SUPERSEDED: is_other})
+    if (own := read_entry(query, keys.uns)) and (is_other or SUPERSEDED in own):
+        call.write("uns", keys.uns, {**query.uns[keys.uns], SUPERSEDED: is_other})
 
 
 def shares_model(query: AnnData, key: str, fit: Embedding) -> bool:
     """Tell whether an object holds this very fit, as one that was cut from the reference does."""
     own = read_entry(query, key).get("model", {})
     return np.array_equal(own.get("loadings", ()), fit.info["model"]["loadings"])
+
+
+def _differ_by_rounding(earlier: object, scores: Array) -> bool:
+    if not isinstance(earlier, np.ndarray) or earlier.shape != scores.shape:
+        return False
+    return bool(
+        np.abs(earlier - scores).max() <= _ROUNDING * np.finfo(scores.dtype).eps * np.abs(scores).max()
+    )
 
 
 def _for_ingest(params: Mapping[str, Any], features: Features) -> dict[str, Any]:
