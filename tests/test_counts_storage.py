@@ -9,6 +9,7 @@ import pytest
 
 import scpca_ext as sx
 from counts_support import EVERYTHING, METHODS, chosen, each_method, late_cells, pbmc
+from scpca_ext._matrix.blocks import canonical
 from scpca_ext._matrix.sources import compact
 from support import quietly
 from test_storage import KINDS, assert_same_pca, reads, small_pieces, stored  # noqa: F401
@@ -21,7 +22,6 @@ def no_room(monkeypatch):
     """Send all but the first blocks of a copy to the temporary file, and count the arrays written."""
     written, write = [], compact.Scratch.write
     monkeypatch.setattr(compact, "MEMORY_BYTES", (5000, 5000))
-    monkeypatch.setattr(compact, "_BLOCK_ENTRIES", 3000)
     monkeypatch.setattr(compact.Scratch, "write", lambda *args: (written.append(1), write(*args))[1])
     return written
 
@@ -139,7 +139,7 @@ def test_qc_metrics_take_one_read(stored, reads):  # noqa: F811
 
 @each_method
 def test_bytes_do_not_depend_on_threads(method, monkeypatch):
-    monkeypatch.setattr(compact, "_BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr(canonical, "_SPARSE_ENTRIES", (1000, 1000))
     runs = [
         sx.tl.pca_svd(pbmc(), 4, normalize=method, n_top_genes=100, n_jobs=n, copy=True) for n in (1, 2, 5)
     ]
