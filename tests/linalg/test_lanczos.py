@@ -4,9 +4,11 @@ import pytest
 from scpca_ext._linalg import lanczos
 
 
-def solve(spectrum, count, dtype=np.float64, tolerance=1e-9, block=8):
+def solve(spectrum, count, dtype=np.float64, tolerance=1e-9, block=8, **options):
     matrix = lanczos.Symmetric(lambda vectors: spectrum[:, None] * vectors, len(spectrum), dtype)
-    return lanczos.top_eigenpairs(matrix, count, np.random.default_rng(0), tolerance=tolerance, block=block)
+    return lanczos.top_eigenpairs(
+        matrix, count, np.random.default_rng(0), tolerance=tolerance, block=block, **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -25,6 +27,17 @@ def test_finds_the_algebraically_largest_pairs(spectrum):
     np.testing.assert_allclose(values, spectrum[:10], rtol=1e-9, atol=1e-13)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(10), atol=1e-12)
     np.testing.assert_allclose(spectrum[:, None] * vectors, vectors * values, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [np.r_[np.geomspace(50, 5, 10), np.linspace(1, -1, 1500)], np.linspace(3, -1, 25)],
+    ids=["the lowest needs restarts", "too small to iterate"],
+)
+def test_finds_the_smallest_pair_too(spectrum):
+    values, vectors = solve(spectrum, 10, lowest=lanczos.Accuracy(of_itself=1e-5, of_largest=0))
+    np.testing.assert_allclose(values, [*spectrum[:10], spectrum[-1]], rtol=1e-7)
+    np.testing.assert_allclose(spectrum[:, None] * vectors, vectors * values, atol=1e-5)
 
 
 def test_failure_to_converge_is_an_error(monkeypatch):

@@ -19,6 +19,9 @@ _BASIS_PER_VALUE = 12  # A larger basis restarts less often, and costs more to k
 # The polynomial's degree between restarts must separate crowded values, however few are wanted.
 _MIN_BASIS_BLOCKS = 20
 _MIN_BASIS = 240
+# A restart keeps one in so many of the Ritz pairs, from the top and, if it is wanted, from the bottom.
+_KEPT_HIGH = 3
+_KEPT_LOW = 6
 _REPEATED = 3  # Eigenvalues closer than this many tolerances may hide further copies.
 _APART = 0.05  # Copies differ by less than this share of the drop over two blocks.
 
@@ -36,6 +39,14 @@ class Symmetric:
     dtype: Precision
 
 
+@dataclass(frozen=True)
+class Accuracy:
+    """A residual is small enough below either share: of its own eigenvalue, or of the largest."""
+
+    of_itself: float
+    of_largest: float
+
+
 def top_eigenpairs(
     matrix: Symmetric,
     count: int,
@@ -45,16 +56,21 @@ def top_eigenpairs(
     block: int,
     floor: float = 0.0,
     patience: float = 0.0,
+    lowest: Accuracy | None = None,
 ) -> tuple[Array, Array]:
     """Find the algebraically largest eigenvalues, descending, and their vectors.
 
     Each residual falls below `tolerance` times its eigenvalue, or below `floor`, or to rounding level.
     Testing that costs a small eigendecomposition: where products are cheap, `patience` is the share
-    by which the basis grows between tests.
+    by which the basis grows between tests. With `lowest`, the smallest pair is found to that accuracy from
+    the same products, and comes last.
     """
+    wanted = [*range(count), -1] if lowest else [*range(count)]
+    n_low = len(wanted) - count
     capacity = min(max(_BASIS_PER_VALUE * count, _MIN_BASIS_BLOCKS * block, _MIN_BASIS), matrix.size - block)
     if capacity < 2 * (count + block):
-        return dense_eigenpairs(matrix.apply(np.eye(matrix.size, dtype=matrix.dtype)), count)
+        return dense_eigenpairs(matrix.apply(np.eye(matrix.size, dtype=matrix.dtype)), count, n_low)
+    kept = max(count, capacity // _KEPT_HIGH), capacity // _KEPT_LOW if lowest else 0
     krylov = _Krylov(matrix, capacity, block, random)
     epsilon = np.finfo(matrix.dtype).eps
     next_test = min(3 * count + 4 * block, capacity) if patience else count + block
@@ -64,9 +80,11 @@ def top_eigenpairs(
         is_full = krylov.width + block > capacity
         if krylov.width < next_test and not is_full:
             continue
-        values, coordinates, residuals = krylov.ritz(max(count, capacity // 3) if is_full else count)
-        allowed = np.maximum(tolerance * np.abs(values), max(floor, epsilon * np.abs(values).max()))[:count]
-        excess = (residuals[:count] / np.maximum(allowed, np.finfo(float).tiny)).max()
+        values, coordinates, residuals = krylov.ritz(*kept) if is_full else krylov.ritz(count, n_low)
+        allowed = np.maximum(tolerance * np.abs(values), max(floor, epsilon * np.abs(values).max()))
+        if lowest:
+            allowed[-1] = max(lowest.of_itself * abs(values[-1]), lowest.of_largest * values[0])
+        excess = (residuals / np.maximum(allowed, np.finfo(float).tiny))[wanted].max()
         if excess <= 1:
             break
         if is_full:
@@ -79,14 +97,18 @@ def top_eigenpairs(
         # Convergence is roughly geometric, so a distant target needs no early test.
         distance = min(max(log10(excess) / 2, 0.5), 2)
         next_test = krylov.width + int(distance * max(patience * krylov.width, 2 * block * bool(patience)))
-    values = values[:count]
-    if block < count and _may_hide_copies(values, allowed, block):
-        return top_eigenpairs(matrix, count, random, tolerance=tolerance, block=count, floor=floor)
-    return values, krylov.vectors(coordinates[:, :count]).astype(np.float64)
+    if block < count and _may_hide_copies(values[:count], allowed, block):
+        return top_eigenpairs(
+            matrix, count, random, tolerance=tolerance, block=count, floor=floor, lowest=lowest
+        )
+    return values[wanted], krylov.vectors(coordinates[:, wanted]).astype(np.float64)
 
 
-def dense_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Find the largest eigenvalues of an explicit matrix, descending, and their vectors, by LAPACK."""
+def dense_eigenpairs(matrix: Array, count: int, n_low: int = 0) -> tuple[Array, Array]:
+    """Find the `count` largest and `n_low` smallest eigenpairs of an explicit matrix, descending, by LAPACK."""
+    if n_low:
+        (high, first), (low, last) = dense_eigenpairs(matrix, count), dense_eigenpairs(-matrix, n_low)
+        return np.concatenate([high, -low[::-1]]), np.hstack([first, last[:, ::-1]])
     size = len(matrix)
     if 4 * count < size:
         values, vectors = linalg.eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
@@ -144,9 +166,9 @@ class _Krylov:
         self.projected[start:stop, :stop] = column.T
         self.width, self.coupled_from = stop, start
 
-    def ritz(self, count: int) -> tuple[Array, Array, Array]:
+    def ritz(self, count: int, n_low: int) -> tuple[Array, Array, Array]:
         projected = self.projected[: self.width, : self.width].astype(self.matrix.dtype)
-        values, coordinates = dense_eigenpairs(projected, count)
+        values, coordinates = dense_eigenpairs(projected, count, n_low)
         residuals = np.linalg.norm(self.coupling @ coordinates[-self.block :], axis=0)
         return values * self.unit, coordinates, residuals * self.unit
 
