@@ -19,8 +19,9 @@ import scpca_ext as sx
 from .data import grown_file
 from .harness import rendered, silence, table_line, write_table
 
-SIZES = {"small": (2_500, 8), "large": (40_000, 24)}  # Cells, and their donors.
+SIZES = {"small": (2_500, 8), "large": (25_000, 24)}  # Cells, and their donors.
 _N_GENES, _SEED = 15_000, 7
+_FROM_COUNTS = {"normalize": "log", "n_top_genes": 1000}
 CSR, VIEW, BACKED = "float32 CSR", "view", "backed h5ad"
 
 
@@ -70,7 +71,7 @@ class Study:
 
 
 def studies(size: str, folder: Path) -> dict[str, Study]:
-    """Return grown cells of donors in two conditions, and their sums by donor and cell type."""
+    """Return grown cells of donors in two conditions, their sums by donor and cell type, and logs of those with NaN."""
     n_cells, n_donors = SIZES[size]
     cells = read_h5ad(grown_file(n_cells, _N_GENES, _SEED))
     donors = np.random.default_rng(_SEED).integers(n_donors, size=n_cells)
@@ -85,7 +86,9 @@ def studies(size: str, folder: Path) -> dict[str, Study]:
     samples = sx.pp.pseudobulk(cells, "donor", "cell_type", min_cells=3)
     samples.X = sparse.csr_matrix(samples.X, dtype=np.float32)
     sx.tl.pca_svd(samples, normalize="vst", n_top_genes=500)
-    named = {"cells": cells, "samples": samples}
+    censored = samples.copy()
+    censored.X.data = np.where(samples.X.data > 1, np.log1p(samples.X.data), np.nan)
+    named = {"cells": cells, "samples": samples, "censored": censored}
     return {name: Study(adata, folder / f"{size} {name}.h5ad") for name, adata in named.items()}
 
 
@@ -119,6 +122,10 @@ def _through_files(adata: AnnData) -> None:
     sx.io.open_results(results)
 
 
+def _contrast(adata: AnnData) -> None:
+    sx.tl.contrastive_pca(adata, "condition", target="1", background="0", alpha=2, **_FROM_COUNTS)
+
+
 def _drawn(plot: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[AnnData], None]:
     return lambda adata: rendered(partial(plot, adata, *arguments, **options))
 
@@ -129,6 +136,8 @@ def _of_scores(name: str, call: Callable[[AnnData], Any]) -> Row:
 
 
 _DESIGN = {"biology_key": "condition", "batch_key": "batch"}
+_BY_TYPE = {"biology_key": "cell_type", "batch_key": "batch"}
+_OF_FLOATS = tuple(name for name in LAYOUTS if name != "int32")
 ROWS = [
     *(
         Row(f"`pca_svd`, `{name}`", partial(_fit, normalize=name))
@@ -143,18 +152,27 @@ ROWS = [
         "the same, Pearson by batch",
         partial(sx.pp.highly_variable_genes, flavor="pearson_residuals", batch_key="batch"),
     ),
+    Row("the same, `seurat_v3`", partial(sx.pp.highly_variable_genes, flavor="seurat_v3")),
     Row("`pp.pseudobulk`", partial(sx.pp.pseudobulk, sample_key="donor", groupby="cell_type")),
     Row("`tl.pc_stability`", partial(sx.tl.pc_stability, n_pcs=10)),
     Row("`tl.project`, labels from a quarter as many", _transfer),
+    Row("`tl.sparse_pca`, `log`", partial(sx.tl.sparse_pca, **_FROM_COUNTS)),
+    Row("`tl.nmf`, `log`, 5 programs", partial(sx.tl.nmf, n_comps=5, **_FROM_COUNTS)),
+    Row("`tl.contrastive_pca`, `log`, one alpha", _contrast),
+    Row("`get.parallel_analysis`", sx.get.parallel_analysis),
     Row("`pl.scores` by a gene", lambda adata: _drawn(sx.pl.scores, adata.var_names[0])(adata)),
     _of_scores("`pl.scores` with ellipses", _drawn(sx.pl.scores, "cell_type", ellipse=True)),
     _of_scores("`get.enrichment`, 200 sets", _gene_sets),
-    _of_scores("`get.integration`", partial(sx.get.integration, batch_key="batch", biology_key="cell_type")),
-    _of_scores("`pl.integration`", _drawn(sx.pl.integration, "batch", "cell_type")),
+    _of_scores("`get.pc_association`", partial(sx.get.pc_association, keys=["cell_type", "condition"])),
+    _of_scores("`get.batch_check`", partial(sx.get.batch_check, **_BY_TYPE)),
+    _of_scores("`get.before_after`", partial(sx.get.before_after, corrected="regressed", **_BY_TYPE)),
+    _of_scores("`get.integration`", partial(sx.get.integration, **_BY_TYPE)),
+    _of_scores("`pl.integration`", _drawn(sx.pl.integration, **_BY_TYPE)),
     _of_scores(
         "`tl.lda_scores`, `batch_key`", partial(sx.tl.lda_scores, groupby="cell_type", batch_key="batch")
     ),
     Row("sums: `pca_svd`, `vst`", partial(sx.tl.pca_svd, normalize="vst", n_top_genes=500), "samples"),
+    Row("sums: `pca_svd`, `missing='low'`", partial(sx.tl.pca_svd, missing="low"), "censored", _OF_FLOATS),
     Row("sums: `pp.vst`", sx.pp.vst, "samples"),
     Row("sums: `tl.outliers`", sx.tl.outliers, "samples"),
     Row("sums: `get.outliers`", sx.get.outliers, "samples", (CSR, VIEW)),

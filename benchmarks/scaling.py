@@ -1,8 +1,9 @@
-"""Time every public function on small, usual and ten-times-usual input: `python -m benchmarks.scaling`."""
+"""Time the methods, tables and plots on prepared cells at three sizes: `python -m benchmarks.scaling`."""
 
 import argparse
 from collections.abc import Callable
 from functools import partial
+from timeit import timeit
 
 import numpy as np
 from anndata import AnnData
@@ -10,10 +11,11 @@ from anndata import AnnData
 import scpca_ext as sx
 
 from .data import cells, contrast_roles
-from .harness import best_time, peak_bytes, rendered, silence, table_line, write_table
+from .harness import peak_bytes, rendered, silence, table_line, write_table
 
-SIZES = (1100, 11_000, 110_000)
+SIZES = (500, 5000, 50_000)
 N_GENES, DENSITY = 1700, 0.13
+_QUICK = 0.3  # Seconds. A quicker call is timed again, as one interruption would show in it.
 
 Call = Callable[[AnnData], object]
 tl, get, pl = sx.tl, sx.get, sx.pl
@@ -39,10 +41,15 @@ CALLS: dict[str, Call] = {
     ),
     "`balance_by`": partial(tl.pca_svd, balance_by="batch", key_added="other"),
     "`missing='mean'`, 2% of the entries NaN": partial(
-        tl.pca_svd, layer="gaps", missing="mean", key_added="other"
+        tl.pca_svd, layer="with_nan", missing="mean", key_added="other"
     ),
-    "`missing='impute'`, the same": partial(tl.pca_svd, layer="gaps", missing="impute", key_added="other"),
-    "`tl.project`": lambda a: tl.project(a, a, key_added="projected"),
+    **{
+        f"`missing='{fill}'`, the same": partial(
+            tl.pca_svd, layer="with_nan", missing=fill, key_added="other"
+        )
+        for fill in ("low", "impute")
+    },
+    "`tl.project`, scores only": lambda a: tl.project(a, a, novelty=False, key_added="projected"),
     "`tl.choose_n_pcs`": tl.choose_n_pcs,
     **{
         f"`tl.parallel_analysis`, {method}": partial(tl.parallel_analysis, method=method, key_added="noise")
@@ -108,10 +115,15 @@ def fitted(n_cells: int) -> AnnData:
     random = np.random.default_rng(0)
     adata.obs["role"] = contrast_roles(adata)
     adata.var["view"] = np.where(np.arange(N_GENES) < 1500, "rna", "protein")
-    adata.layers["gaps"] = gaps = adata.X.copy()
-    gaps.data[random.random(gaps.nnz) < 0.02] = np.nan
+    adata.layers["with_nan"] = with_nan = adata.X.copy()
+    with_nan.data[random.random(with_nan.nnz) < 0.02] = np.nan
     tl.pca_svd(adata)
     return adata
+
+
+def seconds(call: Callable[[], object]) -> float:
+    first = timeit(call, "gc.enable()", number=1)
+    return min(first, timeit(call, "gc.enable()", number=1)) if first < _QUICK else first
 
 
 def row(name: str, data: list[AnnData]) -> list[str]:
@@ -119,25 +131,25 @@ def row(name: str, data: list[AnnData]) -> list[str]:
         NEEDS[name](adata)
     call = CALLS[name]
     call(data[0])  # Compiles or loads the kernels.
-    seconds = [best_time(partial(call, adata))[0] for adata in data]
+    times = [seconds(partial(call, adata)) for adata in data]
     peak = peak_bytes(partial(call, data[1]))
-    return [name, *(f"{time:.2g} s" for time in seconds), f"{peak / 1e6:,.0f} MB"]
+    return [name, *(f"{time:.2g} s" for time in times), f"{peak / 1e6:,.0f} MB"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument(
-        "--only", default="", help="run the calls whose name contains this, and write nothing"
+        "--only", nargs="+", default=[""], help="run the calls whose name has one of these, and write nothing"
     )
     only = parser.parse_args().only
     silence()
     data = [fitted(size) for size in SIZES]
     header = ["call", *(f"{size:,} cells" for size in SIZES), f"peak at {SIZES[1]:,}"]
     rows = []
-    for name in (name for name in CALLS if only in name):
+    for name in (name for name in CALLS if any(part in name for part in only)):
         rows.append(row(name, data))
         print(table_line(rows[-1]), flush=True)
-    if not only:
+    if only == [""]:
         write_table("scaling", header, rows)
 
 
