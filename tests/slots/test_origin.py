@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scpca_ext as sx
-from support import assert_columns_close, cells, fitted, numpy_pca, quietly, refused, reloaded, texts
+from support import assert_columns_close, cells, fitted, numpy_pca, quietly, refused, texts
 
 
 @pytest.fixture

@@ -69,9 +69,8 @@ def fit_lda(
     values, labelled = np.ascontiguousarray(values), np.flatnonzero(classes.known)
     pairs = _Pairs.of(classes, batches)
     units = None if samples is None else samples.take(labelled).complete()
-    dealt = deal_folds(
-        pairs.factor.take(labelled), units, _FOLDS if units is None else _MOST_SAMPLE_FOLDS, random
-    )
+    n_folds = _FOLDS if units is None else _MOST_SAMPLE_FOLDS
+    dealt = deal_folds(pairs.factor.take(labelled), units, n_folds, random)
     members = np.split(labelled[np.argsort(dealt, kind="stable")], np.cumsum(np.bincount(dealt))[:-1])
     folds = np.full(len(values), -1, dealt.dtype)
     folds[labelled] = dealt
@@ -91,7 +90,8 @@ def fit_lda(
     predicted = np.empty(len(values), np.intp)
 
     def predict(task: tuple[Scatter, Array]) -> None:
-        predicted[task[1]] = rows.classify(pairs.fit(task[0], shrinkage), task[1], equal_priors)
+        training, unseen = task
+        predicted[unseen] = rows.classify(pairs.fit(training, shrinkage), unseen, equal_priors)
 
     held_out = [(total - part, own) for part, own in zip(parts, members, strict=True)]
     parallel.run(predict, [*held_out, (total, np.flatnonzero(~classes.known))])
@@ -161,9 +161,8 @@ class _Pairs:
     def of(cls, classes: Covariate, batches: Covariate | None) -> "_Pairs":
         if batches is None:
             return cls(classes, np.arange(classes.n_levels), np.zeros(classes.n_levels, int), 1)
-        pairs, codes = np.unique(
-            (classes.values * batches.n_levels + batches.values)[classes.known], return_inverse=True
-        )
+        crossed = classes.values * batches.n_levels + batches.values
+        pairs, codes = np.unique(crossed[classes.known], return_inverse=True)
         values = np.full(len(classes.values), -1)
         values[classes.known] = codes
         factor = Covariate(classes.name, values, tuple(map(str, pairs)))
@@ -181,9 +180,8 @@ class _Pairs:
                 counts,
             )
             n_lost = max(0, int(counts.any(axis=1).sum()) - 1)
-        return _Model(
-            scatter, effects, _Whitening.of(scatter, max(1, scatter.degrees_of_freedom - n_lost), shrinkage)
-        )
+        df = max(1, scatter.degrees_of_freedom - n_lost)
+        return _Model(scatter, effects, _Whitening.of(scatter, df, shrinkage))
 
 
 def _without_batch(by_class: Scatter, batch_sums: Array, counts: Array) -> tuple[Scatter, Array]:
@@ -211,9 +209,7 @@ class _Rows:
     def times(self, rows: Array | slice, offsets: Array, matrix: Array) -> Array:
         dtype = np.result_type(self.values.dtype, np.float32)
         origins = (self.shift + offsets).astype(dtype)
-        # `take` is twice as fast as indexing.
-        chosen = self.values[rows] if isinstance(rows, slice) else self.values.take(rows, axis=0)
-        centred = chosen - origins[0 if self.batches is None else self.batches.values[rows]]
+        centred = self.values[rows] - origins[0 if self.batches is None else self.batches.values[rows]]
         return centred @ matrix.astype(dtype)
 
     def classify(self, model: _Model, rows: Array, equal_priors: bool) -> Array:

@@ -32,11 +32,15 @@ _ABOVE_NOISE = 2.0  # Times the edge of the noise. A weaker component counts tow
 _EACH_ALONE_UP_TO, _FOLDS, _MOST_FITTED = 16, 5, 250
 # A squared score distance. Beyond, a failure along a component would excuse its own noise.
 _MOST_EXCUSED = 16
-_UNSEEN = 12.0  # More would lower the false alarms among 6 to 8 samples, and miss more failures there.
-_ROUNDS = 4
+# Allows for a component that few samples fail to show. More would lower the false alarms among 6 to 8 samples, and
+# miss more failures there.
+_UNSEEN = 12.0
+_ROUNDS = 4  # Of judging all samples by the ordinary ones. It stops sooner once that set is unchanged.
 _NEARER = 0.85  # A group's members are at most this far apart, relative to the nearest ordinary sample.
 _AS_NEAR = 1.15  # Times a sample's distance to its own neighbours.
-_NEAR_ALONG = 0.4  # Of the cut-off. With more, the ordinary samples at the edge would pass for fellows.
+_NEAR_ALONG = (
+    0.4  # Of the cut-off. With more, the ordinary samples at the edge would pass for members of a group.
+)
 _ROUNDING = 1e-9  # Of the typical squared distance.
 
 
@@ -67,8 +71,8 @@ def find_outliers(products: Array, n_features: int, min_group: int) -> Outliers:
     squares = np.maximum(products.diagonal()[:, None] + products.diagonal() - 2 * products, 0)
     tiny = _ROUNDING * (np.median(squares) or squares.max())
     np.fill_diagonal(squares, np.inf)
-    n_fellows = min(min_group, n) - 1
-    isolation = np.partition(squares, n_fellows - 1, axis=1)[:, n_fellows - 1]
+    n_others = min(min_group, n) - 1
+    isolation = np.partition(squares, n_others - 1, axis=1)[:, n_others - 1]
     order = np.lexsort((products.diagonal(), isolation))  # So that the order of the rows does not matter.
     is_ordinary = np.isin(np.arange(n), order[: n - n // 3])
     for _ in range(_ROUNDS):
@@ -81,8 +85,8 @@ def find_outliers(products: Array, n_features: int, min_group: int) -> Outliers:
     is_in_group = np.zeros(n, bool)
     for row in np.flatnonzero(~is_within).tolist():
         is_neighbour = squares[row] <= _AS_NEAR**2 * isolation
-        is_fellow = fit.is_fellow(row, squares[row], is_within)
-        is_in_group[row] = np.count_nonzero(is_neighbour | is_fellow) >= min_group - 1
+        is_alike = fit.is_alike(row, squares[row], is_within)
+        is_in_group[row] = np.count_nonzero(is_neighbour | is_alike) >= min_group - 1
     return Outliers(fit.along, fit.away, is_in_group, fit.whitened.shape[2])
 
 
@@ -129,18 +133,18 @@ class _HeldOut:
         along, away = np.sqrt(hotelling / limit), np.sqrt(noise / (cutoff + min(unseen, cutoff)))
         return cls(along, away, folds, scores, standard / np.sqrt(limit), residuals, typical, cutoff)
 
-    def is_fellow(self, row: int, squares: Array, is_within: Array) -> Array:
+    def is_alike(self, row: int, squares: Array, is_within: Array) -> Array:
         """Mark the samples that depart from the components as a row does, given its squared distances to them."""
         fold = self.folds[row]
         scores, whitened, residuals = self.scores[fold], self.whitened[fold], self.residuals[fold]
-        gaps = squares - ((scores - scores[row]) ** 2).sum(axis=1)
-        own_noise = gaps - np.minimum(residuals, self.typical)
-        is_fellow = own_noise <= (self.typical + self.cutoff) / 2
+        outside = squares - ((scores - scores[row]) ** 2).sum(axis=1)  # What the components leave of them.
+        own_noise = outside - np.minimum(residuals, self.typical)
+        is_alike = own_noise <= (self.typical + self.cutoff) / 2
         # Or they are a looser group: nearer to each other than to any ordinary sample, and equally noisy.
-        is_nearer = ~is_within & (gaps < _NEARER**2 * gaps[is_within].min(initial=np.inf))
-        is_fellow |= is_nearer & (residuals[row] - residuals <= _NEARER**2 * gaps)
+        is_nearer = ~is_within & (outside < _NEARER**2 * outside[is_within].min(initial=np.inf))
+        is_alike |= is_nearer & (residuals[row] - residuals <= _NEARER**2 * outside)
         reach = 1 if self.along[row] <= 1 else _NEAR_ALONG
-        return is_fellow & (np.linalg.norm(whitened - whitened[row], axis=1) <= reach)
+        return is_alike & (np.linalg.norm(whitened - whitened[row], axis=1) <= reach)
 
 
 def _centred(products: Array) -> Array:

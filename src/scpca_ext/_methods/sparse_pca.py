@@ -80,7 +80,7 @@ def sparse_pca(
     unit /= n_rows - 1
     return SparsePca(
         matrix.matmul(loadings),
-        expanded + 0.0,
+        expanded + 0.0,  # Turns -0.0 into 0.0.
         increments * unit,
         total or float(unit),
         converged,
@@ -92,9 +92,8 @@ def sparse_pca(
 def _screen(pca: Pca, count: int) -> Array:
     """Keep the features that a leading component explains most of, and a few of the most variable."""
     explained = (pca.loadings**2 * pca.variance).max(axis=1)
-    ranks = np.minimum(
-        _descending_ranks(explained), _VARIANCE_HANDICAP * _descending_ranks(pca.feature_variances)
-    )
+    by_variance = _VARIANCE_HANDICAP * _descending_ranks(pca.feature_variances)
+    ranks = np.minimum(_descending_ranks(explained), by_variance)
     best = np.argsort(ranks, kind="stable")[:count]
     return np.sort(best)
 

@@ -65,7 +65,8 @@ def surviving(adata: AnnData, keys: Iterable[str]) -> list[Covariate]:
 
 def _as_factor(values: pd.Series) -> Covariate:
     labels = as_labels(values)
-    return Covariate(values.name, labels.codes.astype(np.intp), tuple(labels.categories)).take(slice(None))
+    codes = labels.codes.astype(np.intp)
+    return Covariate(values.name, codes, tuple(labels.categories)).without_unused_levels()
 
 
 def factor(adata: AnnData, key: str) -> Covariate:

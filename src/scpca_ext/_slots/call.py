@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -44,8 +45,8 @@ def computing(
     adata: AnnData,
     *,
     n_jobs: int | None,
-    copy: bool = False,
-    key_added: str | None = None,
+    copy: bool,
+    key_added: str | None,
     rng: Seed = None,
 ) -> Iterator[Call]:
     """Check that a function of `RESULTS` can store its result, log its work, give it threads, and then write."""
@@ -92,8 +93,8 @@ def require_free_key(adata: AnnData, function: str, key_added: str | None) -> No
     key = uns_key(RESULTS[function].key, key_added)
     entry = adata.uns.get(key)
     owner, slot = written_by(entry), "uns"
-    for method in METHODS.values() if function in METHOD_OF else ():
-        for name in ("obsm", "varm"):
+    if function in METHOD_OF:
+        for method, name in product(METHODS.values(), ("obsm", "varm")):
             if key_added == getattr(method.keys, name) and key in getattr(adata, name):
                 owner, slot = method.function, name
     is_same_kind = key == RESULTS[function].key or is_ours(entry)

@@ -26,7 +26,7 @@ from .signature import Match, by_squares, moments, recognise, signature
 SUPERSEDED = "superseded"  # Marks a fit whose scores a projection onto another has replaced.
 _SCANPY_AXES = {"umap": "UMAP", "tsne": "tSNE"}
 _FINGERPRINT_ROWS = 4096
-_SAME_FOREIGN = 1e-3  # Other tools compute their variances in float32.
+_SAME_FOREIGN = 1e-3  # Relative error allowed in the variances of other tools, which compute them in float32.
 
 
 @dataclass(frozen=True)
@@ -248,11 +248,8 @@ def _paired_loadings(stored: Array, scores: Match, info: Mapping[str, Any]) -> t
         # With no signature, loadings are in the fit's order, or trimmed as the scores were.
         if stored.shape[1] == len(scores.components) <= scores.components.max():
             return stored, is_whole
-        is_known = (
-            stored.shape[1] == len(scores.components)
-            or _numbers(info, "variance") is not None
-            or is_ours(info)
-        )
+        has_record = is_ours(info) or _numbers(info, "variance") is not None
+        is_known = has_record or stored.shape[1] == len(scores.components)
         match = Match.in_order(stored.shape[1], has_all_rows=is_whole) if is_known else None
     if match is None or not np.isin(scores.components, match.components).all():
         return None, True

@@ -76,8 +76,7 @@ def select_features(adata: AnnData, mask_var: Mask, layer: str | None = None) ->
     if given is not None and not mask.any():
         what = f"The mask var[{given!r}]" if isinstance(given, str) else "mask_var"
         raise ValueError(f"{what} selects no features. Choose some, or pass mask_var=None for all.")
-    positions = np.flatnonzero(mask)
-    return Features.at(adata, layer, positions, given)
+    return Features.at(adata, layer, np.flatnonzero(mask), given)
 
 
 def _raw_mask(adata: AnnData, mask_var: Mask) -> "Array | pd.Series | None":

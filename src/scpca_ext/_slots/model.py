@@ -70,11 +70,9 @@ class Model:
 
         It may name them as the model's own object does now (`own_names`), or as that did in the fit.
         """
-        namings = (self.present_names(own_names), self.features)
-        best = max(
-            namings, key=lambda names: (pd.Index(names).isin(var_names).sum(), pd.Index(names).is_unique)
-        )
-        return _by_name(best, self.positions, var_names)
+        namings = pd.Index(self.present_names(own_names)), pd.Index(self.features)
+        best = max(namings, key=lambda names: (names.isin(var_names).sum(), names.is_unique))
+        return _by_name(best.to_numpy(object), self.positions, var_names)
 
     def design(self, adata: AnnData, rows: Array | None = None, *, were_scored: bool = False) -> Design:
         """Code the regressed covariates of samples as the fit did. It has already placed those that it scored."""
@@ -122,6 +120,7 @@ def _own_positions(
     """Follow the features by their loadings, which move with them in `varm` whatever they are renamed to."""
     if in_varm is None:
         return _by_name(features, positions, var_names)
+    # Adding zero turns -0.0 into 0.0, so that equal loadings have equal bytes.
     fitted, present = (values.astype(np.float32) + np.float32(0) for values in (loadings, in_varm))
     if 0 <= positions.min() <= positions.max() < len(present) and np.array_equal(present[positions], fitted):
         return positions

@@ -92,9 +92,8 @@ def shares_model(query: AnnData, key: str, fit: Embedding) -> bool:
 def _differ_by_rounding(earlier: object, scores: Array) -> bool:
     if not isinstance(earlier, np.ndarray) or earlier.shape != scores.shape:
         return False
-    return bool(
-        np.abs(earlier - scores).max() <= _ROUNDING * np.finfo(scores.dtype).eps * np.abs(scores).max()
-    )
+    rounding = _ROUNDING * np.finfo(scores.dtype).eps * np.abs(scores).max()
+    return bool(np.abs(earlier - scores).max() <= rounding)
 
 
 def _for_ingest(params: Mapping[str, Any], features: Features) -> dict[str, Any]:

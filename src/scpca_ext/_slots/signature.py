@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from scpca_ext._util import parallel
-from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
 SAME_SQUARES = 1e-4  # Relative change in a sum of squares that a change of type can cause.
-_PROBES = 256  # More are found in a smaller subset, and take more room in every file.
-_SURE_TO_FIND = 16  # Expected probes among the rows; then none is there by chance once in ten million times.
+_PROBES = (
+    256  # Whole rows that are recorded. More are found in a smaller subset, and take more room in every file.
+)
+_SURE_TO_FIND = (
+    16  # If this many probes are expected among some rows, all are absent only once in ten million times.
+)
 _GOLDEN = (5**0.5 - 1) / 2  # Steps of this share never fall into step with a pattern in the rows.
 
 
@@ -84,12 +87,13 @@ def _by_probes(matrix: Array, probes: Array, count: int) -> tuple[Match | None, 
     width = matrix.shape[1]
     if len(matrix) == count and np.array_equal(_single(matrix[_probe_rows(count)]), probes[:, :width]):
         return Match.in_order(width, has_all_rows=False), True
-    share = len(probes) / nonzero(np.array(count))
+    share = len(probes) / max(count, 1)
     searched = matrix[:: max(1, int(len(matrix) * share / (4 * _SURE_TO_FIND)))]
     leading, sizes = np.abs(_single(searched[:, 0])), np.abs(probes)
     candidates = np.flatnonzero(np.isin(leading, sizes[sizes > 0]))
     votes = np.zeros((width, 2 * probes.shape[1]))
-    for row in _single(searched[candidates[np.unique(leading[candidates], return_index=True)[1]]]):
+    _, distinct = np.unique(leading[candidates], return_index=True)
+    for row in _single(searched[candidates[distinct]]):
         for probe in probes[(sizes == abs(row[0])).any(axis=1)]:
             if (is_equal := row[:, None] == np.r_[probe, -probe]).any(axis=1).all():
                 votes += is_equal

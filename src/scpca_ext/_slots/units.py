@@ -57,6 +57,5 @@ def _with_unassigned(units: Covariate, variable: Covariate) -> Covariate:
     values, pools = np.unique(variable.values[~units.known], return_inverse=True)
     codes = units.values.copy()
     codes[~units.known] = units.n_levels + pools
-    return Covariate(
-        units.name, codes, (*(units.levels or ()), *(f"unassigned {i + 1}" for i in range(len(values))))
-    )
+    added = [f"unassigned {i + 1}" for i in range(len(values))]
+    return Covariate(units.name, codes, (*(units.levels or ()), *added))

@@ -53,11 +53,10 @@ def read_views(data: Any, view_key: str | None, layer: str | None, mask_var: Mas
 def _modality(data: Any, name: str, layer: str | None, mask_var: Mask) -> View:
     adata = data.mod[name]
     rows, columns = (_places(data, name, axis) for axis in ("obs", "var"))
-    if mask_var is DEFAULT or (
-        isinstance(mask_var, str) and any(mask_var in m.var.columns for m in data.mod.values())
-    ):
-        has_mask = mask_var is DEFAULT or mask_var in adata.var.columns
-        mask = _mask(adata, mask_var if has_mask else None)
+    if mask_var is DEFAULT:
+        mask = _mask(adata, DEFAULT)
+    elif isinstance(mask_var, str) and any(mask_var in other.var.columns for other in data.mod.values()):
+        mask = _mask(adata, mask_var if mask_var in adata.var.columns else None)
     else:
         mask = _mask(data, mask_var)[columns]
     own = _never_empty(np.arange(adata.n_vars), mask)

@@ -69,10 +69,10 @@ def association_result(
     whole = pd.concat([pd.DataFrame(tables[index]) for index in ranking.index], ignore_index=True)
     whole["padj"] = _benjamini_hochberg(whole["pvalue"].to_numpy())
     used = next(iter(distinct_units), None)
-    params = {"key": key, "n_pcs": n_pcs, "batch_key": batches, "sample_key": used}
+    params: dict[str, Any] = {"key": key, "n_pcs": n_pcs, "batch_key": batches, "sample_key": used}
+    params |= {"keys": None if keys is None else as_list(keys), "finds_units": sample_key is DEFAULT}
     return {
-        "params": params
-        | {"keys": None if keys is None else as_list(keys), "finds_units": sample_key is DEFAULT},
+        "params": params,
         "table": whole,
         "ranking": ranking.reset_index(drop=True),
         "denominator": f"variance in the first {scores.shape[1]} components of {embedding.keys.obsm}",

@@ -21,11 +21,11 @@ from .association import PERMUTATIONS
 def batch_result(
     adata: AnnData,
     batch_key: str | Sequence[str],
-    biology_key: str | None = None,
+    biology_key: str | None,
     *,
-    key: str = "pca",
-    n_pcs: int | None = None,
-    sample_key: str | None = None,
+    key: str,
+    n_pcs: int | None,
+    sample_key: str | None,
     n_permutations: int = PERMUTATIONS,
     rng: Seed = 0,
     reuse: bool = False,
@@ -33,7 +33,8 @@ def batch_result(
     """Compute the entry of `tl.batch_check`, or with `reuse` find a stored one of the same inputs."""
     embedding = read_embedding(adata, key)
     scores = embedding.leading(n_pcs)
-    variances = embedding.leading_variances(count := scores.shape[1])
+    count = scores.shape[1]
+    variances = embedding.leading_variances(count)
     require_count("n_permutations", n_permutations)
     if not (batches := [annotations.factor(adata, name) for name in as_list(batch_key)]):
         raise ValueError("`batch_key` names no column. Pass the obs column of batches.")
@@ -90,11 +91,11 @@ def integration_row(
     )
     kept = np.nan
     if biology_key is not None:
-        kept = biology_kept(
-            embedding.leading(count), annotations.covariate(adata, biology_key), np.random.default_rng(0)
-        )
-    mixing = {name: result[name] for name in ("mixing", "worst_mixing")}
-    return mixing | {
+        biology = annotations.covariate(adata, biology_key)
+        kept = biology_kept(embedding.leading(count), biology, np.random.default_rng(0))
+    return {
+        "mixing": result["mixing"],
+        "worst_mixing": result["worst_mixing"],
         "biology_kept": kept,
         "verdict": result["verdict"],
         "n_pcs": count,

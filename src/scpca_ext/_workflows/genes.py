@@ -10,7 +10,7 @@ from scpca_ext._matrix import to_array
 from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.entries import read_entry
 from scpca_ext._slots.keys import holds_embedding
-from scpca_ext._slots.matrix import RAW, genes_of, has_matrix, matched, read_matrix
+from scpca_ext._slots.matrix import RAW, genes_of, has_matrix, matched
 from scpca_ext._slots.model import read_model
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
@@ -32,7 +32,9 @@ class Genes:
 
         An embedding that was made from another, such as a UMAP, takes those of the default PCA.
         """
-        for name in dict.fromkeys([key, "pca"]) if layer is None else ():
+        if layer is not None:
+            return cls(adata, layer)
+        for name in dict.fromkeys([key, "pca"]):
             if not holds_embedding(adata, name):
                 continue
             fit = read_embedding(adata, name)
@@ -47,7 +49,7 @@ class Genes:
                     break
             if fit.loadings is not None and fit.method != "lda":
                 break
-        return cls(adata, layer)
+        return cls(adata, None)
 
     @property
     def owner(self) -> Any:
@@ -57,8 +59,6 @@ class Genes:
     def values(self, columns: Array) -> Array:
         """Read a few distinct columns for all samples."""
         with parallel.threads(None):
-            if self.fit is None:
-                return to_array(read_matrix(self.adata, self.layer, columns))
             return to_array(stored_values(self.adata, self.fit, self.layer, columns))
 
 

@@ -146,11 +146,8 @@ def _serves(adata: AnnData, entry: Mapping[str, Any], fit: Embedding | None) -> 
         is_intact = origin.holds_values(adata, entry["origin"], entry["params"].get("layer"))
         return entry["fingerprint"] == "no fit" and bool(is_intact)
     stopped_early = entry["capped"] and len(entry["observed"]) < _n_fitted(fit)
-    return (
-        entry["fingerprint"] == fit.fingerprint
-        and entry["origin"].get("is_as_fitted", True)
-        and not stopped_early
-    )
+    is_as_fitted = entry["origin"].get("is_as_fitted", True)
+    return entry["fingerprint"] == fit.fingerprint and is_as_fitted and not stopped_early
 
 
 def current_parallel(adata: AnnData, key: str) -> Mapping[str, Any]:
@@ -165,10 +162,9 @@ def current_parallel(adata: AnnData, key: str) -> Mapping[str, Any]:
     if stored and "is_as_fitted" in stored["origin"]:
         return stored
     earlier = plain_params(stored or next((entry for _, entry in entries_by(adata, "parallel_analysis")), {}))
+    settings = {name: earlier[name] for name in _SETTINGS if name in earlier}
     try:
-        return parallel_result(
-            adata, key=key, **{name: earlier[name] for name in _SETTINGS if name in earlier}
-        )
+        return parallel_result(adata, key=key, **settings)
     except StaleFitError:
         if stored:  # Format 1 does not say which genes were counted, so it serves only when no recount can.
             return stored

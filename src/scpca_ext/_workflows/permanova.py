@@ -105,9 +105,8 @@ def permanova_entry(
 
 def _testable(adata: AnnData, given: DistanceInput, groupby: str, n_units: int) -> Testable:
     if given.uses_features:
-        return testable_layer(
-            adata, given.layer, given.standard_metric == "euclidean" and not given.proportions
-        )
+        is_euclidean = given.standard_metric == "euclidean" and not given.proportions
+        return testable_layer(adata, given.layer, is_euclidean)
     if given.obsp_key is not None or given.representation is None:
         return Testable()
     embedding = read_embedding(adata, given.representation)

@@ -37,7 +37,8 @@ def summed(
         )
     labels = pd.DataFrame({own.name: np.array(own.levels, object)[own.values[first]] for own in factors})
     names = pd.Index(["_".join(parts) for parts in labels.to_numpy()])
-    groups, first = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1)[groups], first[is_kept]
+    renumbered = np.where(is_kept, is_kept.cumsum() - 1, -1)
+    groups, first = np.where(groups >= 0, renumbered[groups], -1), first[is_kept]
     what = f"{len(first):,} sums of {matrix.shape[1]:,} genes"
     require_memory(8 * len(first) * matrix.shape[1], what, "Raise min_cells, or pass fewer groups.")
 

@@ -7,7 +7,7 @@ from anndata import AnnData
 from scpca_ext._matrix import Source
 from scpca_ext._methods.counts.normalizations import Pearson, Vst
 from scpca_ext._methods.counts.prepare import Normalized, normalized_like
-from scpca_ext._methods.counts.units import Units
+from scpca_ext._methods.counts.value_scale import ValueScale
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._slots.matrix import genes_of, read_counts
 from scpca_ext._slots.normalization import read_normalization
@@ -15,7 +15,7 @@ from scpca_ext._slots.pca import shares_model
 from scpca_ext._util import log
 from scpca_ext._util.types import Array
 
-from .values import units_of
+from .values import scale_of
 
 _SLIGHT_LOSS = 0.02  # Totals that are lower by less than this share move no cell visibly.
 
@@ -43,13 +43,13 @@ def normalized_query(
     return normalized_like(counts, among_counted, method, known.gene_terms[is_found], sizes)
 
 
-def require_same_units(query: AnnData, fit: Embedding, layer: str | None, source: Source) -> None:
+def require_same_scale(query: AnnData, fit: Embedding, layer: str | None, source: Source) -> None:
     """Refuse prepared values on another scale than those of the fit."""
     stored = fit.info.get("units", {})
     if not {"kind", "total", "part"} <= set(stored):
         return
-    fitted = Units(str(stored["kind"]), float(stored["total"]), float(stored["part"]))
-    if fault := fitted.mismatch(units_of(query, layer, source, is_query=True)):
+    fitted = ValueScale(str(stored["kind"]), float(stored["total"]), float(stored["part"]))
+    if fault := fitted.mismatch(scale_of(query, layer, source, is_query=True)):
         raise ValueError(
             f"The query is on another scale than the reference: {fault}. Normalise both in the same way, with the "
             "same `target_sum`, or fit the reference from counts with `normalize`. If the difference is real, pass "

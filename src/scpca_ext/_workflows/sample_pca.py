@@ -70,7 +70,8 @@ def sample_pca(
     sizes = np.bincount(codes + 1, minlength=types.n_levels + 1)[1:]
     _report_sizes(adata, types, sizes, names)
     donors = _donors(adata, sample_key, plain_params(summed).get("sample_key", [])[:1], names)
-    request, seed = Request("vst", None, n_top_genes), int(np.random.default_rng(rng).integers(2**63))
+    request = Request("vst", n_top_genes=n_top_genes)
+    seed = int(np.random.default_rng(rng).integers(2**63))
     require_count("n_permutations", n_permutations)
     counts, _ = for_many_selections(read_matrix(adata, layer))
 
@@ -80,12 +81,10 @@ def sample_pca(
         values = normalized(own, request, np.arange(adata.n_vars), np.zeros(len(rows), int)).source
         pca = fit_pca(values, Recipe(), min(len(rows) - 1, values.shape[1]), rng=seed)
         scores, model = pca.scores.astype(np.float64), [variable.take(rows) for variable in variables]
-        tests = [
-            group
-            | {"variable": tested.name, "n_samples": len(rows)}
-            | _test(scores, tested, model, [d.take(rows) for d in donors], n_permutations, seed)
-            for tested in model
-        ]
+        own_donors, tests = [donor.take(rows) for donor in donors], []
+        for tested in model:
+            result = _test(scores, tested, model, own_donors, n_permutations, seed)
+            tests.append({**group, "variable": tested.name, "n_samples": len(rows), **result})
         places = pd.DataFrame(group | {"outlier": False}, index=rows)
         if len(rows) >= FEWEST_SAMPLES:
             found = outlier_table(scores, values.shape[1], adata.obs_names[rows], default_group(len(rows)))

@@ -43,14 +43,14 @@ def stability_entry(
 
     result = stability(source, recipe, components.max() + 1, units, n_resamples, np.random.default_rng(rng))
 
+    record = origin.of_matrix(adata, params["layer"], columns)
     return {
         "params": {"key": key, "sample_key": sample_key, "n_resamples": n_resamples},
         "table": _table(result, components),
         "loadings": loadings[:, : len(components)].copy(),
         "margins": result.margins[:, components].astype(np.float32),
         "fingerprint": fit.fingerprint,
-        "origin": origin.of_matrix(adata, params["layer"], columns)
-        | {"units": units_digest(adata, sample_key)},
+        "origin": record | {"units": units_digest(adata, sample_key)},
     }
 
 
@@ -69,8 +69,8 @@ def _units(adata: AnnData, sample_key: str | None, rows: Array | None) -> Array:
         )
     if units.n_levels < _FEW_UNITS:
         log.notice(
-            f"With only {units.n_levels} units of {sample_key!r}, a half often lacks a whole group of them. "
-            "A difference between such groups will look less stable than it is."
+            f"obs[{sample_key!r}] has only {units.n_levels} values, so half of them often lack a whole condition. "
+            "A component that separates conditions will look less stable than it is."
         )
     return units.values
 

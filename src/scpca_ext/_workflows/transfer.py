@@ -50,7 +50,7 @@ class Placed:
 
     def novelty(self) -> Array:
         """Measure each sample's distance from the reference, which is about 1 for the reference's own."""
-        return self.space().novelty(self._neighbors, self.space().beyond(*self.standardized))
+        return self.space().novelty(self._neighbors, self.space().residual_scores(*self.standardized))
 
     def voters(self, labels: pd.Categorical) -> Neighbors:
         """Find the nearest reference samples that have a label."""
@@ -81,15 +81,14 @@ def _query_design(query: AnnData, model: Model) -> tuple[Design, Covariate | Non
             parts.append(term.columns(values))
             continue
         codes = pd.Index(term.levels).get_indexer(values.complete().levels)
-        shares = np.where(
-            codes[:, None] < 0, 1 / len(term.levels), codes[:, None] == np.arange(len(term.levels))
-        )
+        shares = np.eye(len(term.levels))[codes]
+        shares[codes < 0] = 1 / len(term.levels)
         parts.append(sparse.csr_array(shares[:, 1:])[values.values])
         unseen[:, index] = np.where(codes[values.values] < 0, values.values, -1)
     if not (is_new := (unseen >= 0).any(axis=1)).any():
         return model.design(query), None
     if not is_new.all():
-        model.design(query, np.flatnonzero(~is_new))  # Refuses known levels in a combination that is not.
+        model.design(query, np.flatnonzero(~is_new))  # Refuses a new combination of known levels.
     return Design(query.n_obs, sparse.hstack(parts, "csr")), _groups(covariates, unseen, is_new)
 
 
@@ -97,12 +96,11 @@ def _groups(covariates: Sequence[Covariate], unseen: Array, is_new: Array) -> Co
     codes = np.full(len(unseen), -1)
     kinds, inverse, sizes = np.unique(unseen[is_new], axis=0, return_inverse=True, return_counts=True)
     codes[is_new] = inverse.ravel()
-    names = np.array(
-        [
-            ", ".join(c.label(code) for c, code in zip(covariates, kind, strict=True) if code >= 0)
-            for kind in kinds
-        ]
-    )
+
+    def name(kind: Array) -> str:
+        return ", ".join(c.label(code) for c, code in zip(covariates, kind, strict=True) if code >= 0)
+
+    names = np.array([name(kind) for kind in kinds])
     columns = log.listing(c.name for c, own in zip(covariates, unseen.T, strict=True) if own.max() >= 0)
     facts = f"The fit regressed out {columns} and has no estimate for"
     if (sizes < _LEAST_ROWS).any():

@@ -66,9 +66,8 @@ def testable_embedding(adata: AnnData, embedding: Embedding, n_comps: int, n_uni
     if found.obstacle or not correction.keep:
         return found
     scores, loadings = _pca_within_batches(adata, embedding, found.layer, correction.batch_key, n_comps)
-    return replace(
-        found, scores=scores, loadings=loadings, remark=f"{found.remark} The PCA was fitted again for that."
-    )
+    remark = f"{found.remark} The PCA was fitted again for that."
+    return replace(found, scores=scores, loadings=loadings, remark=remark)
 
 
 def _for_correction(adata: AnnData, correction: Correction, layer: str | None, hides_shift: bool) -> Testable:
@@ -80,9 +79,8 @@ def _for_correction(adata: AnnData, correction: Correction, layer: str | None, h
         remark = f"{made}, so the uncorrected values were used, with {correction.batch_key!r} in the model."
         return Testable(correction.uncorrected_layer, covariates=batch, remark=remark)
     if hides_shift or not correction.keep:
-        return Testable(
-            layer, covariates=batch, remark=f"{made}, so {correction.batch_key!r} is in the model."
-        )
+        remark = f"{made}, so {correction.batch_key!r} is in the model."
+        return Testable(layer, covariates=batch, remark=remark)
     remedy = f"Use the uncorrected values, or a PCA of them, and name {correction.batch_key!r} in the call."
     return Testable(layer, obstacle=f"{made}, and that cannot be undone here. {remedy}")
 

@@ -11,7 +11,7 @@ from anndata import AnnData
 from scpca_ext._matrix import Source, as_source, select_rows, sparse_head, spread_rows, to_array, whole_rows
 from scpca_ext._methods.counts import checks
 from scpca_ext._methods.counts.prepare import Normalized, Request, normalized, variable_logarithms
-from scpca_ext._methods.counts.units import Units
+from scpca_ext._methods.counts.value_scale import ValueScale
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import Call
 from scpca_ext._slots.keys import RESULTS, uns_key
@@ -96,9 +96,8 @@ class Input:
         params = {"layer": self.layer, "use_raw": bool(self.use_raw), **asdict(request)}
         record["params"] = params | {"mask_obs": None if fitted is None else mask_obs}
         # A PCA is checked against its scores, and needs no record of the values.
-        record["origin"] = origin.of_matrix(
-            adata, name, columns, None if call.function == "pca_svd" else as_stored
-        )
+        recorded = None if call.function == "pca_svd" else as_stored
+        record["origin"] = origin.of_matrix(adata, name, columns, recorded)
         if fitted is not None:
             record["origin"]["n_fitted"] = int(fitted.sum())
         return Values(source, features, fitted, result, record)
@@ -112,25 +111,16 @@ def stabilized(adata: AnnData, layer: str | None) -> Array:
         f"A dense layer of {adata.n_obs:,} x {adata.n_vars:,}",
         "If the rows are cells, sum them first with `pp.pseudobulk`.",
     )
-    return to_array(
-        normalized(counts, Request("vst"), np.arange(adata.n_vars), np.zeros(adata.n_obs, int)).source
-    )
+    values = normalized(counts, Request("vst"), np.arange(adata.n_vars), np.zeros(adata.n_obs, int))
+    return to_array(values.source)
 
 
-def units_of(adata: AnnData, layer: str | None, source: Source, *, is_query: bool = False) -> Units:
+def scale_of(adata: AnnData, layer: str | None, source: Source, *, is_query: bool = False) -> ValueScale:
     """Judge the scale of a matrix, of which `source` has the features in use."""
     used = whole = partial(spread_rows, source)
     if source.shape[1] < genes_of(adata, layer).n_vars:
         whole = partial(whole_rows, stored_matrix(adata, layer))
-    return Units.of(used, whole, is_query=is_query)
-
-
-def warn_of_raw_counts() -> None:
-    """Say that counts were fitted as they are."""
-    log.warn(
-        "The values look like raw counts, so the components will mostly follow sequencing depth and the most "
-        "abundant genes. Pass normalize='log', or fit normalised values."
-    )
+    return ValueScale.of(used, whole, is_query=is_query)
 
 
 def _chosen(call: Call, adata: AnnData, layer: str | None, columns: Array) -> Features:

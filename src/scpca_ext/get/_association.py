@@ -83,6 +83,6 @@ def explained_shares(scores: pd.DataFrame, colors: Sequence[pd.Series]) -> list[
         if not isinstance(values.dtype, pd.CategoricalDtype):
             return Covariate(values.name, values.to_numpy())
         codes = values.cat.codes.to_numpy(np.intp)
-        return Covariate(values.name, codes, tuple(values.cat.categories)).take(slice(None))
+        return Covariate(values.name, codes, tuple(values.cat.categories)).without_unused_levels()
 
     return [effect.r2 for effect in associate(scores.to_numpy(), [as_covariate(values) for values in colors])]

@@ -120,9 +120,10 @@ def integration(
             "There is no embedding to compare. Run `tl.pca_svd` first, or name some with `keys`."
         )
     with parallel.threads(n_jobs):
-        return _compared(
-            {name: integration_row(adata, name, batch_key, biology_key, n_pcs, sample_key) for name in names}
-        )
+        rows = {
+            name: integration_row(adata, name, batch_key, biology_key, n_pcs, sample_key) for name in names
+        }
+    return _compared(rows)
 
 
 @shared_parameters
@@ -193,19 +194,14 @@ def protected_columns(adata: AnnData, key: str) -> list[str]:
 
 
 def _embeddings(adata: AnnData) -> list[str]:
-    def is_passed_on(values: Any) -> bool:
+    def is_passed_on(name: str, values: Any) -> bool:
         is_float = getattr(getattr(values, "dtype", None), "kind", "O") == "f"
-        return (
-            is_float
-            and not sparse.issparse(values)
-            and values.ndim == 2
-            and values.shape[1] > _PICTURE_COLUMNS
-        )
+        if not is_float or sparse.issparse(values) or values.ndim != 2 or name.endswith("_path"):
+            return False
+        # LDA was fitted to labels.
+        return values.shape[1] > _PICTURE_COLUMNS and read_embedding(adata, name).method != "lda"
 
-    names = [
-        name for name, values in adata.obsm.items() if is_passed_on(values) and not name.endswith("_path")
-    ]
-    return [name for name in names if read_embedding(adata, name).method != "lda"]  # It was fitted to labels.
+    return [name for name, values in adata.obsm.items() if is_passed_on(name, values)]
 
 
 def _compared(rows: dict[str, dict[str, Any]]) -> pd.DataFrame:

@@ -62,7 +62,9 @@ def _feature(
             has_symbols = gene_symbols in genes.owner.var.columns or genes.owner is adata
             labels = annotations.feature_labels(genes.owner, gene_symbols if has_symbols else None)
             matches = np.flatnonzero(labels == name)
-            if len(matches := matches if len(matches) else np.flatnonzero(genes.owner.var_names == name)):
+            if not len(matches):
+                matches = np.flatnonzero(genes.owner.var_names == name)
+            if len(matches):
                 found[modality] = genes, matches
                 break
             known.extend(labels)

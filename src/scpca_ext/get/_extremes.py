@@ -75,9 +75,7 @@ def extremes(
 
 def extreme_rows(scores: np.ndarray, n_cells: int) -> np.ndarray:
     """List the samples at both ends of a component, by rising score."""
-    if 2 * require_count("n_cells", n_cells) >= len(scores):
-        return np.argsort(scores, kind="stable")
-    ordered = np.partition(scores, [n_cells - 1, -n_cells])
-    rows = np.flatnonzero(~((scores > ordered[n_cells - 1]) & (scores < ordered[-n_cells])))
-    rows = rows[np.argsort(scores[rows], kind="stable")]
+    rows = np.argsort(scores, kind="stable")
+    if 2 * require_count("n_cells", n_cells) >= len(rows):
+        return rows
     return np.r_[rows[:n_cells], rows[-n_cells:]]

@@ -59,7 +59,7 @@ def scree_marks(adata: AnnData, key: str, rules: bool | Sequence[str]) -> dict[s
     stored = stored_parallel(adata, key) if is_pca else None
     marks: dict[str, int | None] = {"parallel": int(stored["n_pcs"]) or None} if stored else {}
     if isinstance(rules, bool):
-        usable = RULES[:-1] if is_pca else ("elbow", "cumulative")
+        usable = [rule for rule in RULES if rule != "purpose"] if is_pca else ["elbow", "cumulative"]
         rules = usable if rules else ()
     for rule in [rule for rule in as_list(rules) if rule not in marks]:
         try:

@@ -49,8 +49,10 @@ class NumberFormat:
 
     def doubt(self, cells: Collection[str], separator: str, file: str) -> ValueError | None:
         """Object to a mark that could group thousands. A point could where commas may be decimal marks."""
+        if self.decimal:
+            return None
         doubts_points = separator == ";" or (separator == "\t" and any(map(str.isdecimal, cells)))
-        for cell in () if self.decimal else filter(_AMBIGUOUS.fullmatch, cells):
+        for cell in filter(_AMBIGUOUS.fullmatch, cells):
             if (mark := cell[-4]) == "," or doubts_points:
                 advice = f"Pass decimal={mark!r} or thousands={mark!r}."
                 return ValueError(f"{cell!r} in {file} could be a decimal or a whole number. {advice}")
@@ -64,7 +66,7 @@ class NumberFormat:
         if found and found[1] != self.decimal and (found[1] == self.thousands or found[1] not in ".,"):
             cell = cell.replace(found[1], "")
         if self.decimal == ",":
-            cell = cell.replace(".", "?").replace(",", ".")
+            cell = cell.replace(".", "?").replace(",", ".")  # A point that is left makes it no number.
         try:
             return None if "_" in cell else float(cell.replace("−", "-"))
         except ValueError:
@@ -74,9 +76,13 @@ class NumberFormat:
         """Give a parsed column as numbers or as text. With a word in it, pandas returns a mixture."""
         if cells.dtype.kind in "iuf":
             return cells
-        mark = self.decimal or "."
-        mixed = (c if type(c) is str else "" if pd.isna(c) else str(c).replace(".", mark) for c in cells)
-        return np.fromiter(map(str.strip, cells if is_text else mixed), object, len(cells))
+        texts = cells if is_text else map(self._as_written, cells)
+        return np.fromiter(map(str.strip, texts), object, len(cells))
+
+    def _as_written(self, cell: object) -> str:
+        if isinstance(cell, str):
+            return cell
+        return "" if pd.isna(cell) else str(cell).replace(".", self.decimal or ".")
 
     def typed(self, cells: Array, *, as_labels: bool = False) -> Array | pd.Categorical:
         """Type a column of annotations: numbers if all are, and none is a code such as 007; else labels."""
@@ -88,5 +94,5 @@ class NumberFormat:
                 is_whole = codes.min() >= 0 and all(cell.lstrip("+-").isdecimal() for cell in distinct)
                 return np.array([*numbers, np.nan])[codes].astype(np.int64 if is_whole else np.float64)
         labels = pd.Categorical.from_codes(codes, distinct)
-        # Sorting gives legends their order, and would take longer than the reading for a label a gene.
+        # Sorting gives legends their order, and is slower than the reading where each gene has its own label.
         return labels.reorder_categories(sorted(distinct)) if len(distinct) <= 1000 else labels

@@ -36,23 +36,36 @@ class Grid:
         self.sep = max(readings, key=lambda mark: _regularity(list(readings[mark].values()), mark))
         rows = readings[self.sep]
         self.layout = recognise("\n".join(map("\t".join, rows.values())))
+        self.sizes: list[int] = []
+        """The counts that a GCT file announces."""
+        rows = self._locate_header(rows, line)
+        self._read_head(rows)
+
+    def _locate_header(self, rows: Rows, line: int | None) -> Rows:
+        """Set the header's `line`, and the `start` after which the data begin. Return rows that reach the data."""
         known = [at for at, cells in rows.items() if re.match(self.layout.header, "\t".join(cells))]
-        self.sizes, n_notes = [], 0
+        n_notes = 0
         if self.layout is GCT:  # Line 2 counts features, samples and, in version 1.3, annotations of each.
             self.sizes = [int(cell) for cell in list(rows.values())[1] if cell.isdecimal()]
             known, n_notes = list(rows)[2:], sum(self.sizes[3:4])
             rows = self._first_rows(self.sep, 2 + n_notes)
-        line = (known[0] if known else _find_header(rows, self.name)) if line is None else line
+        if line is None:
+            line = known[0] if known else _find_header(rows, self.name)
         self.line = min((at for at in rows if at >= line > 0), default=line)
         self.start = self.line + n_notes
         self.notes = [c for at, c in rows.items() if c[0].startswith(_NOT_DATA) or line < at <= self.start]
+        return rows
+
+    def _read_head(self, rows: Rows) -> None:
+        """Set the `header`, and the first rows of data at its width."""
         below = [cells for at, cells in rows.items() if at > self.start]
         self.label = below[0][0] + self.sep if below and self.layout is MOTHUR else ""
+        """How mothur's rows begin, for the one label that is read."""
         body = [cells for cells in below if not self._is_aside(cells)]
         if not body:
             raise ValueError(f"No table with a header and rows is in {self.name}. {self.layout.if_empty}")
         numbered = [f"column {i + 1}" for i in range(max(len(_trimmed(cells)) for cells in body))]
-        self.header = _trimmed(rows[self.line]) if line else list(self.layout.titles) or numbered
+        self.header = _trimmed(rows[self.line]) if self.line else list(self.layout.titles) or numbered
         is_mostly_longer = 2 * sum(len(cells) > len(self.header) for cells in body) > len(body)
         if is_mostly_longer and len(numbered) == len(self.header) + 1:  # R writes no title above row names.
             self.header = ["", *self.header]
@@ -68,10 +81,12 @@ class Grid:
         except pd.errors.ParserError:  # A row is longer than the first ones: a fault, or else a comment.
             body = self._parse(self._survey(set())[1], numeric, numbers)
         columns = [numbers.tidied(cells.to_numpy(), is_text=i not in numeric) for i, cells in body.items()]
-        last, *beyond = (c == "" if c.dtype == object else np.isnan(c) for c in columns[self.last :])
-        is_odd = np.isin(columns[0].astype("U1"), ["", *"#!`"]) | (self.layout is MOTHUR)
+        # Pandas pads short rows and keeps comments, so the lines that may be either are read again.
+        ends_blank, *beyond = (c == "" if c.dtype == object else np.isnan(c) for c in columns[self.last :])
+        is_too_long = ~np.all(beyond, axis=0)
+        may_be_aside = np.isin(columns[0].astype("U1"), ["", *"#!`"]) | (self.layout is MOTHUR)
         lines = np.arange(len(body)) + self.start + 1
-        odd = set(lines[is_odd | last | ~np.all(beyond, axis=0)].tolist())
+        odd = set(lines[may_be_aside | ends_blank | is_too_long].tolist())
         kept = ~np.isin(lines, self._survey(odd)[0]) if odd else slice(None)
         return [cells[kept] for cells in columns[: len(self.header)]], lines[kept]
 
@@ -114,11 +129,13 @@ class Grid:
         return aside, width
 
     def _is_plain(self, text: str) -> bool:
-        bare = "q".join(text.split('"')[::2])
+        """Tell, without splitting it, that a line has a name and as many fields as the header."""
+        bare = "q".join(text.split('"')[::2])  # A letter stands for each quoted stretch.
         is_named = text.lstrip('" ')[:1] not in f"#!`\t\n{self.sep}" and text.startswith(self.label)
         return is_named and self.sep != " " and bare.count(self.sep) == self.last
 
     def _is_aside(self, cells: list[str]) -> bool:
+        """Tell a row that holds no data: a blank, a comment, or one of mothur's other labels."""
         is_other = self.label[:-1] not in {"", cells[0]} or (self.layout is QIIME and cells[0][:1] == "#")
         return is_other or not any(cells) or _is_comment(cells)
 
@@ -153,8 +170,11 @@ class Grid:
 
 def _split(text: str, rest: Iterator[str], sep: str) -> list[str]:
     """Split a line, and take more from `rest` while a quote is open."""
-    reader = csv.reader(chain([text], rest), delimiter=sep, skipinitialspace=True)
-    return [cell.strip() for cell in (next(reader) if '"' in text or sep == " " else text.split(sep)) or [""]]
+    if '"' in text or sep == " ":
+        cells = next(csv.reader(chain([text], rest), delimiter=sep, skipinitialspace=True)) or [""]
+    else:
+        cells = text.split(sep)
+    return [cell.strip() for cell in cells]
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -194,6 +214,7 @@ def _find_header(rows: Rows, name: str) -> int:
         has_holes = not all(_trimmed(cells)[1:]) and not any(map(looks_numeric, following))
         if (is_commented and following[0].startswith("#")) or (is_partial and has_holes):
             continue
+        # A second header has words wherever the last row has numbers.
         pairs = zip(following[:0:-1], table[full[-1]][:0:-1], strict=False)
         is_word = [not (c in MISSING or looks_numeric(c)) for c, last in pairs if looks_numeric(last)]
         if _is_comment(following) or len(is_word) < 2 or not all(is_word):

@@ -103,7 +103,9 @@ def _of_one_rank(adata: AnnData, rank: str | None) -> AnnData:
     ranks = adata.var_names.str.extract(r"(?:^|\|)(\w)__[^|]*$", expand=False).map(_RANKS)
     sums = {name: np.nansum(adata.X[:, ranks == name], axis=1) for name in _RANKS.values() if name in ranks}
     whole = _WHOLE * np.max([*sums.values(), np.zeros(adata.n_obs)], axis=0)
-    if rank := rank or max(reversed(sums), key=lambda name: (sums[name] >= whole).sum(), default=None):
-        require_choice("rank", rank, [None, *sums])
-        notice(f"Each rank repeats the whole, so only {rank!r} is kept. `rank` chooses from {listing(sums)}.")
-    return adata[:, ranks == rank].copy() if rank else adata
+    rank = rank or max(reversed(sums), key=lambda name: (sums[name] >= whole).sum(), default=None)
+    if not rank:
+        return adata
+    require_choice("rank", rank, [None, *sums])
+    notice(f"Each rank repeats the whole, so only {rank!r} is kept. `rank` chooses from {listing(sums)}.")
+    return adata[:, ranks == rank].copy()

@@ -43,24 +43,23 @@ def lacks_header(grid: Grid) -> bool:
 
 def read_matrix(grid: Grid, given: NumberFormat, choice: Choice, aside: list[str], kept: set[str]) -> AnnData:
     """Give a table with its columns as `obs`. Those in `kept` are not taken for annotations by their names."""
-    header, head = grid.header, list(zip(*grid.head[: 3 + _SAMPLED // len(grid.header)], strict=True))
+    header = grid.header
+    head = list(zip(*grid.head[: 3 + _SAMPLED // len(header)], strict=True))  # By columns.
     chosen = _chosen(grid, choice, aside)
     used = [i for i, name in enumerate(header) if name or any(head[i])]
     first = 1 if grid.layout is MOTHUR else next((i for i in used if i not in chosen), 0)
     known = {*aside, *filter(_ANNOTATION.fullmatch, set(header) - kept)}
     possible = [i for i, name in enumerate(header) if i in chosen or (i != first and name not in known)]
+
+    # The first rows tell pandas which columns to read as numbers, and with which marks.
     likely = [i for i in possible if (given.share(head[i]) or 0) >= 0.5]
     seen = dict.fromkeys(cell for i in chosen or likely for cell in head[i])
     numbers = given if given.decimal else given.shown_by(seen)
     likely = [] if numbers.doubt(seen, grid.sep, grid.name) else likely  # Later rows may settle the mark.
     numeric = {*likely, *(i for i, name in enumerate(header) if name == "Length" and i != first)}
     columns, lines = grid.columns(numeric, replace(numbers, thousands=given.thousands))
-    for i in [] if chosen else possible:
-        share = given.share(columns[i]) if columns[i].dtype == object else 1
-        least = _FAULTY_SAMPLE if chosen else 0.5
-        is_sample = bool(header[i]) if share is None else share >= least  # An empty column, if it has a name.
-        if is_sample:
-            chosen[i] = header[i]
+
+    chosen = chosen or _samples_among({i: columns[i] for i in possible}, header, given)
     _require_names(grid, chosen, columns[first], lines)
     written = {i: columns[i] for i in chosen if columns[i].dtype == object}
     read = dict(enumerate(columns)) | (_as_numbers(grid, written, numbers, columns[first]) if written else {})
@@ -69,6 +68,18 @@ def read_matrix(grid: Grid, given: NumberFormat, choice: Choice, aside: list[str
     flags = {i: c == "+" for i, c in rest.items() if header[i] in grid.layout.flags}
     var = pd.DataFrame(typed | flags, columns[first]).rename(columns=lambda i: header[i] or f"column {i + 1}")
     return AnnData(np.array([read[i] for i in chosen], np.float64), _notes(grid, chosen, numbers), var)
+
+
+def _samples_among(columns: Columns, header: list[str], numbers: NumberFormat) -> dict[int, str]:
+    """Name the columns that are mostly numbers. After the first of them, a smaller share is enough."""
+    samples: dict[int, str] = {}
+    for i, cells in columns.items():
+        share = numbers.share(cells) if cells.dtype == object else 1
+        least = _FAULTY_SAMPLE if samples else 0.5
+        is_sample = bool(header[i]) if share is None else share >= least  # An empty column, if it has a name.
+        if is_sample:
+            samples[i] = header[i]
+    return samples
 
 
 def _chosen(grid: Grid, choice: Choice, aside: list[str]) -> dict[int, str]:
@@ -124,8 +135,9 @@ def _as_numbers(grid: Grid, written: Columns, numbers: NumberFormat, names: Arra
 def _notes(grid: Grid, chosen: dict[int, str], numbers: NumberFormat) -> pd.DataFrame:
     """Tabulate the rows that describe the samples. GEO writes each characteristic as "name: value"."""
     notes: dict[str, Array] = defaultdict(lambda: np.full(len(chosen), "", object))
-    for cells in grid.notes:
-        for row, i in enumerate(chosen if grid.sizes or cells[0].startswith("!Sample_") else ()):
+    describing = [cells for cells in grid.notes if grid.sizes or cells[0].startswith("!Sample_")]
+    for cells in describing:
+        for row, i in enumerate(chosen):
             name, value = cells[0].removeprefix("!Sample_"), "".join(cells[i : i + 1])
             if name.startswith("characteristics") and ": " in value:
                 name, value = value.split(": ", 1)

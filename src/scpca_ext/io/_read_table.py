@@ -118,7 +118,7 @@ def read_table(
     require_unique(adata.obs_names, f"Sample names in {grid.name}")
     obs = sheet.join(adata.obs, adata.var_names, "columns" if by_rows else "rows") if sheet else adata.obs
     adata.obs, adata.var = storable(obs), storable(adata.var)
-    if (names := adata.var_names).has_duplicates and len(twins := names[names.duplicated()].unique()):
+    if len(twins := adata.var_names[adata.var_names.duplicated()].unique()):
         warn(f"Feature names are repeated: {listing(twins)}. All are kept; call `.var_names_make_unique()`.")
     return adata
 

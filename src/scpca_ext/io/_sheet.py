@@ -8,6 +8,7 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from scpca_ext._util.log import listing, notice, warn
+from scpca_ext._util.types import Array
 
 from ._cells import NumberFormat
 from ._grid import Grid
@@ -17,7 +18,12 @@ FILE_ENDING = re.compile(
     r"|([./_](sorted|dedup|htseq|counts?|profile|[bs]am|cram|fastq|fq|cel|raw|mzml|txt|[ct]sv|tab|gz))+$"
 )
 _STRAY_SHARE = 0.25  # With more words than this, a column is meant as labels.
-_AS_TYPED, _AS_IN_R, _BY_FILE, _BY_FOLDER = _SPELLINGS = range(4)
+_SPELLINGS = (
+    "as typed",
+    "as in R",
+    "by file",
+    "by folder",
+)  # Ways to match samples' names, the strictest first.
 _composed = partial(normalize, "NFC")  # macOS writes ü as two characters.
 
 
@@ -42,11 +48,12 @@ class Sheet:
         self.candidates = self.text if id_column is None else self.text[[id_column]]
         self.names = {name for _, cells in self.candidates.items() if cells.is_unique for name in cells}
 
-    def join(self, obs: pd.DataFrame, features: pd.Index, turned: str) -> pd.DataFrame:
+    def join(self, obs: pd.DataFrame, features: pd.Index, other_way: str) -> pd.DataFrame:
         """Add the sheet's row for each of the table's samples, and report those that either side lacks."""
-        n_found, (column, *rivals), spelling = self._match(samples := obs.index)
+        samples = obs.index
+        n_found, (column, *rivals), spelling = self._match(samples)
         if n_found < len(samples) / 2 and self._match(features)[0] >= len(self.text) / 2:
-            raise ValueError(f"The table looks transposed, given the sheet. Pass features_in={turned!r}.")
+            raise ValueError(f"The table looks transposed, given the sheet. Pass features_in={other_way!r}.")
         names = pd.Index(self.text[column])
         if not n_found:
             raise ValueError(
@@ -60,7 +67,17 @@ class Sheet:
         if rivals and column != self.text.columns[0]:
             raise ValueError(f"Both {column!r} and {rivals[0]!r} name the samples. Pass `sample_column`.")
         rows = _spelled(names, spelling).get_indexer(_spelled(samples, spelling))
-        if spelling != _AS_TYPED:
+        self._report(samples, column, rows, spelling)
+        kept = self.values.drop(columns=[column] if spelling == "as typed" else []).reindex(rows)
+        for name in kept.select_dtypes("category"):
+            kept[name] = kept[name].cat.remove_unused_categories()
+        kept = kept.set_axis(samples).rename(columns={name: f"{name}_sheet" for name in obs})
+        return pd.concat([obs, kept], axis=1)
+
+    def _report(self, samples: pd.Index, column: str, rows: Array, spelling: str) -> None:
+        """Say what was doubtful in a match that gave each sample its row of the sheet, or -1."""
+        names = pd.Index(self.text[column])
+        if spelling != "as typed":
             pairs = [f"{a} = {b}" for a, b in zip(samples[rows >= 0], names[rows[rows >= 0]], strict=True)]
             notice(f"Names were matched one to one as file paths, or as R changes them: {listing(pairs, 4)}.")
         if len(unlisted := samples[rows < 0]):
@@ -71,32 +88,33 @@ class Sheet:
         for name in (name for name in self.strays if name != column):
             advice = "If it holds numbers, correct those cells, or pass them in `na_values`."
             warn(f"The sheet's {name!r} is read as labels, because of {listing(self.strays[name])}. {advice}")
-        kept = self.values.drop(columns=[column] if spelling == _AS_TYPED else []).reindex(rows)
-        for name in kept.select_dtypes("category"):
-            kept[name] = kept[name].cat.remove_unused_categories()
-        return pd.concat([obs, kept.set_axis(samples).rename(columns={c: f"{c}_sheet" for c in obs})], axis=1)
 
-    def _match(self, names: pd.Index) -> tuple[int, list[str], int]:
+    def _match(self, names: pd.Index) -> tuple[int, list[str], str]:
         """Count the names found, in the columns and by the strictest one-to-one spelling that find most."""
-        counts: dict[tuple[int, str], int] = {}
-        for spelling in (each for each in _SPELLINGS if len(names) not in counts.values()):
+        counts: dict[tuple[str, str], int] = {}
+        for spelling in _SPELLINGS:
             own = _spelled(names, spelling)
             for column, cells in self.candidates.items():
                 theirs = _spelled(cells, spelling)
-                if spelling == _AS_TYPED or (own.is_unique and theirs.is_unique):
+                if spelling == "as typed" or (own.is_unique and theirs.is_unique):
                     counts[spelling, column] = own.isin(theirs).sum()
+            if len(names) in counts.values():
+                break
         (best, _), most = max(counts.items(), key=lambda item: item[1])
         return most, [column for (each, column), n in counts.items() if (each, n) == (best, most)], best
 
 
-def _spelled(names: pd.Index | pd.Series, spelling: int) -> pd.Index:
+def _spelled(names: pd.Index | pd.Series, spelling: str) -> pd.Index:
     names = pd.Index(map(_composed, names.tolist()), object)
-    if spelling in {_BY_FILE, _BY_FOLDER}:
+    if spelling == "as typed":
+        return names
+    if spelling != "as in R":
         paths = names.str.replace("\\", "/").str.replace(FILE_ENDING, "", regex=True).str.split("/")
-        names = paths.str[-2 if spelling == _BY_FOLDER else -1 :].str[0].str.removeprefix("LFQ intensity ")
+        depth = 2 if spelling == "by folder" else 1
+        names = paths.str[-depth:].str[0].str.removeprefix("LFQ intensity ")
     # R's `make.names` puts an X before what cannot start a name, and points for other signs.
     as_in_r = (re.sub(r"[^\w.]", ".", re.sub(r"^(?![^\W\d_]|\.(?!\d))", "X", name)) for name in names)
-    return names if spelling == _AS_TYPED else pd.Index(as_in_r, object)
+    return pd.Index(as_in_r, object)
 
 
 def _typed(text: pd.DataFrame, grid: Grid, given: NumberFormat) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
@@ -107,11 +125,13 @@ def _typed(text: pd.DataFrame, grid: Grid, given: NumberFormat) -> tuple[pd.Data
     for name, cells in text.items():
         as_labels = declared.get(name, "").lower() == "categorical"
         columns[name] = usual.typed(cells.to_numpy(), as_labels=as_labels)
-        filled, number = cells[~cells.isin(given.missing)].tolist(), usual.shown_by(cells.unique()).number
+        filled = cells[~cells.isin(given.missing)].tolist()
         if not as_labels and given.share(filled) == 1 and (doubt := usual.doubt(filled, grid.sep, grid.name)):
             raise doubt
+        number = usual.shown_by(cells.unique()).number
         words = pd.Index([cell for cell in filled if as_labels or number(cell) is None], object)
-        if 0 < len(words) <= max(_STRAY_SHARE * len(filled), len(filled) > 2):
+        is_one_of_several = len(words) == 1 and len(filled) > 2
+        if is_one_of_several or 0 < len(words) <= _STRAY_SHARE * len(filled):
             strays[name] = words.unique()
         plain = words.unique().map(lambda word: normalize("NFKC", word).casefold().rstrip("."))
         if len(alike := words.unique()[plain.duplicated(keep=False)]):

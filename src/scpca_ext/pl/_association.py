@@ -99,7 +99,5 @@ def _describe_tests(table: pd.DataFrame) -> str:
     if units and (table["sample_key"] == "").any():
         how += " for what is fixed in each"
     untested = table.loc[table["pvalue"].isna(), "covariate"].unique().tolist()
-    return (
-        f"* adjusted p ≤ {_SIGNIFICANT}, {how}"
-        + f"\nNot tested, as the correction used them: {', '.join(untested)}" * bool(untested)
-    )
+    note = f"* adjusted p ≤ {_SIGNIFICANT}, {how}"
+    return f"{note}\nNot tested, as the correction used them: {', '.join(untested)}" if untested else note

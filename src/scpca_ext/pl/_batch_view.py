@@ -69,9 +69,8 @@ class BatchView:
     ) -> "BatchView":
         """Compute the view."""
         protected = protected_columns(adata, key) if protected is None else protected
-        check = batch_verdict(
-            adata, batches, [v.name for v in colors[len(batches) :]], key, n_pcs, sample_key
-        )
+        biology = [values.name for values in colors[len(batches) :]]
+        check = batch_verdict(adata, batches, biology, key, n_pcs, sample_key)
         cited = check["cited_pcs"].tolist()
         if components is None and cited and cited[0] > 2:
             components = (1, cited[0])
@@ -101,9 +100,8 @@ class BatchView:
         elif np.isnan(r2).all():
             finding = "The same in every sample"
         else:
-            finding = "R² " + ", ".join(
-                f"{share:.2f} on {name}" for share, name in zip(r2, self.scores, strict=True)
-            )
+            shares = (f"{share:.2f} on {name}" for share, name in zip(r2, self.scores, strict=True))
+            finding = f"R² {', '.join(shares)}"
         set_title(ax, f"{prefix}{look.name}\n{finding}\n{self.scores.attrs['note']}".strip(), loc="left")
 
     def draw_strip(self, ax: Axes, prefix: str = "") -> None:

@@ -17,7 +17,7 @@ Palette: TypeAlias = str | Sequence[Any] | Mapping[Any, Any] | Cycler | None
 MISSING_COLOR = "#d9d9d9"
 
 
-def category_colors(values: pd.Series, palette: Palette = None) -> Array:
+def category_colors(values: pd.Series, palette: Palette) -> Array:
     """Give each category a row of RGBA, from the palette, else as stored, else as Scanpy would; then one for none."""
     categories = values.cat.categories
     colors: Any
@@ -36,9 +36,8 @@ def category_colors(values: pd.Series, palette: Palette = None) -> Array:
             f"palette={palette!r} must be the name of a Matplotlib colour map, a list of colours, "
             "or a dict from labels to colours."
         )
-    return np.array(
-        [*(to_rgba(colors[i % len(colors)]) for i in range(len(categories))), to_rgba(MISSING_COLOR)]
-    )
+    cycled = [colors[i % len(colors)] for i in range(len(categories))]
+    return np.array([to_rgba(color) for color in [*cycled, MISSING_COLOR]])
 
 
 def _usual_colors(values: pd.Series) -> Array:
@@ -52,9 +51,8 @@ def _usual_colors(values: pd.Series) -> Array:
             return to_rgba_array(list(colors))[:count]
     from scanpy.plotting import palettes
 
-    colors = next(
-        (c for c in (palettes.default_20, palettes.default_28) if len(c) >= count), palettes.default_102
-    )
+    large_enough = (colors for colors in (palettes.default_20, palettes.default_28) if len(colors) >= count)
+    colors = next(large_enough, palettes.default_102)
     return to_rgba_array(colors)[np.arange(count) % len(colors)]
 
 

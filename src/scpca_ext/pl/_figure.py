@@ -136,7 +136,7 @@ def panels(
     height: Height,
     n_columns: int = 3,
     *,
-    width: float | None = None,
+    width: float | None,
     least: float = 2.1,
     legend: Legend | None = None,
 ) -> list[Axes]:
@@ -184,9 +184,8 @@ def _cell(ax: Axes) -> Bbox:
     columns, rows = spec.colspan, spec.rowspan
     if _is_laid_out(ax):
         widths, heights = rights - lefts, tops - bottoms
-        return Bbox.from_bounds(
-            0, 0, widths[columns].sum() / widths.sum(), heights[rows].sum() / heights.sum()
-        )
+        width, height = widths[columns].sum() / widths.sum(), heights[rows].sum() / heights.sum()
+        return Bbox.from_bounds(0, 0, width, height)
     # A gap between columns is for the labels of the axes at its right. One between rows also holds a title.
     across, down = np.r_[0, rights[:-1], 1], np.r_[1, 0.4 * bottoms[:-1] + 0.6 * tops[1:], 0]
     return Bbox([[across[columns.start], down[rows.stop]], [across[columns.stop], down[rows.start]]])
@@ -198,9 +197,8 @@ def _keep_in_cell(ax: Axes) -> None:
     if spec is None or spec.get_topmost_subplotspec() is not spec or _is_laid_out(ax):
         return
     to_figure = ax.figure.transSubfigure.inverted()
-    cell = (
-        _cell(ax).transformed(ax.figure.transSubfigure).padded(-0.04 * ax.figure.dpi).transformed(to_figure)
-    )
+    in_pixels = _cell(ax).transformed(ax.figure.transSubfigure)
+    cell = in_pixels.padded(-0.04 * ax.figure.dpi).transformed(to_figure)
     twins = [other for other in ax.figure.axes if other.get_subplotspec() is spec]
     for _ in range(3):  # Text wraps anew as the axes shrinks.
         taken = Bbox.union([twin.get_tightbbox() or twin.bbox for twin in twins]).transformed(to_figure)
@@ -241,9 +239,8 @@ def finish(axes: Sequence[Axes], name: str, *, given: object, show: bool | None,
 def color_bar(ax: Axes, drawn: Any, title: str = "", *, is_date: bool = False) -> None:
     """Add a slim colour bar beside a panel. Dates are days since 1970."""
     small = panel_of(ax).small
-    bar = ax.figure.colorbar(
-        drawn, cax=ax.inset_axes((1.03, 0.15, 0.035, 0.7)), ticks=MaxNLocator(5, steps=[1, 2, 5, 10])
-    )
+    beside = ax.inset_axes((1.03, 0.15, 0.035, 0.7))
+    bar = ax.figure.colorbar(drawn, cax=beside, ticks=MaxNLocator(5, steps=[1, 2, 5, 10]))
     if is_date:
         bar.ax.yaxis.set_major_formatter(lambda days, _: str(np.datetime64(int(days), "D")))
     bar.ax.tick_params(labelsize=small)

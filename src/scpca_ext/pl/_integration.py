@@ -82,20 +82,13 @@ def integration(
 def _draw_mixing(ax: Axes, table: pd.DataFrame, names: list[str]) -> None:
     rows, colors = np.arange(len(table)), table["verdict"].map(VERDICT_COLORS).tolist()
     mixing_axis(ax, table["mixing"].max(), MIXED)
-    ax.hlines(
-        rows, table["worst_mixing"].fillna(table["mixing"]), table["mixing"], colors=colors, linewidth=1
-    )
+    worst = table["worst_mixing"].fillna(table["mixing"])
+    ax.hlines(rows, worst, table["mixing"], colors=colors, linewidth=1)
     ax.scatter(table["worst_mixing"], rows, s=18, facecolors="white", edgecolors=colors, zorder=2)
     ax.scatter(table["mixing"], rows, s=36, c=colors, linewidths=0, zorder=3)
+    small = panel_of(ax).small
     for row, value in enumerate(table["mixing"]):
-        ax.annotate(
-            f"{value:.2f}",
-            (value, row),
-            (0, 4),
-            textcoords="offset points",
-            ha="center",
-            size=panel_of(ax).small,
-        )
+        ax.annotate(f"{value:.2f}", (value, row), (0, 4), textcoords="offset points", ha="center", size=small)
     name_rows(ax, names)
     handles = [
         Line2D([], [], marker="o", linestyle="", color=INK, markerfacecolor=c, markersize=5)

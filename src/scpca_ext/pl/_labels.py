@@ -69,9 +69,8 @@ class Labels:
             legends.append([(low + high) / 2, (high - low) / 2])
         sizes = sizes_down_from(self.size)
         for size, has_note in [*((size, False) for size in sizes), (sizes[-1], True)]:
-            halves = np.array(
-                [_half_extent(*pair, size) for pair in zip(self.texts, self.names, strict=True)]
-            )
+            named = zip(self.texts, self.names, strict=True)
+            halves = np.array([_half_extent(text, name, size) for text, name in named])
             note = np.array([text_width("000 labels do not fit", size), text_height("", size)]) / 2 * has_note
             taken = np.array([[[room[0] - note[0], note[1]], note], *legends])
             centres = _free_places(anchors, halves, self.gaps, outward, obstacles, room, taken)

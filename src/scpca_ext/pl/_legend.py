@@ -120,8 +120,8 @@ def blank() -> Line2D:
     return Line2D([], [], linestyle="")
 
 
-def add_legend(ax: Axes, plain: Legend, side: str | None = None) -> None:
-    """Put a legend `'right'` of, `'below'` or `'above'` the axes: by default, where it leaves the data most room."""
+def add_legend(ax: Axes, plain: Legend, side: str | None) -> None:
+    """Put a legend `'right'` of, `'below'` or `'above'` the axes; with `None`, where it leaves the data most room."""
     panel = panel_of(ax)
     side = side or panel.legend_side
     left, upright = frame(panel.size)
@@ -168,10 +168,8 @@ def _best_place(legend: Legend, sides: list[str], ax: Axes) -> tuple[Legend, str
         return min(0.9 * width, height - one.height) if one.width <= width + 0.25 else -one.width
 
     sizes = sizes_down_from(panel.small)
-    attempts = [(size, len(legend.names)) for size in sizes]
-    attempts += [
-        (sizes[-1], count) for count in (40, 30, 24, 18, 12, 8, 5, 2) if count < len(legend.names) - 1
-    ]
+    fewer = [count for count in (40, 30, 24, 18, 12, 8, 5, 2) if count < len(legend.names) - 1]
+    attempts = [(size, len(legend.names)) for size in sizes] + [(sizes[-1], count) for count in fewer]
     for size, count in attempts:
         options = [(one, side) for side in sides for one in legend.shortened(count).arrangements(size)]
         best = max(options, key=lambda option: room_left(option) - option[0].untidiness)

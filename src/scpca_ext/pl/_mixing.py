@@ -13,9 +13,8 @@ def mixing_axis(ax: Axes, largest: float, threshold: float) -> None:
     """Put mixing on the horizontal axis, with the range that counts as unmixed shaded."""
     ax.axvspan(-0.04, threshold, color=RED, alpha=0.07, linewidth=0)
     ax.axvline(1, color=GREY, linewidth=0.8, zorder=0)
-    ax.set(
-        xlim=(-0.04, max(1.1, largest + 0.06)), xticks=[0, 0.5, 1], xlabel="Mixing (0 apart, 1 as by chance)"
-    )
+    ax.set(xlim=(-0.04, max(1.1, largest + 0.06)), xticks=[0, 0.5, 1])
+    ax.set_xlabel("Mixing (0 apart, 1 as by chance)")
 
 
 def group_names(table: pd.DataFrame) -> tuple[pd.Series, str]:
@@ -25,7 +24,7 @@ def group_names(table: pd.DataFrame) -> tuple[pd.Series, str]:
     return table[by].astype(str), by
 
 
-def draw_group_mixing(ax: Axes, table: pd.DataFrame, threshold: float, prefix: str = "") -> None:
+def draw_group_mixing(ax: Axes, table: pd.DataFrame, threshold: float, prefix: str) -> None:
     """Draw a row for each of the worst types, or batches if there are no types, with a dot for each batch."""
     names, by = group_names(table)
     table = table.loc[names.index]

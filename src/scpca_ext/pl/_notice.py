@@ -42,14 +42,7 @@ class Notice:
             "va": "top",
             "in_layout": False,
         }
-        ax.annotate(
-            literal(headline),
-            (0, 1),
-            (0, -1),
-            size=_HEADLINE * size,
-            weight="bold",
-            color=self.color,
-            **place,
-        )
-        below = -3 - 72 * text_height(headline, _HEADLINE * size)
+        large = _HEADLINE * size
+        ax.annotate(literal(headline), (0, 1), (0, -1), size=large, weight="bold", color=self.color, **place)
+        below = -3 - 72 * text_height(headline, large)
         ax.annotate(literal(message), (0, 1), (0, below), size=size, color=INK, **place)

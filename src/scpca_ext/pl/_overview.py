@@ -68,10 +68,8 @@ def overview(
         association = current_association(adata, None, key, batch_key, sample_key or DEFAULT)
     rows = row_names(association, 10)
     page = Page.of(width, max(view.natural_width, _WIDTH * font_size() / 10))
-    bands = view.bands(page)
-    bands.append(
-        page.band(2, lambda room, size: max(shares_height(rows, room, size), 0.26 * size), LEAST_WIDTH)
-    )
+    middle = page.band(2, lambda room, size: max(shares_height(rows, room, size), 0.26 * size), LEAST_WIDTH)
+    bands = [*view.bands(page), middle]
     genes = None
     if has_loadings(adata, key):
         genes = LoadingsView.of(adata, range(1, min(_COMPONENTS, len(view.strip)) + 1), 7, key, gene_symbols)

@@ -39,7 +39,7 @@ def natural_width(looks: Sequence[Look], scale: float = 1) -> float:
 
 
 def scatter_band(
-    page: Page, looks: Sequence[Look], *, title_lines: int = 1, scale: float = 1, highest: float = np.inf
+    page: Page, looks: Sequence[Look], *, title_lines: int, scale: float = 1, highest: float = np.inf
 ) -> Band:
     """Plan panels that each have their own legend, with data up to `highest` inches high."""
     columns = page.columns(len(looks), min(_LEAST_PANEL, page.width * 10 / page.size), 3)
@@ -58,17 +58,12 @@ def scatter_band(
     if asked == "right" or not legends or (has_room and not asked):
         tallest = max((legend.upright(usual_height, page.size).height for legend in legends), default=0)
         widths = [side + left + margins[index % columns] for index in range(len(looks))]
-        return Band(
-            widths,
-            columns,
-            max(min(aspect * side, highest), tallest, rows, 1.5) + upright,
-            legend_side="right",
-        )
+        height = max(min(aspect * side, highest), tallest, rows, 1.5) + upright
+        return Band(widths, columns, height, legend_side="right")
     room -= _BAR * page.size / 10 * any(look.has_color_bar for look in looks) / 2
     below = max(legend.flat(room - left + 0.25, page.size).height for legend in legends)
-    return Band(
-        [room] * len(looks), columns, max(aspect * (room - left), rows) + upright + below, legend_side="below"
-    )
+    height = max(aspect * (room - left), rows) + upright + below
+    return Band([room] * len(looks), columns, height, legend_side="below")
 
 
 def sharing_width(count: int) -> float:
@@ -77,7 +72,7 @@ def sharing_width(count: int) -> float:
     return Page(np.inf, size).columns(count, 1, _MOST_SHARING) * (data_size(0.75)[0] + frame(size)[0])
 
 
-def sharing_band(page: Page, look: Look, count: int, *, title_lines: int = 1, title: str = "") -> Band:
+def sharing_band(page: Page, look: Look, count: int, *, title_lines: int, title: str = "") -> Band:
     """Plan panels of one colouring, with one legend below them all."""
 
     def height(room: float, size: float) -> float:

@@ -101,15 +101,8 @@ def contrastive_pca(
         request = Request(normalize, target_sum, n_top_genes)
         values = Input(layer=layer, use_raw=use_raw, mask_var=mask_var, request=request).read(call, adata)
 
-        result = contrastive.contrastive_pca(
-            values.source,
-            roles,
-            None if lone else samples,
-            n_comps,
-            alphas,
-            scale,
-            np.random.default_rng(rng),
-        )
+        held_out, random = None if lone else samples, np.random.default_rng(rng)
+        result = contrastive.contrastive_pca(values.source, roles, held_out, n_comps, alphas, scale, random)
 
         _report(result, lone)
         if lone and result.search:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from scpca_ext._methods.counts.prepare import Request
 from scpca_ext._methods.counts.quality import depth_correlation
-from scpca_ext._methods.counts.units import COUNTS
+from scpca_ext._methods.counts.value_scale import COUNTS
 from scpca_ext._methods.pca.fit import Pca, fit_pca, require_arguments, score_all
 from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._methods.stats.flags import DEPTH_R2
@@ -21,7 +21,7 @@ from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default, Normalize, Seed
-from scpca_ext._workflows.values import Input, units_of, warn_of_raw_counts
+from scpca_ext._workflows.values import Input, scale_of
 
 _SCANPY_IGNORES_PCA = 50  # Up to this many features.
 
@@ -150,9 +150,12 @@ def pca_svd(
         _hint_dominant_feature(pca, values.features)
         entry = values.entry(params)
         if not values.normalized:
-            entry["units"] = asdict(units_of(adata, matrix_name(layer, use_raw), values.source))
+            entry["units"] = asdict(scale_of(adata, matrix_name(layer, use_raw), values.source))
             if entry["units"]["kind"] == COUNTS:
-                warn_of_raw_counts()
+                log.warn(
+                    "The values look like raw counts, so the components will mostly follow sequencing depth and "
+                    "the most abundant genes. Pass normalize='log', or fit normalised values."
+                )
         elif normalize == "tfidf":
             entry["depth_correlation"] = _flag_depth(scores, values.normalized.totals)
         model = Model.of(pca, values.features, recipe.design, terms, filler)

@@ -15,7 +15,7 @@ from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default
-from scpca_ext._workflows.query import normalized_query, require_same_units
+from scpca_ext._workflows.query import normalized_query, require_same_scale
 from scpca_ext._workflows.transfer import Placed, reference_labels, write_labels
 
 _QUICK_PAIRS = 500_000_000  # Beyond this, a search that no one asked for would be felt.
@@ -124,7 +124,7 @@ def project(
         values = normalized_query(query, reference, fit, name, columns, max_missing)
         source = values.source if values else read_matrix(query, name, columns[found])
         if require_flag("check_scale", check_scale) and not values:
-            require_same_units(query, fit, name, source)
+            require_same_scale(query, fit, name, source)
 
         placed = Placed.of(query, source, fit, model, found)
         call.write("obs", f"{keys.uns}_novelty", placed.novelty() if novelty else None)

@@ -69,17 +69,9 @@ def sparse_pca(
     with computing("sparse_pca", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         scale = require_flag("scale", scale)
         request = Request(normalize, target_sum, n_top_genes)
-        values = Input(
-            layer=layer, use_raw=use_raw, mask_var=mask_var, request=request, mask_obs=mask_obs
-        ).read(call, adata)
-
-        result = method.sparse_pca(
-            values.to_fit,
-            Recipe(scale=scale, max_value=max_value),
-            n_comps,
-            n_genes,
-            np.random.default_rng(rng),
-        )
+        given = Input(layer=layer, use_raw=use_raw, mask_var=mask_var, request=request, mask_obs=mask_obs)
+        values, recipe = given.read(call, adata), Recipe(scale=scale, max_value=max_value)
+        result = method.sparse_pca(values.to_fit, recipe, n_comps, n_genes, np.random.default_rng(rng))
 
         if not result.converged:
             log.warn(
@@ -92,7 +84,6 @@ def sparse_pca(
             "converged": result.converged,
         }
         scores = result.scores if values.fitted is None else result.score(values.source)
-        write_embedding(
-            call, scores.astype(values.source.precision), values.features.expand(result.loadings), info
-        )
+        loadings = values.features.expand(result.loadings)
+        write_embedding(call, scores.astype(values.source.precision), loadings, info)
     return call.result

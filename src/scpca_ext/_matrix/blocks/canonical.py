@@ -1,9 +1,9 @@
 """Turn the user's arrays into blocks that the kernels can trust."""
 
-from math import ceil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import numpy as np

@@ -39,15 +39,14 @@ def _blocs(mixing: Mixing) -> Iterator[Bloc]:
     is_judged = (sampled.sizes >= FAIR_SIZE) & (n_queries > 0)
     for kind in np.flatnonzero(np.bincount(sampled.types[is_judged]) >= 2 * _LEAST_BATCHES):
         groups = np.flatnonzero(is_judged & (sampled.types == kind))
-        place = np.full(len(is_judged), n := len(groups))
+        n = len(groups)
+        place = np.full(len(is_judged), n)  # All other groups share the last place.
         place[groups] = np.arange(n)
         rows = place[own] < n
-        links = np.bincount(
-            (place[own[rows], None] * (n + 1) + place[theirs[rows]]).ravel(), minlength=n * (n + 1)
-        )
+        edges = place[own[rows], None] * (n + 1) + place[theirs[rows]]
+        links = np.bincount(edges.ravel(), minlength=n * (n + 1)).reshape(n, n + 1)[:, :n]
         shares = sampled.sizes[groups] / (sampled.sizes + sampled.n_others - 1)[groups]
         expected = np.outer(n_queries[groups] * NEIGHBORS, shares)
-        links = links.reshape(n, n + 1)[:, :n]
         pairs = squareform((links + links.T) / (expected + expected.T), checks=False)
         root = hierarchy.to_tree(hierarchy.linkage(pairs.max() - pairs, "average"))
         smaller = min(root.left, root.right, key=lambda side: side.count)

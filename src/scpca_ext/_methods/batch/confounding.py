@@ -28,7 +28,7 @@ class Layout:
     """Whether batch determines biology."""
     remark: str = ""
     is_mild: bool = False
-    is_real: bool = False
+    is_significant: bool = False
     """Whether biology is spread over the batches less evenly than chance would deal it."""
     is_uneven: bool = False
     """Whether that is also enough to show in a plot."""
@@ -48,8 +48,8 @@ def classify(batch: Covariate, biology: Covariate) -> Layout:
         if effect.r2[0] < BALANCED**2:
             return Layout("crossed")
         remark = f"{batch.name!r} explains {effect.r2[0]:.0%} of the variance of {biology.name!r}"
-        is_real = bool(effect.pvalues[0] <= _SIGNIFICANT)
-        return Layout("unbalanced", remark=remark, is_real=is_real, is_uneven=is_real)
+        is_significant = bool(effect.pvalues[0] <= _SIGNIFICANT)
+        return Layout("unbalanced", remark=remark, is_significant=is_significant, is_uneven=is_significant)
     if value_per_sample(batch, biology) is not None:
         remark = (
             f"each level of {biology.name!r} ({listing(biology.levels, _NAMED)}) occurs in one batch only, so "
@@ -76,30 +76,27 @@ def _classify_table(batch: Covariate, biology: Covariate) -> Layout:
             f"batch {_names(batch, [row])} is {counts[row, column] / counts[row].sum():.0%} "
             f"{_names(biology, [column])}, against {counts[:, column].sum() / counts.sum():.0%} overall"
         ]
-    is_real = bool(pvalue <= _SIGNIFICANT)
+    is_significant = bool(pvalue <= _SIGNIFICANT)
     has_own_cluster = ((np.count_nonzero(counts, axis=0) == 1) & (counts.sum(axis=0) >= FAIR_SIZE)).any()
     return Layout(
         "unbalanced",
         remark="; ".join(remarks),
         is_mild=bool(counts.all() and cramers_v < _MILD),
-        is_real=is_real,
-        is_uneven=is_real and bool(cramers_v >= BALANCED or has_own_cluster),
+        is_significant=is_significant,
+        is_uneven=is_significant and bool(cramers_v >= BALANCED or has_own_cluster),
     )
 
 
 def _absences(batch: Covariate, biology: Covariate, present: Array) -> list[str]:
     remarks = []
     if len(pure := np.flatnonzero(present.sum(axis=1) == 1)):
-        held = (
-            f"{_names(batch, [row])} ({_names(biology, [present[row].argmax()])})" for row in pure[:_NAMED]
-        )
+        levels = present.argmax(axis=1)
+        held = (f"{_names(batch, [row])} ({_names(biology, [levels[row]])})" for row in pure[:_NAMED])
         more = f" and {len(pure) - _NAMED} more" * (len(pure) > _NAMED)
-        verb = "holds" if len(pure) == 1 else "each hold"
-        remarks.append(
-            f"batch{'es' * (len(pure) > 1)} {', '.join(held)}{more} {verb} a single level of {biology.name!r}"
-        )
+        noun, verb = ("batch", "holds") if len(pure) == 1 else ("batches", "each hold")
+        remarks.append(f"{noun} {', '.join(held)}{more} {verb} a single level of {biology.name!r}")
     # Where a batch holds one level, it goes without saying that it lacks the others.
-    lacking = ~present[present.sum(axis=1) > 1].all(axis=0) if not len(pure) else present.sum(axis=0) == 1
+    lacking = present.sum(axis=0) == 1 if len(pure) else ~present.all(axis=0)
     if len(levels := np.flatnonzero(lacking)):
         where = "only one batch" if present[:, levels].sum(axis=0).max() == 1 else "only some batches"
         remarks.append(f"{_names(biology, levels)} occur{'s' * (len(levels) == 1)} in {where}")

@@ -67,7 +67,7 @@ def _fit(source: Source, columns: Array, batch: Covariate, keep: Sequence[Covari
 def _apply_combat(source: Source, model: _LinearModel) -> Array:
     combat.require_replicates(model.batch)
     codes = model.batch.values
-    sizes = np.bincount(model.batch.values)
+    sizes = np.bincount(codes)
     # A feature with no residual would distort the priors. It keeps the linear correction, which is exact.
     varying = model.has_residual
     effects = model.effects(sizes)[:, varying]
@@ -106,11 +106,10 @@ def _require_separable(design: Design, batch: Covariate, keep: Sequence[Covariat
     if np.abs(design.unestimable()[:, 1 : batch.n_levels]).max(initial=0) < _INVOLVED:
         return
     layouts = (classify(batch, kept) for kept in keep if kept.values.min() < kept.values.max())
-    remark = next(
-        (f" {layout.remark[0].upper()}{layout.remark[1:]}." for layout in layouts if layout.remark), ""
-    )
+    remark = next((layout.remark for layout in layouts if layout.remark), "")
+    reason = remark and f" {remark[0].upper()}{remark[1:]}."
     raise ValueError(
         f"The design is confounded: the effect of {batch.name!r} cannot be told apart from that of "
-        f"{listing(kept.name for kept in keep)}.{remark} No correction can separate them. Compare groups only "
+        f"{listing(kept.name for kept in keep)}.{reason} No correction can separate them. Compare groups only "
         "within a batch, or add samples that place the same group in several batches."
     )

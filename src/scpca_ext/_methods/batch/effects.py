@@ -59,17 +59,16 @@ def batch_effects(
     random: np.random.Generator,
 ) -> Effects:
     """Measure and test batch on each component, on the rows that have a batch and a biology."""
-    given = [] if biology is None else [biology]
-    alone = associate(scores, [batch, *given])
-    if not (rows := np.all([c.known for c in (batch, *given)], axis=0)).all():
-        if not rows.any():
-            raise ValueError(f"No sample has both a {batch.name!r} and a {given[0].name!r}. Fill them in.")
-        scores, batch, given = scores[rows], batch.take(rows), [c.take(rows) for c in given]
-        samples = samples and samples.take(rows)
-    neither, by_batch, *others = fit_jointly(
-        scores, [[], [batch], *([given, [batch, *given]] if given else [])]
-    )
-    effect = PartialEffect(*(others or (neither, by_batch)))
+    alone = associate(scores, [batch, biology] if biology else [batch])
+    rows = batch.known & biology.known if biology else batch.known
+    if biology and not rows.any():
+        raise ValueError(f"No sample has both a {batch.name!r} and a {biology.name!r}. Fill them in.")
+    if not rows.all():
+        scores, batch = scores[rows], batch.take(rows)
+        biology, samples = biology and biology.take(rows), samples and samples.take(rows)
+    with_biology = [[biology], [batch, biology]] if biology else []
+    neither, by_batch, *others = fit_jointly(scores, [[], [batch], *with_biology])
+    effect = PartialEffect(*others) if biology else PartialEffect(neither, by_batch)
     total, weights = nonzero(neither.residual), variances / variances.sum()
 
     # Bonferroni's correction, weighted by variance: the leading components matter most, and get most power.
@@ -80,7 +79,7 @@ def batch_effects(
     if samples is not None and value_per_sample(samples.complete(), batch) is not None:
         caveat = f"Each batch holds one {samples.name!r}, so batch cannot be told from {samples.name!r}."
     elif samples is not None:
-        test = permute_samples(beyond(scores, *given), batch, samples, n_permutations, random)
+        test = permute_samples(without_biology(scores, biology), batch, samples, n_permutations, random)
         min_pvalue = test.min_pvalue
         is_paired = (samples.indicators().T @ batch.indicators()).nnz == samples.n_levels * batch.n_levels
         if is_paired and min_pvalue > SIGNIFICANT:  # Differences between samples then cannot pass for batch.
@@ -97,7 +96,7 @@ def batch_effects(
         "padj": padj,
         "matters": weights >= _MATTERS,
     }
-    if given:
+    if biology:
         reverse = PartialEffect(by_batch, effect.full)
         batch_only, biology_only = (own.r2 * own.without.residual / total for own in (effect, reverse))
         columns |= {
@@ -111,7 +110,7 @@ def batch_effects(
     return Effects(columns, int(weights.argmax()), permuted, min_pvalue, is_too_small, caveat)
 
 
-def beyond(scores: Array, biology: Covariate | None = None) -> Array:
+def without_biology(scores: Array, biology: Covariate | None) -> Array:
     """Subtract each type's mean, or the trend with a number. A missing number counts as the mean."""
     if biology is None:
         return scores
@@ -124,7 +123,6 @@ def beyond(scores: Array, biology: Covariate | None = None) -> Array:
 
 def _least_detectable(effect: PartialEffect, weight: float) -> float:
     """Return the least adjusted R² that is significant on a component with this weight."""
-    left = special.betaincinv(
-        effect.full.degrees_of_freedom / 2, effect.n_coefficients / 2, SIGNIFICANT * weight
-    )
-    return float(1 - left * effect.without.degrees_of_freedom / effect.full.degrees_of_freedom)
+    df = effect.full.degrees_of_freedom
+    left = special.betaincinv(df / 2, effect.n_coefficients / 2, SIGNIFICANT * weight)
+    return float(1 - left * effect.without.degrees_of_freedom / df)

@@ -22,8 +22,8 @@ def explain(check: BatchCheck, component_names: Sequence[str]) -> str:
             "Compare groups only where one batch holds both."
         )
     mixing, shares = _describe_mixing(check.separation), _describe_shares(check, component_names)
-    uneven = f"Batch and biology are {'unevenly matched' if layout.is_mild else 'partly confounded'}: {layout.remark}."
-    uneven *= bool(layout.remark)
+    degree = "unevenly matched" if layout.is_mild else "partly confounded"
+    uneven = f"Batch and biology are {degree}: {layout.remark}." if layout.remark else ""
     if verdict == "inconclusive":
         sentences = [_why_open(check), shares, mixing]
     elif verdict == "composition differs":
@@ -34,7 +34,7 @@ def explain(check: BatchCheck, component_names: Sequence[str]) -> str:
         leads_with_mixing = check.separation.is_found and verdict != "batch dominates"
         findings = [mixing, shares] if leads_with_mixing else [shares, mixing]
         sentences = [*findings, uneven, _correction_advice(check)]
-    return " ".join(filter(None, [*sentences, _without_biology(check), check.effects.caveat]))
+    return " ".join(filter(None, [*sentences, _limits_without_labels(check), check.effects.caveat]))
 
 
 def _describe_mixing(separation: Separation) -> str:
@@ -81,9 +81,8 @@ def _name_groups(separation: Separation) -> str:
     close = unmixed[values[unmixed] <= values[unmixed[0]] + _CLOSE]
     if separation.types is not None:  # Each type is named once, with its worst batch.
         close = close[np.sort(np.unique(separation.mixing.groups.types[close], return_index=True)[1])]
-    return _and(
-        [f"{_name_group(separation, group)} ({values[group]:.2f})" for group in close[:_NAMED_GROUPS]]
-    )
+    named = close[:_NAMED_GROUPS]
+    return _and([f"{_name_group(separation, group)} ({values[group]:.2f})" for group in named])
 
 
 def _name_group(separation: Separation, group: int) -> str:
@@ -164,7 +163,7 @@ def _correction_advice(check: BatchCheck) -> str:
     return "Integrate before clustering, for example with Harmony, and check again."
 
 
-def _without_biology(check: BatchCheck) -> str:
+def _limits_without_labels(check: BatchCheck) -> str:
     if check.biology is not None or check.verdict == "inconclusive":
         return ""
     if check.verdict == "no batch effect":

@@ -102,7 +102,9 @@ class Mixing:
         own, n_foreign = codes[self.queries], np.rint(self._foreign_shares(codes) * NEIGHBORS)
         is_surprising = special.bdtr(n_foreign, NEIGHBORS, self.sampled.chance[own]) < _RARE
         isolated = np.flatnonzero(self.is_neighbor[:, -1] & (n_foreign <= 1) & is_surprising)
-        followed = isolated[:: (step := 1 + len(isolated) // _MOST_FOLLOWED)]
+        step = 1 + len(isolated) // _MOST_FOLLOWED
+        followed = isolated[::step]
+        # Every third neighbour stands for the others.
         middle, places = np.unique(self.neighbors[followed, 2::3], return_inverse=True)
         further = _search(self.points, self.sampled.types[codes], middle)
         beyond = further[places.reshape(len(followed), NEIGHBORS // 3)]
@@ -115,9 +117,8 @@ class Mixing:
 
         That spread has no simple formula: a few cells are the neighbours of very many.
         """
-        by_type = np.split(
-            self.sampled.of_row, np.flatnonzero(np.diff(self.sampled.types[self.sampled.of_row])) + 1
-        )
+        types = self.sampled.types[self.sampled.of_row]
+        by_type = np.split(self.sampled.of_row, np.flatnonzero(np.diff(types)) + 1)
 
         def shuffled(stream: np.random.Generator) -> Array:
             by_group = self._by_group(np.concatenate([stream.permutation(codes) for codes in by_type]))
@@ -165,6 +166,5 @@ def _search(points: Array, types: Array, queries: Array) -> Array:
     by_type = np.split(queries, np.searchsorted(queries, bounds[1:-1]))
     spans = [(*span, own) for span, own in zip(pairwise(bounds), by_type, strict=True) if len(own)]
     found = nearest_others([(points[start:stop], own - start) for start, stop, own in spans], NEIGHBORS)
-    return np.vstack(
-        [np.empty((0, NEIGHBORS), np.intp), *(own + span[0] for own, span in zip(found, spans, strict=True))]
-    )
+    among_all = [start + within for within, (start, _, _) in zip(found, spans, strict=True)]
+    return np.vstack([np.empty((0, NEIGHBORS), np.intp), *among_all])

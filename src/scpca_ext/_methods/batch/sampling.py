@@ -4,7 +4,7 @@ import numpy as np
 
 from scpca_ext._util.types import Array
 
-# Cells searched among, over those searched for, is its square. Sparse neighbourhoods flatter mixing.
+# The cells to search among outnumber those to search for by its square. Sparse neighbourhoods flatter mixing.
 _DEPTH = 3
 _LEAST_QUERIES = 30  # In a group, so that its mean is known to about 0.05.
 
@@ -20,9 +20,8 @@ def stratified_sample(
     totals = np.bincount(strata, sizes)
     side = np.sqrt(n_pairs * totals / totals.sum())
     most_queries = np.where(totals <= side, totals, side / _DEPTH)
-    n_queries = np.minimum(
-        sizes, np.maximum(np.ceil(sizes * (most_queries / totals)[strata]), _LEAST_QUERIES)
-    )
+    in_proportion = np.ceil(sizes * (most_queries / totals)[strata])
+    n_queries = np.minimum(sizes, np.maximum(in_proportion, _LEAST_QUERIES))
     # Of very many groups, a random choice is searched for.
     chosen = np.minimum(1, side / np.bincount(strata, n_queries))
     n_queries *= random.random(len(sizes)) < np.where(totals <= side, 1, chosen)[strata]

@@ -10,7 +10,7 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
 from .blocs import Bloc, loosest_bloc
-from .effects import beyond
+from .effects import without_biology
 from .mixing import NEIGHBORS, Mixing
 
 MIXED = 0.8
@@ -70,7 +70,7 @@ def measure_separation(
     """Measure mixing for a complete batch, and test it by moving rows, or else whole `samples`."""
     types, comparable = _types(biology), 1.0
     if types is None:
-        scores = beyond(scores, biology)
+        scores = without_biology(scores, biology)
     else:
         mixing = Mixing.of(scores, batch.values, types.values, _PAIRS, random)
         comparable = float(np.average(mixing.groups.n_others > 0, weights=mixing.groups.sizes))
@@ -118,7 +118,7 @@ def _types(biology: Covariate | None) -> Covariate | None:
     if biology is None or biology.levels is None:
         return None
     codes = np.where(biology.known, biology.values, biology.n_levels)
-    return Covariate(biology.name, codes, (*biology.levels, UNLABELLED)).take(slice(None))
+    return Covariate(biology.name, codes, (*biology.levels, UNLABELLED)).without_unused_levels()
 
 
 def _relabelled_pvalue(
@@ -129,8 +129,7 @@ def _relabelled_pvalue(
     own = unit_of_row[mixing.rows]
 
     def apartness(labellings: Array) -> Array:
-        return -np.array(
-            parallel.run(lambda values: [mixing.overall_with(values[own].astype(np.intp))], labellings)
-        )
+        overall = parallel.run(lambda values: mixing.overall_with(values[own].astype(np.intp)), labellings)
+        return -np.array(overall)[:, None]
 
     return float(arrangements.pvalues(apartness(units.values[None])[0], apartness)[0])

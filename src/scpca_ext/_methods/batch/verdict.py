@@ -85,9 +85,7 @@ class BatchCheck:
     def _differs_in_composition(self) -> bool:
         columns = self.effects.columns
         is_seen = columns["matters"] & (columns["batch_adj_r2"] - self.effects.sizes >= SIZEABLE)
-        return self.layout.is_uneven or (
-            self.layout.design != "crossed" and self.layout.is_real and bool(is_seen.any())
-        )
+        return self.layout.is_uneven or (self.layout.is_significant and bool(is_seen.any()))
 
 
 def check_batch(
@@ -106,6 +104,5 @@ def check_batch(
         scores, batch = scores[known], batch.take(known)
         biology, samples = biology and biology.take(known), samples and samples.take(known)
     permuted = samples.complete() if samples and effects.permuted else None
-    return BatchCheck(
-        batch, biology, layout, effects, measure_separation(scores, batch, biology, permuted, random)
-    )
+    separation = measure_separation(scores, batch, biology, permuted, random)
+    return BatchCheck(batch, biology, layout, effects, separation)

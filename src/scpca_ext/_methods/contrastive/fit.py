@@ -24,8 +24,7 @@ from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from . import search as contrast_search
-from .search import ALPHAS, N_FOLDS, SHOWN_AXES, Search, contrast_axes
+from .search import ALPHAS, N_FOLDS, SHOWN_AXES, Search, contrast_axes, rough_path, search_alphas
 
 DEFAULT_COMPONENTS = 10
 MAX_SIZE = 10_000  # A covariance matrix then takes 0.8 GB, and choosing alpha holds fifteen.
@@ -88,11 +87,9 @@ def contrastive_pca(
     else:
         typical = float(np.trace(target) + np.trace(background)) / 2 / np.count_nonzero(matrix.scales)
         units = samples and samples.take(space.rows)
-        search = contrast_search.search(
-            space.points, parts, totals, codes[space.rows], units, typical, random
-        )
+        search = search_alphas(space.points, parts, totals, codes[space.rows], units, typical, random)
         alpha = ALPHAS[search.best]
-        path = [contrast_search.rough_path(target, background, shown, random)]
+        path = [rough_path(target, background, shown, random)]
     values, axes = contrast_axes(target, background, alpha, count, random)
 
     loadings = space.to_features(np.hstack([axes, *path])) * (matrix.scales > 0)[:, None]
@@ -119,9 +116,8 @@ def _require_room(size: int, n_folds: int) -> None:
             "Choose fewer features with `mask_var`."
         )
     n_matrices = 2 * n_folds + (4 if n_folds == 1 else 7)  # Two for each fold, and the working copies.
-    require_memory(
-        8 * n_matrices * size**2, "The covariance matrices", "Choose fewer features, or pass `alpha`."
-    )
+    n_bytes = 8 * n_matrices * size**2
+    require_memory(n_bytes, "The covariance matrices", "Choose fewer features, or pass `alpha`.")
 
 
 def _folds(roles: Covariate, samples: Covariate | None, random: np.random.Generator) -> Array:

@@ -74,7 +74,7 @@ def contrast_axes(
     return values - lift, vectors
 
 
-def search(
+def search_alphas(
     matrix: Operator,
     parts: Sequence[Scatter],
     totals: Sequence[Scatter],
@@ -108,11 +108,10 @@ def search(
         for role, rows in enumerate((roles == 0, roles == 1)):
             units = samples.take(used[rows]).values
             sides[role] = np.log(_unit_variances(held_out[rows], units, folds[rows]) + floor)
+    pvalues = _exceeds(sides[0], sides[1], 1 if samples is None else _FOLD_OVERLAP)
     return Search(
         ratios=in_target / np.maximum(in_background, floor),
-        pvalues=np.minimum(
-            _exceeds(sides[0], sides[1], 1 if samples is None else _FOLD_OVERLAP) * len(ALPHAS), 1
-        ),
+        pvalues=np.minimum(pvalues * len(ALPHAS), 1),
         merits=in_target / (in_background + count * typical_variance),
     )
 
@@ -136,9 +135,8 @@ def _unit_variances(held_out: Array, units: Array, folds: Array) -> Array:
     sizes, fold = np.bincount(units).astype(float), group_means(folds, units).round().astype(int)
     others, squared = (terms.sum() - np.bincount(fold, terms)[fold] for terms in (sizes, sizes**2))
     error = squared / others**2  # The centre's variance, as a share of that between units.
-    squares = (
-        group_means(held_out**2, units) - (error / (1 + error))[:, None] * group_means(held_out, units) ** 2
-    )
+    from_centre = (error / (1 + error))[:, None] * group_means(held_out, units) ** 2
+    squares = group_means(held_out**2, units) - from_centre
     return squares.reshape(len(sizes), len(ALPHAS), -1).sum(axis=2)
 
 

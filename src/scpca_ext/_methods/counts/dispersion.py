@@ -37,9 +37,8 @@ def dispersion_trend(counts: Array, sizes: Array) -> tuple[float, float]:
         return _LEAST_ASYMPTOTE, 0.0
     counts, means = counts[:, is_overdispersed], means[is_overdispersed]
     spans = parallel.spans(len(means), _VALUES_PER_TASK // len(sizes))
-    found = np.concatenate(
-        parallel.run(lambda s: _dispersions(counts[:, s], np.outer(sizes, means[s])), spans)
-    )
+    parts = parallel.run(lambda genes: _dispersions(counts[:, genes], np.outer(sizes, means[genes])), spans)
+    found = np.concatenate(parts)
     design, trend = np.column_stack([np.ones(len(means)), 1 / means]), np.array([0.1, 1.0])
     for _ in range(_ROUNDS):
         fitted = design @ trend

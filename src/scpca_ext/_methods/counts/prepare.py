@@ -111,26 +111,19 @@ def variable_logarithms(
 ) -> tuple[Source, Array]:
     """Choose among the genes of log-normalised values as Scanpy does by default, and copy them."""
     sample = sparse_head(source, checks.SAMPLE_ROWS).data
-    if (
-        checks.are_raw_counts(sample)
-        or sample.min(initial=0) < 0
-        or sample.max(initial=0) > checks.LARGEST_LOG
-    ):
+    is_out_of_range = sample.min(initial=0) < 0 or sample.max(initial=0) > checks.LARGEST_LOG
+    if is_out_of_range or checks.are_raw_counts(sample):
         raise ValueError(
             "Without `normalize`, n_top_genes needs log-normalised values, and these are not. For raw counts, "
             "pass normalize='log'. For other values, choose the features with `mask_var`."
         )
     _, [moments] = depth_moments(map_values(source, np.expm1), groups, [RAW], None)
     columns = _most_dispersed(moments, 1.0, columns, request.n_top_genes or len(columns))
-    return gather(source, columns, _nothing)[0], columns
+    return _copied(source, columns), columns
 
 
 def normalized_like(
-    source: Source,
-    columns: Array,
-    normalization: Normalization,
-    gene_terms: Array,
-    sizes: Array | None = None,
+    source: Source, columns: Array, normalization: Normalization, gene_terms: Array, sizes: Array | None
 ) -> Normalized:
     """Normalise new cells as fitted ones were. Without `sizes`, `source` needs the genes that the fit counted."""
     checks.require_counts(source)
@@ -144,7 +137,7 @@ def normalized_like(
 
 def normalized_again(source: Source, normalization: Normalization, sizes: Array, gene_terms: Array) -> Source:
     """Normalise any genes of cells whose sizes are known. Terms that are NaN are learnt from these cells."""
-    counts, _ = gather(as_sparse(source), np.arange(source.shape[1]), _nothing)
+    counts = _copied(as_sparse(source), np.arange(source.shape[1]))
     if np.isnan(gene_terms).any():
         learnt = normalization.gene_terms(counts, sizes, np.zeros(len(sizes), int))
         gene_terms = np.where(np.isnan(gene_terms), learnt, gene_terms)
@@ -180,7 +173,7 @@ def _log(job: _Job) -> Normalized:
     if count:
         totals, [proportions] = job.survey(PROPORTIONS)
         columns = _most_dispersed(proportions, target or job.median(totals), columns, count)
-        counts, _ = gather(job.source, columns, _nothing)
+        counts = _copied(job.source, columns)
     else:
         counts, totals, _ = _gather_and_measure(job.source, columns)
     return job.finish(counts, columns, ShiftedLog(float(target or job.median(totals))), totals, totals)
@@ -197,9 +190,11 @@ def _tfidf(job: _Job) -> Normalized:
 
 def _shifted_clr(job: _Job) -> Normalized:
     count, columns = job.request.n_top_genes, job.columns
-    totals, [raw, *proportions] = job.survey(*([RAW, PROPORTIONS] if count else [RAW]))
     if count:
-        columns = _most_dispersed(proportions[0], job.median(totals), columns, count)
+        totals, [raw, proportions] = job.survey(RAW, PROPORTIONS)
+        columns = _most_dispersed(proportions, job.median(totals), columns, count)
+    else:
+        totals, [raw] = job.survey(RAW)
     method = ShiftedClr.of(raw)
     counts, sizes = gather(job.source, columns, lambda block: method.sizes(block, totals[block.rows]))
     return job.finish(counts, columns, method, sizes, totals)
@@ -221,9 +216,8 @@ def _vst(job: _Job) -> Normalized:
     typical, columns = job.median(totals), job.columns
     groups = np.where(totals > 0, job.groups, -1)  # An empty sample would leave no gene without a zero.
     log_means = reference_genes(counts, groups)
-    sizes = counts.stack(
-        lambda block: size_factors(block, log_means, totals[block.rows] / typical), (), float
-    )
+    relative_totals = totals / typical
+    sizes = counts.stack(lambda block: size_factors(block, log_means, relative_totals[block.rows]), (), float)
 
     _, [scaled] = depth_moments(counts.scale_rows(1 / sizes, np.float64), groups, [RAW], None)
     fitted, is_sampled = np.flatnonzero(groups == 0), np.zeros(len(groups), bool)
@@ -234,7 +228,7 @@ def _vst(job: _Job) -> Normalized:
     if count := job.request.n_top_genes:
         _, [values] = depth_moments(method.above_zero(counts, sizes), groups, [RAW], None)
         columns = columns[_largest(values.variances(ddof=0)[0, columns], count)]
-    return job.finish(gather(counts, columns, _nothing)[0], columns, method, sizes, totals)
+    return job.finish(_copied(counts, columns), columns, method, sizes, totals)
 
 
 def _largest_residuals(job: _Job, count: int, clip: float) -> tuple[Source, Array, Array]:
@@ -250,11 +244,11 @@ def _largest_residuals(job: _Job, count: int, clip: float) -> tuple[Source, Arra
     least = common[-_CANDIDATES * count] if len(common) > _CANDIDATES * count else -np.inf
     while True:
         candidates = job.columns[bounds >= least]
-        counts, _ = gather(job.source, candidates, _nothing)
+        counts = _copied(job.source, candidates)
         [variances] = residual_variances(counts, job.groups, totals, shares[:, candidates], clip)
         chosen = _largest(variances, count)
         if not (bounds[bounds < least] > variances[chosen].min()).any():
-            return gather(counts, chosen, _nothing)[0], candidates[chosen], totals
+            return _copied(counts, chosen), candidates[chosen], totals
         least = variances[chosen].min()
 
 
@@ -271,14 +265,13 @@ def _gather_and_measure(
     return counts, facts[:, 0].copy(), facts[:, 1].copy()
 
 
-def _nothing(block: Any) -> Array:
-    return np.empty(0)
+def _copied(source: Source, columns: Array) -> Source:
+    return gather(source, columns, lambda _: np.empty(0))[0]
 
 
 def _most_dispersed(moments: Moments, factor: float, columns: Array, count: int) -> Array:
-    table = by_dispersion(
-        factor * moments.means[0, columns], factor**2 * moments.variances()[0, columns], count
-    )
+    means, variances = moments.means[0, columns], moments.variances()[0, columns]
+    table = by_dispersion(factor * means, factor**2 * variances, count)
     if not table["highly_variable"].any():
         raise ValueError("No gene varies, so none can be chosen. Check `layer`, `mask_var` and `mask_obs`.")
     return columns[table["highly_variable"].to_numpy()]

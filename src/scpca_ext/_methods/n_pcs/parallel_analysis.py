@@ -42,7 +42,7 @@ class ParallelAnalysis:
         """The number of components before the first that does not exceed its threshold."""
         return int(np.append(self.observed > self.threshold, False).argmin())
 
-    def components_with_signal(self, stored_scores: Array, design: Design | None = None) -> int:
+    def components_with_signal(self, stored_scores: Array, design: Design | None) -> int:
         """Count other components up to the last that lies mostly in the span of those above noise.
 
         What `design` explains of them is set aside first, since the count did not see it.

@@ -60,12 +60,9 @@ def _gaussian(source: Source, recipe: Recipe, pca: Pca, random: np.random.Genera
         yield Operator.plain(as_source(factor))
 
 
-def _sign_flipped(
-    source: Source, recipe: Recipe, pca: Pca, random: np.random.Generator
-) -> Iterator[Operator]:
-    require_memory(
-        14 * source.shape[0] * source.shape[1], "Flipping signs", "Use method='edge' or 'permute'."
-    )
+def _sign_flipped(source: Source, _: Recipe, pca: Pca, random: np.random.Generator) -> Iterator[Operator]:
+    n_rows, n_columns = source.shape
+    require_memory(14 * n_rows * n_columns, "Flipping signs", "Use method='edge' or 'permute'.")
     values = pca.matrix.to_array(np.float32)
     while True:
         packed = random.integers(256, size=-(-values.size // 8), dtype=np.uint8)

@@ -58,9 +58,9 @@ def fit_pca(source: Source, recipe: Recipe, n_comps: int | None, solver: str = "
     count = component_count(n_comps, source.shape)
     require_arguments(recipe, n_comps, solver)
     require_memory(8 * sum(source.shape) * count, f"{count:,} components", "Lower n_comps.")
-    chosen = (
-        choose_for(source, count, is_centred=recipe.center) if solver == "auto" else cast("Solver", solver)
-    )
+    if solver == "auto":
+        solver = choose_for(source, count, is_centred=recipe.center)
+    chosen = cast("Solver", solver)
     require_feasible(chosen, source, count)
 
     def build(precision: Precision, with_gram: bool) -> tuple[Operator, Scaling]:

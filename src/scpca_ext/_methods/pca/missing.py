@@ -63,9 +63,8 @@ class Filler:
                 scores[rows] = _settled_scores(scores[rows], weights[lost], probes[lost])
             return scores
 
-        return fill_missing(
-            source, means, (source.stack(fixed_point, (count,), np.float64), weights)
-        ).cached()
+        scores = source.stack(fixed_point, (count,), np.float64)
+        return fill_missing(source, means, (scores, weights)).cached()
 
     def select(self, features: Array) -> "Filler":
         """Keep some of the features."""
@@ -86,13 +85,14 @@ def _settled_scores(start: Array, weights: Array, probes: Array) -> Array:
     start, probes = start[:, :, None], probes.mT
     n_missing, n_components = weights.shape[1:]
     if n_missing < n_components:
-        return (start + probes @ np.linalg.solve(np.eye(n_missing) - weights @ probes, weights @ start))[
-            :, :, 0
-        ]
-    return np.linalg.solve(np.eye(n_components) - probes @ weights, start)[:, :, 0]
+        guesses = np.linalg.solve(np.eye(n_missing) - weights @ probes, weights @ start)
+        scores = start + probes @ guesses
+    else:
+        scores = np.linalg.solve(np.eye(n_components) - probes @ weights, start)
+    return scores[:, :, 0]
 
 
-def fit_filler(source: Source, missing: str | None, rng: Seed, *, at_random: bool = False) -> Filler | None:
+def fit_filler(source: Source, missing: str | None, rng: Seed, *, at_random: bool) -> Filler | None:
     """Learn how to fill NaN, if that is wanted. `at_random` vouches that being missing does not mean being low."""
     require_choice("missing", missing, [None, "mean", "impute", "low"])
     if missing is None:
@@ -113,11 +113,9 @@ def fit_filler(source: Source, missing: str | None, rng: Seed, *, at_random: boo
         )
     if missing == "mean" or not n_missing.any():
         return Filler.constant(means)
-    share = n_missing.mean() / source.shape[0]
+    share, random = n_missing.mean() / source.shape[0], np.random.default_rng(rng)
     with progress("imputing", None, "rounds") as tracker:
-        return _low_rank_filler(
-            source, Filler.constant(means), share, np.random.default_rng(rng), tracker.advance
-        )
+        return _low_rank_filler(source, Filler.constant(means), share, random, tracker.advance)
 
 
 def _low_rank_filler(

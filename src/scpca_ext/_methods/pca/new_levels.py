@@ -33,9 +33,8 @@ class NewLevels:
         with explaining_nonfinite(source):
             zeros = np.zeros((groups.n_levels, n_features))
             sums = Operator(source, by_group, zeros, np.ones(n_features), np.float64).sums.cross
-        offsets = (sums - dense(indicators.T @ design[:]) @ scaling.coefficients) / indicators.sum(axis=0)[
-            :, None
-        ]
+        fitted_sums = dense(indicators.T @ design[:]) @ scaling.coefficients
+        offsets = (sums - fitted_sums) / indicators.sum(axis=0)[:, None]
         return cls(
             groups,
             replace(scaling, coefficients=np.vstack([scaling.coefficients, offsets])),
@@ -51,9 +50,8 @@ class NewLevels:
         removed, scores = (offsets * self.scaling.varies / self.scaling.scale) @ loadings, scores.copy()
         for group, shift in enumerate(removed):
             if len(members := np.flatnonzero(self.groups.values == group)) >= _MANY_ROWS:
-                scores[members] += _best_shift(
-                    scores[members[some_rows(len(members), _MATCHED_ROWS)]], shift, reference
-                )
+                matched = members[some_rows(len(members), _MATCHED_ROWS)]
+                scores[members] += _best_shift(scores[matched], shift, reference)
         return scores
 
 

@@ -50,12 +50,11 @@ class Neighbors:
 
         def of(rows: slice) -> tuple[Array, Array]:
             found = self.found[rows]
-            gaps = self.points[found] - self.queries[rows, None]
-            squares, own = np.einsum("ijk,ijk->ij", gaps, gaps), codes[found]
+            differences = self.points[found] - self.queries[rows, None]
+            squares, own = np.einsum("ijk,ijk->ij", differences, differences), codes[found]
             votes = 1 / (squares / nonzero(squares.max(axis=1, keepdims=True)) + _TOUCHING**2)
-            shares = np.einsum(
-                "ijk,ik->ij", own[:, :, None] == own[:, None], votes / votes.sum(axis=1)[:, None]
-            )
+            agrees = own[:, :, None] == own[:, None]
+            shares = np.einsum("ijk,ik->ij", agrees, votes / votes.sum(axis=1)[:, None])
             return own[np.arange(len(own)), shares.argmax(axis=1)], np.minimum(shares.max(axis=1), 1)
 
         winners, shares = zip(*parallel.run(of, parallel.spans(len(self.found), _TASK_ROWS)), strict=True)
@@ -72,7 +71,6 @@ class Reference:
     """Of the components, and so the most that any other direction has in the reference."""
     residual_variance: float
     """Of an average other direction."""
-    n_features: int
 
     @classmethod
     def of(
@@ -81,33 +79,29 @@ class Reference:
         """Weigh the scores of a fit on `n_rows` samples."""
         residual = max(0.0, total_variance - variances.sum()) / max(1, n_features - len(variances))
         noise = min(variances.min(), _noise_ceiling(residual, n_rows, n_features))
-        weights = np.maximum(1 - noise / nonzero(variances), _LEAST_WEIGHT) / np.sqrt(
-            nonzero(variances.max())
-        )
-        return cls(
-            np.multiply(scores, weights, dtype=np.float32), weights, variances.min(), residual, n_features
-        )
+        above_noise = np.maximum(1 - noise / nonzero(variances), _LEAST_WEIGHT)
+        weights = above_noise / np.sqrt(nonzero(variances.max()))
+        return cls(np.multiply(scores, weights, dtype=np.float32), weights, variances.min(), residual)
 
     def neighbors(self, scores: Array, among: Array | slice = slice(None)) -> Neighbors:
         """Search all samples, or some. A small reference gives fewer neighbours, so that small groups can win."""
         points, queries = self.points[among], np.multiply(scores, self.weights, dtype=np.float32)
         return Neighbors(points, queries, nearest(points, queries, _neighbor_count(len(points))))
 
-    def novelty(self, neighbors: Neighbors, beyond: Array) -> Array:
+    def novelty(self, neighbors: Neighbors, residual_scores: Array) -> Array:
         """Measure each query's distance from its neighbours' mean, in units of the reference's own median.
 
-        `beyond` are the queries' scores on directions in which the reference lies at zero.
+        `residual_scores` are on directions in which the reference lies at zero.
         """
         own = self.points[some_rows(len(self.points), _UNIT_ROWS)]
         others = nearest(self.points, own, min(_neighbor_count(len(self.points)) + 1, len(self.points)))
         typical = Neighbors(self.points, own, others[:, 1:] if others.shape[1] > 1 else others).offsets()
         unit = np.median(np.linalg.norm(typical, axis=1))
-        squares = np.square(neighbors.offsets()).sum(axis=1) + np.square(beyond * self.weights.max()).sum(
-            axis=1
-        )
-        return np.sqrt(squares) / (unit or 1)
+        within = np.square(neighbors.offsets()).sum(axis=1)
+        outside = np.square(residual_scores * self.weights.max()).sum(axis=1)
+        return np.sqrt(within + outside) / (unit or 1)
 
-    def beyond(self, source: Source, scaling: Scaling, design: Design, loadings: Array) -> Array:
+    def residual_scores(self, source: Source, scaling: Scaling, design: Design, loadings: Array) -> Array:
         """Score new rows on the leading directions of their own residuals, weighted by their share above noise.
 
         A new type's markers were silent in the reference, so its components miss them. In one cell's residual they

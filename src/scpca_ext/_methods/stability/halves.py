@@ -85,9 +85,8 @@ def loadings_of_halves(
 ) -> list[Array]:
     """Fit each half. `whole` is the standardised matrix of all rows. Components beyond a half's rank are zero."""
     (n_rows, n_features), (n_halves, n_blocks) = source.shape, halves.members.shape
-    require_memory(
-        4 * n_halves * n_features * count, f"The loadings of {n_halves} halves", "Lower n_pcs or n_resamples."
-    )
+    n_bytes = 4 * n_halves * n_features * count
+    require_memory(n_bytes, f"The loadings of {n_halves} halves", "Lower n_pcs or n_resamples.")
     tolerance = _SOLVER_ERROR / np.sqrt(max(n_rows, _MANY_ROWS))
     gram_bytes = n_blocks * n_features**2 * np.dtype(whole.dtype).itemsize
     is_tall = n_rows >= max(_MANY_ROWS, _ROWS_PER_FEATURE * n_features) and gram_bytes <= _GRAM_BYTES
@@ -100,7 +99,8 @@ def loadings_of_halves(
     tasks = list(zip(halves.members, random.spawn(n_halves), strict=True))
     refits = []
     with progress("Stability", n_halves, "halves") as tracker:
-        for span in parallel.spans(n_halves, _AT_ONCE * parallel.n_threads() if is_small or is_tall else 1):
+        together = _AT_ONCE * parallel.n_threads() if is_small or is_tall else 1
+        for span in parallel.spans(n_halves, together):
             refits += parallel.run(lambda task: solve(*task).astype(np.float32), tasks[span])
             tracker.advance(span.stop - span.start)
     return [np.pad(refit, [(0, 0), (0, count - refit.shape[1])]) for refit in refits]
@@ -150,8 +150,8 @@ def _by_gram_sums(
         return part.gram(), products[:, :n_fitted], cross
 
     summaries = parallel.run(summarise, range(n_blocks)) if at_once else map(summarise, range(n_blocks))
-    grams, *small = zip(*summaries, strict=True)
-    products, crosses = map(np.array, small)
+    grams, design_grams, design_crosses = zip(*summaries, strict=True)
+    products, crosses = np.array(design_grams), np.array(design_crosses)
     left_by_clipping = least_squares(products.sum(axis=0), crosses.sum(axis=0)) if n_fitted else crosses[0]
     variances = whole.column_squares() / (whole.shape[0] - 1)
 

@@ -43,8 +43,7 @@ class Association:
 
 def why_unusable(covariate: Covariate) -> str | None:
     """Say why no R² can be computed, if so."""
-    known = covariate.known
-    values = covariate.values if known.all() else covariate.values[known]
+    values = covariate.values[covariate.known]
     if len(values) < 3:
         return "it has fewer than 3 values"
     if values.min() == values.max():
@@ -95,9 +94,7 @@ class _Regressor:
         missing = None if n_known == len(known) else ~known
         if covariate.levels is not None:
             return cls(values, True, np.bincount(values + 1)[1:], missing, n_known)
-        centred = values - values.mean(where=known if missing is not None else True)
-        if missing is not None:
-            centred[missing] = 0
+        centred = np.where(known, values - values[known].mean(), 0)
         return cls(centred, False, np.array([centred @ centred]), missing, n_known)
 
 

@@ -47,6 +47,10 @@ class Covariate:
         codes[used] = np.arange(len(used))
         return Covariate(self.name, codes[values], tuple(self.levels[level] for level in used))
 
+    def without_unused_levels(self) -> "Covariate":
+        """Keep only the levels that some sample has."""
+        return self.take(slice(None))
+
     def complete(self) -> "Covariate":
         """Refuse missing values."""
         if missing := int((~self.known).sum()):
@@ -60,9 +64,8 @@ class Covariate:
         """Return a factor as samples x levels of zeros and ones."""
         known = self.known
         indptr = np.concatenate([[0], np.cumsum(known)])
-        return sparse.csr_array(
-            (np.ones(indptr[-1]), self.values[known], indptr), (len(known), self.n_levels)
-        )
+        shape = len(known), self.n_levels
+        return sparse.csr_array((np.ones(indptr[-1]), self.values[known], indptr), shape)
 
 
 @dataclass(frozen=True)

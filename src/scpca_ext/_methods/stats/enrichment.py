@@ -35,15 +35,17 @@ def rank_test(loadings: Array, weights: sparse.csr_array) -> Enrichment:
     # Many loadings of zero give the sums a skew and heavy tails. Laws that have those can only add caution.
     skews = np.outer(of_sets[3], of_ranks[3]) * n_genes / ((n_genes - 1) * (n_genes - 2)) / deviations**3
     tails = np.maximum(tails, stats.pearson3.sf(np.abs(z), skews * np.sign(z)))
-    kurtoses = np.outer(
-        *(np.maximum(n_genes * s[4] / nonzero(s[2]) ** 2 - 3, 0) for s in (of_sets, of_ranks))
-    )
+    kurtoses = np.outer(_excess_kurtosis(of_sets, n_genes), _excess_kurtosis(of_ranks, n_genes))
     is_heavy = kurtoses > 0
     df = 4 + 6 * n_genes / kurtoses[is_heavy]
     heavy = stats.t.sf(np.abs(z[is_heavy]) * np.sqrt(df / (df - 2)), df)
     tails[is_heavy] = np.maximum(tails[is_heavy], heavy)
     largest = abs(weights).sum(axis=1) * (n_genes - np.diff(weights.indptr)) / 2
     return Enrichment(np.clip(sums / largest[:, None], -1, 1), np.minimum(2 * tails, 1))
+
+
+def _excess_kurtosis(central_sums: dict[int, Array], n_values: int) -> Array:
+    return np.maximum(n_values * central_sums[4] / nonzero(central_sums[2]) ** 2 - 3, 0)
 
 
 def _central_sums(weights: sparse.csr_array) -> dict[int, Array]:

@@ -113,10 +113,10 @@ def _least_products(queries: Array, rows: Array, count: int) -> tuple[Array, Arr
         products = queries @ rows[band].T
         columns = _candidates(products, count)
         places.append(band.start + columns)
-        values.append(_along_rows(products, columns))
+        values.append(np.take_along_axis(products, columns, axis=1))
     kept = np.hstack(values)
     order = np.argsort(kept, axis=1)[:, :count]
-    return _along_rows(np.hstack(places), order), kept[np.arange(len(kept)), order[:, -1]]
+    return np.take_along_axis(np.hstack(places), order, axis=1), kept[np.arange(len(kept)), order[:, -1]]
 
 
 def _candidates(values: Array, count: int) -> Array:
@@ -132,8 +132,3 @@ def _candidates(values: Array, count: int) -> Array:
     groups = np.argpartition(minima, count - 1, axis=1)[:, None, :count]
     members = (groups + n_groups * np.arange(size)[:, None]).reshape(n_rows, -1)
     return np.hstack([members, np.tile(np.arange(size * n_groups, n_columns), (n_rows, 1))])
-
-
-def _along_rows(values: Array, columns: Array) -> Array:
-    """Do what `np.take_along_axis` does, several times as fast."""
-    return values.take(columns + values.shape[1] * np.arange(len(values))[:, None])

@@ -76,9 +76,8 @@ def arrange(
         return _listed(lambda: _all_orders(values, mixed), len(values), round(np.exp(log_total)), by_design)
 
     # Strata of one size are shuffled in one call.
-    stacks = [
-        np.array([rows for rows in members if len(rows) == size]) for size in sorted({*map(len, members)})
-    ]
+    sizes = sorted({len(rows) for rows in members})
+    stacks = [np.array([rows for rows in members if len(rows) == size]) for size in sizes]
     places = np.argsort(np.concatenate(stacks, axis=None))
     is_in_order = len(stacks) == 1 and (np.diff(places) > 0).all()
 
@@ -139,9 +138,8 @@ def exchangeable_units(covariate: Covariate, samples: Covariate) -> tuple[Array,
     """
     if (whole := value_per_sample(covariate, samples)) is not None:
         return samples.values, whole, np.zeros(samples.n_levels, int)
-    pairs, unit_of_row = np.unique(
-        samples.values * covariate.n_levels + covariate.values, return_inverse=True
-    )
+    crossed = samples.values * covariate.n_levels + covariate.values
+    pairs, unit_of_row = np.unique(crossed, return_inverse=True)
     sample, level = np.divmod(pairs, covariate.n_levels)
     strata = np.where(np.bincount(sample)[sample] > 1, sample, -1)
     return unit_of_row, Covariate(covariate.name, level, covariate.levels), strata
@@ -212,10 +210,8 @@ def _log_symmetries(units: Covariate, members: list[Array]) -> float:
     values = units.values
     if units.levels is None:
         mirrored = values.min() + values.max() - values
-        tolerance = _TIE * np.ptp(values)
-        is_symmetric = all(
-            np.abs(np.sort(values[r]) - np.sort(mirrored[r])).max() <= tolerance for r in members
-        )
+        asymmetries = (np.abs(np.sort(values[rows]) - np.sort(mirrored[rows])).max() for rows in members)
+        is_symmetric = max(asymmetries) <= _TIE * np.ptp(values)
         return float(np.log(2) * is_symmetric)
     profiles = np.array([np.bincount(values[rows], minlength=units.n_levels) for rows in members]).T
     return float(sum(gammaln(count + 1) for count in Counter(map(tuple, profiles)).values()))

@@ -25,7 +25,7 @@ _SAME_PART = 4.0
 
 
 @dataclass(frozen=True)
-class Units:
+class ValueScale:
     """What a few rows show of the values. Totals are those before the logarithm, and 0 where unknown."""
 
     kind: str
@@ -35,7 +35,7 @@ class Units:
     """The median total over the features of the fit."""
 
     @classmethod
-    def of(cls, used: Rows, whole: Rows, *, is_query: bool = False) -> "Units":
+    def of(cls, used: Rows, whole: Rows, *, is_query: bool = False) -> "ValueScale":
         """Judge from some rows of the features of the fit, and of all features. Most matrices need only a few."""
         first = used(_FIRST_ROWS)
         values = np.concatenate(first)
@@ -54,7 +54,7 @@ class Units:
         part = float(np.median(parts)) if len(parts) else 0.0
         return cls(LOGARITHMS, total or 0.0, part) if is_log else cls(OTHER, 0.0, part)
 
-    def mismatch(self, query: "Units") -> str | None:
+    def mismatch(self, query: "ValueScale") -> str | None:
         """Say how a query's scale differs from this one, if it clearly does."""
         if OTHER not in (self.kind, query.kind) and self.kind != query.kind:
             return f"the reference held {self.kind}, and the query holds {query.kind}"
