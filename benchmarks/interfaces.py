@@ -19,7 +19,7 @@ import scpca_ext as sx
 from .data import grown_file
 from .harness import rendered, silence, table_line, write_table
 
-SIZES = {"small": (2_500, 8), "large": (25_000, 24)}  # Cells, and their donors.
+SIZES = {"small": (2_500, 8), "large": (20_000, 24)}  # Cells, and their donors.
 _N_GENES, _SEED = 15_000, 7
 _FROM_COUNTS = {"normalize": "log", "n_top_genes": 1000}
 CSR, VIEW, BACKED = "float32 CSR", "view", "backed h5ad"
@@ -187,10 +187,15 @@ ROWS = [
 
 
 def seconds(row: Row, study: Study, layout: str) -> float:
-    adata = study.fresh(layout, with_raw=row.with_raw)
-    start = time.perf_counter()
-    row.call(adata)
-    return time.perf_counter() - start
+    """Take the better of two runs. The first may load kernels, or wait for the system to hand out fresh memory."""
+
+    def once() -> float:
+        adata = study.fresh(layout, with_raw=row.with_raw)
+        start = time.perf_counter()
+        row.call(adata)
+        return time.perf_counter() - start
+
+    return min(once(), once())
 
 
 def main() -> None:
@@ -207,7 +212,6 @@ def main() -> None:
         sized = [studies(size, Path(folder)) for size in SIZES]
 
         def entry(row: Row, layout: str) -> str:
-            seconds(row, sized[0][row.study], layout)  # Compiles or loads the kernels.
             return " / ".join(f"{1000 * seconds(row, own[row.study], layout):,.0f}" for own in sized)
 
         print(table_line(header))

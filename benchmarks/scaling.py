@@ -6,6 +6,7 @@ from functools import partial
 from timeit import timeit
 
 import numpy as np
+import scanpy as sc
 from anndata import AnnData
 
 import scpca_ext as sx
@@ -143,6 +144,7 @@ def main() -> None:
     )
     only = parser.parse_args().only
     silence()
+    sc.settings.verbosity = "error"
     data = [fitted(size) for size in SIZES]
     header = ["call", *(f"{size:,} cells" for size in SIZES), f"peak at {SIZES[1]:,}"]
     rows = []
