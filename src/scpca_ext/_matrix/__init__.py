@@ -20,7 +20,7 @@ from .reductions.counts import (
     sparse_head,
 )
 from .reductions.groups import Scatter, group_scatters
-from .reductions.pairs import Overlaps, within_group_sums
+from .reductions.pairs import Overlaps, symmetric_times, within_group_sums
 from .reductions.sums import explaining_nonfinite
 from .reductions.totals import group_totals
 from .source import Source
@@ -100,6 +100,7 @@ __all__ = [
     "standardize",
     "standardized_like",
     "survey",
+    "symmetric_times",
     "to_array",
     "whole_rows",
     "within_group_sums",

@@ -34,9 +34,7 @@ def apply_cailliez(
     for _ in range(_CAILLIEZ_STEPS):
         slope = constant - direction @ distances @ direction
         constant += np.sqrt(slope**2 - 2 * lowest) - slope
-        lowest, direction = smallest_eigenpair(
-            gower(distances, centred, constant), largest, random, precisely=True
-        )
+        lowest, direction = smallest_eigenpair(gower(distances, centred, constant), largest, random)
         if not lowest:
             return float(constant)
     raise ConvergenceError("Cailliez's constant did not converge. Use correction='lingoes' or 'sqrt'.")

@@ -1,23 +1,24 @@
 """Gower's centred matrix of a set of distances, and how far it is from Euclidean."""
 
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 
-from scpca_ext._linalg.lanczos import ConvergenceError, dense_eigenpairs, top_eigenpairs
-from scpca_ext._linalg.solvers import as_symmetric
-from scpca_ext._matrix import skinny
+from scpca_ext._linalg.lanczos import Accuracy, ConvergenceError, Symmetric, dense_eigenpairs, top_eigenpairs
+from scpca_ext._linalg.solvers import TOLERANCE, as_symmetric, block_width, prefers_lapack
+from scpca_ext._matrix import skinny, symmetric_times
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
 ZERO = 1e-10  # Of the largest eigenvalue.
-# Tolerances of the most negative eigenvalue, relative to itself and to the largest. A nearly Euclidean
-# matrix has a dense cluster of eigenvalues near zero, which Lanczos resolves slowly.
-_PRECISE = 1e-6, 1e-7
-_ROUGH = 1e-2, 2e-4
+# For the most negative eigenvalue. A nearly Euclidean matrix has a dense cluster of eigenvalues near zero,
+# which Lanczos resolves slowly.
+_PRECISE = Accuracy(of_itself=1e-6, of_largest=1e-7)
+_ROUGH = Accuracy(of_itself=1e-2, of_largest=2e-4)
 _IN_CACHE = 100_000  # Entries of a strip, which is gone over several times.
 _LAPACK_SIZE = 600  # Samples. Up to here, LAPACK makes a PCoA 1.5 to 2 times as fast as Lanczos does.
-# The rough products are bound by memory, so a float32 copy saves up to a fifth of a Bray-Curtis PCoA.
-# Beyond this many samples it would take more than 0.6 GB.
-_COPY_SIZE = 12_000
+_PATIENCE = 0.1  # Of the basis, between tests of convergence. A test costs about as much as a product.
 ALL_EQUAL = "All samples are the same under this metric. Check `layer` and `mask_var`."
 
 
@@ -42,30 +43,43 @@ def gower(distances: Array, out: Array, added: float = 0.0) -> Array:
     return out
 
 
-def smallest_eigenpair(
-    centred: Array, largest: float, random: np.random.Generator, *, precisely: bool = False
-) -> tuple[float, Array]:
-    """Find the most negative eigenvalue, or 0 if there is none, and its vector."""
-    vectors = (
-        None if len(centred) <= _LAPACK_SIZE else _by_lanczos(centred, largest, random, precisely=precisely)
-    )
+def extreme_eigenpairs(centred: Array, count: int, random: np.random.Generator) -> tuple[Array, Array, float]:
+    """Find the largest eigenpairs, and from the same products, roughly, the most negative eigenvalue or 0."""
+    if len(centred) <= _LAPACK_SIZE or prefers_lapack(len(centred), count):
+        values, vectors = dense_eigenpairs(centred, count, 1)
+    else:
+        block = block_width(centred.size, count, is_sparse=False)
+        by_triangle = Symmetric(partial(symmetric_times, centred), len(centred), np.float64)
+        values, vectors = top_eigenpairs(
+            by_triangle if block <= skinny.WIDTH else as_symmetric(centred),
+            count,
+            random,
+            tolerance=TOLERANCE[np.float64],
+            block=block,
+            patience=_PATIENCE,
+            lowest=_ROUGH,
+        )
+    return values[:-1], vectors[:, :-1], _if_negative(values[-1], values[0])
+
+
+def smallest_eigenpair(centred: Array, largest: float, random: np.random.Generator) -> tuple[float, Array]:
+    """Find the most negative eigenvalue precisely, or 0 if there is none, and its vector."""
+    vectors = None
+    if len(centred) > _LAPACK_SIZE:
+        with suppress(ConvergenceError):  # The cluster near zero again; LAPACK is slow but sure.
+            _, vectors = top_eigenpairs(
+                as_symmetric(centred, sign=-1),
+                1,
+                random,
+                tolerance=_PRECISE.of_itself,
+                block=skinny.WIDTH,
+                floor=_PRECISE.of_largest * largest,
+                patience=_PATIENCE,
+            )
     if vectors is None:
         _, vectors = dense_eigenpairs(-centred, 1)
-    value = float(vectors[:, 0] @ centred @ vectors[:, 0])
-    return value if value < -ZERO * largest else 0.0, vectors[:, 0]
+    return _if_negative(vectors[:, 0] @ centred @ vectors[:, 0], largest), vectors[:, 0]
 
 
-def _by_lanczos(
-    centred: Array, largest: float, random: np.random.Generator, *, precisely: bool
-) -> Array | None:
-    tolerance, floor = _PRECISE if precisely else _ROUGH
-    if not precisely and len(centred) <= _COPY_SIZE:
-        single = np.empty(centred.shape, np.float32)
-        centred, largest = np.multiply(centred, 1 / largest, out=single, casting="same_kind"), 1
-    matrix = as_symmetric(centred, sign=-1)
-    try:
-        return top_eigenpairs(
-            matrix, 1, random, tolerance=tolerance, block=skinny.WIDTH, floor=floor * largest, patience=0.1
-        )[1]
-    except ConvergenceError:  # The cluster near zero again; LAPACK is slow but sure.
-        return None
+def _if_negative(value: float, largest: float) -> float:
+    return float(value) if value < -ZERO * largest else 0.0

@@ -47,11 +47,7 @@ def scale_by_landmarks(
     # The uniform landmarks are a fair sample of all pairs, which scales up to the whole matrix.
     trace = squares[:, :n_uniform].mean(dtype=np.float64) * n / 2
     sample = gower(among[:n_uniform, :n_uniform], np.empty((n_uniform, n_uniform)))
-    lowest = (
-        smallest_eigenpair(sample, _SINGLE_ROUNDING / ZERO * values[0], random, precisely=True)[0]
-        * n
-        / n_uniform
-    )
+    lowest = smallest_eigenpair(sample, _SINGLE_ROUNDING / ZERO * values[0], random)[0] * n / n_uniform
 
     # The landmarks' own axes favour the rare groups, so the axes are refitted on all samples.
     squares -= squares[landmarks].mean(axis=0)

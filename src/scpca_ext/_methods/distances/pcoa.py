@@ -16,7 +16,7 @@ from scpca_ext._util.types import Array, Precision
 
 from .additive_constant import apply_cailliez, apply_lingoes
 from .geometry import Points
-from .gower import ALL_EQUAL, ZERO, gower, smallest_eigenpair
+from .gower import ALL_EQUAL, ZERO, extreme_eigenpairs, gower, smallest_eigenpair
 from .pairwise import Distances
 
 DEFAULT_AXES = 10
@@ -73,11 +73,10 @@ def scale_distances(
         require_memory(16 * n**2, "Cailliez's correction", "Use correction='lingoes' or 'sqrt'.")
     square = distances.square("Pass n_landmarks.")
     centred = gower(square, out=np.empty_like(square) if correction == "cailliez" else square)
-    values, vectors = explicit_eigenpairs(centred, count, random)
-    adds_constant = correction in {"lingoes", "cailliez"}
-    lowest, direction = smallest_eigenpair(centred, values[0], random, precisely=adds_constant)
+    values, vectors, lowest = extreme_eigenpairs(centred, count, random)
     details: dict[str, object] = {}
-    if adds_constant:
+    if correction in {"lingoes", "cailliez"}:
+        lowest, direction = smallest_eigenpair(centred, values[0], random)
         constant = 0.0
         if lowest:
             if correction == "cailliez":
@@ -87,6 +86,10 @@ def scale_distances(
             values, vectors = explicit_eigenpairs(centred, count, random)
         details = {"correction_constant": constant, "uncorrected_min_eigenvalue": lowest}
         lowest = 0.0
-    values[np.abs(values) <= ZERO * values[0]] = 0
-    scores = vectors * signs(vectors) * np.sqrt(np.maximum(values, 0)) + 0.0
-    return Pcoa(scores, values, float(np.trace(centred)), lowest, details)
+    return Pcoa(*coordinates(values, vectors), float(np.trace(centred)), lowest, details)
+
+
+def coordinates(values: Array, vectors: Array) -> tuple[Array, Array]:
+    """Turn eigenpairs into scores, and give the eigenvalues with zero for those that are rounding."""
+    values = np.where(np.abs(values) <= ZERO * values[0], 0, values)
+    return vectors * signs(vectors) * np.sqrt(np.maximum(values, 0)) + 0.0, values
