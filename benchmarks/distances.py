@@ -45,9 +45,7 @@ def ibs() -> Trial:
 def landmarks(n_cells: int) -> Trial:
     adata = cells(n_cells, 2000)
     peers = {"our exact method": partial(ours, adata)} if n_cells <= 20_000 else {}
-    return Trial(
-        partial(ours, adata, n_landmarks=1024), peers, tolerance=np.inf, input_bytes=n_bytes(adata.X)
-    )
+    return Trial(partial(ours, adata, n_landmarks=1024), peers, tolerance=0.02, input_bytes=n_bytes(adata.X))
 
 
 def permanova(key: str, **options: object) -> Trial:
@@ -99,12 +97,12 @@ def lda() -> Trial:
 
 
 CASES = [
-    Case("Bray-Curtis PCoA, 4k x 2k", 15, bray_curtis),
+    Case("Bray-Curtis PCoA, 4k x 2k", 30, bray_curtis),
     Case("IBS PCoA, dense 1.5k x 20k", 2, ibs),
     Case("landmark PCoA, 20k x 2k", None, partial(landmarks, 20_000)),
     Case("landmark PCoA, 200k x 2k", None, partial(landmarks, 200_000)),
-    Case("PERMANOVA, 4k, 4 groups", 4, partial(permanova, "batch")),
-    Case("PERMANOVA, 4k, 20 groups", 4, partial(permanova, "cell_type")),
+    Case("PERMANOVA, 4k, 4 groups", 5.2, partial(permanova, "batch")),
+    Case("PERMANOVA, 4k, 20 groups", 5.2, partial(permanova, "cell_type")),
     Case(
         "PERMANOVA, 4k, 20 groups, batch as covariate",
         None,

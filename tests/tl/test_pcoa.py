@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import scpca_ext as sx
 from scpca_ext._matrix import as_source
-from scpca_ext._methods.distances import metrics, ordination
+from scpca_ext._methods.distances import metrics, ordination, probes
 from scpca_ext._methods.distances.geometry import as_proportions
 from support import (
     DISTANCES,
@@ -156,9 +156,45 @@ def test_landmark_axes_are_close_to_exact_ones(monkeypatch):
     result = adata.uns["pcoa"]
     assert result["n_landmarks"] == 1024
     assert_columns_close(adata.obsm["X_pcoa"], adata.obsm["exact"], 0.1, any_sign=True)
-    np.testing.assert_allclose(result["variance_ratio"], adata.uns["exact"]["variance_ratio"], rtol=0.05)
+    np.testing.assert_allclose(result["variance_ratio"], adata.uns["exact"]["variance_ratio"], rtol=0.02)
     sx.tl.pcoa(adata, 3, proportions=True, n_landmarks=20, key_added="coarse")
     assert (adata.uns["coarse"]["landmark_axis_error"] > 2 * result["landmark_axis_error"]).all()
+
+
+@pytest.mark.parametrize(("metric", "seed"), [("braycurtis", 0), ("braycurtis", 1), ("jaccard", 2)])
+def test_weak_landmark_eigenvalues_are_not_too_small(metric, seed):
+    adata = sx.datasets.pbmc_facs()[:, :3000].copy()
+    with quietly():
+        sx.tl.pcoa(adata, metric=metric, proportions=True, key_added="exact")
+        sx.tl.pcoa(adata, metric=metric, proportions=True, n_landmarks=500, rng=seed)
+    result, scores = adata.uns["pcoa"], adata.obsm["X_pcoa"]
+    for name in ("eigenvalues", "variance_ratio"):
+        np.testing.assert_allclose(result[name], adata.uns["exact"][name], rtol=0.02)
+    unit = scores / np.sqrt(result["eigenvalues"])
+    np.testing.assert_allclose(unit.T @ unit, np.eye(10), atol=1e-4)
+    np.testing.assert_allclose(unit.sum(axis=0), 0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_comps", "n_landmarks"), [([899, 1], 1, 2), ([899, 1], 3, 50), ([300, 300, 300], 5, 50)]
+)
+def test_landmarks_are_exact_for_copies_of_a_few_samples(sizes, n_comps, n_landmarks):
+    values = np.repeat(np.random.default_rng(0).poisson(3, (len(sizes), 30)), sizes, axis=0)
+    adata = ad.AnnData(values)
+    sx.tl.pcoa(adata, n_comps, n_landmarks=n_landmarks)
+    expected = classical(squareform(pdist(values, "braycurtis")))[0][:n_comps]
+    np.testing.assert_allclose(adata.uns["pcoa"]["eigenvalues"], expected, rtol=1e-3, atol=1e-10)
+    assert not adata.obsm["X_pcoa"][:, len(sizes) - 1 :].any()
+
+
+def test_weighted_probes_stand_for_all_other_samples():
+    random = np.random.default_rng(0)
+    axes, known, totals = random.standard_cauchy((60, 2)), np.arange(5), np.zeros(60)
+    for _ in range(3000):
+        drawn, weights = probes.draw_probes(axes, known, 30, random)
+        assert len(drawn) == 30
+        totals[drawn] += weights
+    np.testing.assert_allclose(totals / 3000, np.arange(60) >= 5, rtol=0.1)
 
 
 def test_landmarks_cover_a_rare_group():

@@ -52,7 +52,8 @@ def pcoa(
         distances (`'cailliez'`), or reduce them by taking square roots.
     n_landmarks
         Approximate, from the distances to this many samples. By default the result is exact up to 20,000
-        samples, and uses 1,024 landmarks beyond. Euclidean, Hellinger and Aitchison are exact at any size.
+        samples. Beyond, it uses 1,024 landmarks, or more for over 21 axes, which gives eigenvalues to
+        about 2%. Euclidean, Hellinger and Aitchison are exact at any size.
     {use_rep, n_pcs, layer, mask_var, proportions, pseudocount, key_added, rng, n_jobs, copy}
 
     Returns
@@ -66,8 +67,8 @@ def pcoa(
     `uns['pcoa']`
         `eigenvalues`, `variance_ratio` (over the `trace`) and `min_eigenvalue`, all after any correction;
         then also `correction_constant` and `uncorrected_min_eigenvalue`. With landmarks these are
-        estimates, and two errors are measured on held-out pairs: `landmark_error` of the distances shown,
-        and `landmark_axis_error` of each axis against the exact one's equation.
+        estimates, and two errors are measured on a sample of exact distances: `landmark_error` of the
+        distances shown, and `landmark_axis_error` of each axis against the exact one's equation.
 
     Examples
     --------
@@ -112,7 +113,7 @@ def _report(result: Pcoa) -> None:
     if "n_landmarks" in result.details:
         errors = np.asarray(result.details["landmark_axis_error"])[:2]
         log.info(
-            f"    with {result.details['n_landmarks']} landmarks; on held-out pairs, the leading axes are off by "
+            f"    with {result.details['n_landmarks']} landmarks; on sampled pairs, the leading axes are off by "
             f"{errors.max():.1%} and the distances shown by {result.details['landmark_error']:.1%}"
         )
     if (share := -result.min_eigenvalue / result.eigenvalues[0]) >= _NEGATIVE_MATTERS:

@@ -4,72 +4,114 @@ import numpy as np
 
 from scpca_ext._linalg import tall
 from scpca_ext._linalg.lanczos import dense_eigenpairs
-from scpca_ext._linalg.signs import signs
 from scpca_ext._util import parallel
-from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
 from .gower import ZERO, gower, smallest_eigenpair
 from .pairwise import Distances
-from .pcoa import Pcoa
+from .pcoa import Pcoa, coordinates
+from .probes import Probes, draw_probes, exact_rows
 
-DEFAULT_LANDMARKS = 1024  # Time and memory grow with their number, and the error of weak axes falls.
-_DIMENSIONS = 100  # The samples are placed in this many, and the axes are then found among all of them.
-_ROUND = 64  # Far landmarks taken at once. More are faster, but can all come from one rare group.
-_HELD_OUT = 128  # Samples whose true distances measure the error, for an eighth more work by default.
+# Time and memory grow with the landmarks, and the error of weak axes falls.
+_LEAST_DEFAULT, _MOST_DEFAULT = 1024, 4096
+_LANDMARKS_PER_AXIS = 48
+_LEAST_PER_AXIS = 4  # For so many axes that the most landmarks would not span them well.
+_UNIFORM_SHARE = 0.75  # These landmarks show the common groups, and the far ones the rare groups.
+_LEAST_PROBES = 512  # Otherwise there are as many as landmarks. Their noise falls with the root of this.
+_PROBES_PER_SPARE = 16  # Spare axes catch what the wanted ones miss, and each adds sampling noise.
+_DIMENSIONS = 512  # The samples are placed in this many. More find weak axes better, and cost time.
+# Far landmarks are taken in rounds. Larger ones are faster, but can all come from one rare group.
+_ROUND = 64
+_LANDMARKS_PER_FAR = 16
 _SINGLE_ROUNDING = 1e-5  # Of the largest eigenvalue: what keeping the distances in float32 can leave.
+
+
+def default_landmarks(count: int) -> int:
+    """Choose the number of landmarks for this many axes."""
+    usual = int(np.clip(_LANDMARKS_PER_AXIS * count, _LEAST_DEFAULT, _MOST_DEFAULT))
+    return max(usual, _LEAST_PER_AXIS * count)
 
 
 def scale_by_landmarks(
     distances: Distances, count: int, n_landmarks: int, random: np.random.Generator
 ) -> Pcoa:
-    """Place every sample by its distances to the landmarks."""
-    n = distances.n_samples
+    """Find approximate axes from the distances to landmarks, and their eigenvalues from those to probes."""
+    n, n_drawn = distances.n_samples, max(n_landmarks, _LEAST_PROBES)
+    n_axes = count + n_drawn // _PROBES_PER_SPARE
+    n_singles = n * (n_drawn + max(_DIMENSIONS, n_axes) + n_axes)
+    n_doubles = 4 * min(n, n_landmarks + n_drawn) ** 2  # The probes' distances to each other, and copies.
     require_memory(
-        4 * n * (n_landmarks + 3 * _DIMENSIONS),
-        f"Distances to {n_landmarks:,} landmarks",
-        "Lower n_landmarks.",
+        4 * n_singles + 8 * n_doubles, f"Distances to {n_landmarks:,} landmarks", "Lower n_landmarks."
     )
     landmarks, n_uniform, squares = _choose(distances, n_landmarks, random)
-    among = np.sqrt(squares[landmarks].astype(np.float64))
-    values, vectors = dense_eigenpairs(gower(among, np.empty_like(among)), n_landmarks)
-    # Placing divides by the roots of the eigenvalues. One no larger than the most negative would magnify
-    # what is not Euclidean, and one near zero the rounding of the distances to float32.
-    floor = max(-values[-1], _SINGLE_ROUNDING * values[0])
-    values = values[: max(_DIMENSIONS, count)]
-    vectors = vectors[:, : max(_DIMENSIONS, count)]
-    is_positive = (values > floor) | (
-        (np.arange(len(values)) < count) & (values > _SINGLE_ROUNDING * values[0])
-    )
-    placing = -0.5 * vectors * is_positive / np.sqrt(np.where(is_positive, values, 1))
-    # The uniform landmarks are a fair sample of all pairs, which scales up to the whole matrix.
-    trace = squares[:, :n_uniform].mean(dtype=np.float64) * n / 2
-    sample = gower(among[:n_uniform, :n_uniform], np.empty((n_uniform, n_uniform)))
-    lowest = smallest_eigenpair(sample, _SINGLE_ROUNDING / ZERO * values[0], random)[0] * n / n_uniform
+    axes = _approximate_axes(squares, landmarks, n_axes)
 
-    # The landmarks' own axes favour the rare groups, so the axes are refitted on all samples.
-    squares -= squares[landmarks].mean(axis=0)
-    coordinates = tall.times(squares, placing).astype(np.float64)
-    del squares
-    coordinates -= coordinates.mean(axis=0)
-    eigenvalues, axes = dense_eigenpairs(tall.gram(coordinates), count)
-    is_axis = eigenvalues > ZERO * eigenvalues[0]
-    scores = tall.times(coordinates, axes * is_axis)
-    scores *= signs(scores)
-    details = {"n_landmarks": n_landmarks, **_held_out_errors(distances, landmarks, scores, random)}
-    return Pcoa(scores, eigenvalues * is_axis, float(trace), lowest, details)
+    # The landmarks are probes too, and each stands for itself alone.
+    drawn, weights = draw_probes(axes, landmarks, n_drawn, random)
+    rows = np.concatenate([landmarks, drawn])
+    of_landmarks = exact_rows(squares, axes, rows)
+    del squares  # Makes room for the next distances.
+    squares = distances.to(drawn)
+    of_drawn = exact_rows(np.square(squares, out=squares), axes, rows)
+    probes = Probes(
+        np.concatenate([np.ones(n_landmarks), weights]),
+        axes[rows].astype(np.float64),
+        *map(np.concatenate, zip(of_landmarks, of_drawn, strict=True)),
+    )
+
+    values, rotation = _above_rounding(*probes.eigenpairs(count), count)
+    scores, values = coordinates(values, tall.times(axes, rotation).astype(np.float64))
+    # The uniform landmarks are a fair sample, which scales up to the whole matrix.
+    growth = n / n_uniform
+    lowest = growth * _most_negative(probes.squares[:n_uniform, :n_uniform], values[0] / growth, random)
+    details = {
+        "n_landmarks": n_landmarks,
+        "landmark_error": probes.distance_error(scores[rows]),
+        "landmark_axis_error": probes.axis_errors(values, rotation),
+    }
+    return Pcoa(scores, values, probes.mean_square * n / 2, lowest, details)
+
+
+def _above_rounding(values: Array, vectors: Array, count: int) -> tuple[Array, Array]:
+    """Give `count` eigenpairs, with zeros for those that the distances cannot show."""
+    n_real = int((values > _SINGLE_ROUNDING * values[0]).sum())
+    padding = 0, count - n_real
+    return np.pad(values[:n_real], padding), np.pad(vectors[:, :n_real], [(0, 0), padding])
+
+
+def _most_negative(squares: Array, largest: float, random: np.random.Generator) -> float:
+    if not squares.any():  # Only rare samples differ from the others.
+        return 0.0
+    sample = np.sqrt(squares)
+    return smallest_eigenpair(gower(sample, sample), largest * _SINGLE_ROUNDING / ZERO, random)[0]
+
+
+def _approximate_axes(squares: Array, landmarks: Array, count: int) -> Array:
+    """Place every sample among the landmarks, and give up to `count` principal axes of all, at unit length."""
+    among = np.sqrt(squares[landmarks].astype(np.float64))
+    values, vectors = dense_eigenpairs(gower(among, among), len(landmarks))
+    # Directions of negative eigenvalues are kept too, so that the probes can clear the others of them.
+    # Placing divides by the roots, which for the smallest would magnify noise and float32 rounding.
+    sizes = np.abs(values)
+    n_dimensions = max(count, min(_DIMENSIONS, len(landmarks) // 2))
+    kept = np.argsort(-sizes)[:n_dimensions]
+    kept = kept[sizes[kept] > _SINGLE_ROUNDING * values[0]]
+    placed = tall.times(squares, vectors[:, kept] / np.sqrt(sizes[kept]))
+    placed -= placed.mean(axis=0, dtype=np.float64).astype(placed.dtype)
+    spreads, directions = dense_eigenpairs(tall.gram(placed), min(count, len(kept)))
+    return tall.times(placed, directions / np.sqrt(spreads))
 
 
 def _choose(distances: Distances, count: int, random: np.random.Generator) -> tuple[Array, int, Array]:
     """Draw most landmarks uniformly, and take the rest, in rounds, far from all chosen so far."""
-    n, n_uniform = distances.n_samples, max(2, 3 * count // 4)
+    n, n_uniform = distances.n_samples, int(_UNIFORM_SHARE * count)
     landmarks = np.empty(count, np.intp)
     squares = np.empty((n, count), np.float32)
     nearest = np.full(n, np.inf)
     landmarks[:n_uniform] = random.choice(n, n_uniform, replace=False)
-    step = int(np.clip(count // 16, 1, _ROUND))
+    step = int(np.clip(count // _LANDMARKS_PER_FAR, 1, _ROUND))
     far = [slice(start, min(start + step, count)) for start in range(n_uniform, count, step)]
     with progress("distances to landmarks", count, "landmarks") as tracker:
         for batch in [*parallel.spans(n_uniform, _ROUND), *far]:
@@ -82,26 +124,3 @@ def _choose(distances: Distances, count: int, random: np.random.Generator) -> tu
             np.square(block, out=squares[:, batch])
             tracker.advance(size)
     return landmarks, n_uniform, squares
-
-
-def _held_out_errors(
-    distances: Distances, landmarks: Array, scores: Array, random: np.random.Generator
-) -> dict[str, object]:
-    """Compare with true distances that the fit has not seen."""
-    unseen = np.setdiff1d(np.arange(len(scores)), landmarks)
-    probes = random.choice(unseen, min(_HELD_OUT, len(unseen)), replace=False)
-    true = distances.to(probes)
-    others = random.choice(unseen, min(50 * _HELD_OUT, len(unseen)), replace=False)
-    lengths = np.einsum("ij,ij->i", scores, scores)
-    shown = np.sqrt(
-        np.maximum(lengths[others, None] + lengths[probes] - 2 * scores[others] @ scores[probes].T, 0)
-    )
-    # An exact axis v has −½ D² v = λ v plus a constant.
-    implied = -0.5 * tall.inner(np.square(true), scores.astype(np.float32))
-    expected = scores[probes] * np.einsum("ij,ij->j", scores, scores)
-    misfit = (implied - expected).std(axis=0)
-    size = np.einsum("ij,ij->j", scores, scores) * scores.std(axis=0)
-    return {
-        "landmark_error": float(np.linalg.norm(shown - true[others]) / (np.linalg.norm(true[others]) or 1)),
-        "landmark_axis_error": misfit / nonzero(size),
-    }

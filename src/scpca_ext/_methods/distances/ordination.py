@@ -10,7 +10,7 @@ from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array
 
 from .geometry import Points
-from .landmarks import DEFAULT_LANDMARKS, scale_by_landmarks
+from .landmarks import default_landmarks, scale_by_landmarks
 from .pairwise import Distances
 from .pcoa import MAX_EXACT, Pcoa, axis_count, scale_distances, scale_points
 
@@ -32,7 +32,7 @@ def ordinate(
     n = distances.n_samples
     count = axis_count(n_comps, n)
     if n_landmarks is None:
-        n_landmarks = n if n <= MAX_EXACT else max(DEFAULT_LANDMARKS, 4 * count)
+        n_landmarks = n if n <= MAX_EXACT else default_landmarks(count)
     if require_count("n_landmarks", n_landmarks, count + 1, why="one more than the number of axes") >= n:
         return scale_distances(distances, count, correction, random), None
     if correction in {"lingoes", "cailliez"}:
