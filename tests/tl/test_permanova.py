@@ -19,6 +19,7 @@ from scpca_ext._methods.stats.permutation import arrange
 from scpca_ext._methods.stats.projection import Projection
 from scpca_ext._methods.stats.sample_test import permute_samples
 from support import DISTANCES, embedded, quietly, real, reference, refused
+from test_storage import reads, stored  # noqa: F401
 
 EUCLIDEAN = {"use_rep": "X_pca", "metric": "euclidean"}
 
@@ -334,6 +335,20 @@ def test_a_missing_label_leaves_a_backed_matrix_on_disk(tmp_path, monkeypatch):
     assert peak_bytes(lambda: run(backed, "group", **options)) < adata.X.nbytes / 2
     assert backed.uns["permanova"]["statistic"] == pytest.approx(expected["statistic"])
     backed.file.close()
+
+
+def test_few_samples_on_disk_are_not_read_again_for_more_permutations(stored, reads):  # noqa: F811
+    adata = sx.datasets.simulate_cells(150, 300, n_types=3, density=0.5)
+    backed, n_read = stored(adata, "h5ad dense"), []
+    for count in (99, 999):
+        reads.clear()
+        options = {"metric": "hellinger", "covariates": "batch", "sample_key": None, "n_permutations": count}
+        found = run(backed, "cell_type", **options)
+        n_read.append(sum(reads))
+    assert n_read[0] == n_read[1] > 0
+    expected = run(adata, "cell_type", **options)
+    for name in ("statistic", "pvalue"):
+        assert found[name] == pytest.approx(expected[name], rel=1e-6)
 
 
 def test_sampled_arrangements_stay_within_strata_and_are_uniform():

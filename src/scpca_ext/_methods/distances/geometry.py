@@ -80,7 +80,8 @@ def _log_ratios(source: Source, facts: Survey, pseudocount: float | None) -> Poi
     """Take centred log ratios. log(x + c) and log1p(x / c) differ by a constant, and the latter is sparse."""
     has_zeros = bool((facts.n_nonzero < source.shape[1]).any())
     if pseudocount is None:
-        pseudocount = 0.0 if not has_zeros else 1.0 if facts.is_integer else facts.least_positive / 2
+        usual = 1.0 if facts.is_integer else facts.least_positive / 2
+        pseudocount = usual if has_zeros else 0.0
     if has_zeros and not pseudocount:
         raise ValueError("There are zeros, which have no logarithm. Pass a positive pseudocount.")
     added = float(pseudocount)

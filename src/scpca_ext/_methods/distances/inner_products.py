@@ -26,6 +26,8 @@ _FEW_COLUMNS = VECTORS  # A dense copy then takes no more room than a batch of v
 _LANES = 32  # Groupings that the kernel sums in one pass over G.
 _MOST_EXPLICIT = 8000  # Samples. G then takes 0.5 GB, which is enough for what is only a faster alternative.
 _PER_ENTRY = 4  # An entry of the points costs a permutation about as much as this many entries of G.
+# G of points on disk takes two products for each row, and the usual 999 permutations one for each contrast.
+_ROWS_PER_CONTRAST = 500
 TOO_MANY = "Test a subset of the samples, or use a Euclidean metric."
 
 
@@ -169,7 +171,10 @@ def inner_products(geometry: Points | Distances, n_contrasts: int) -> InnerProdu
     is_cheaper = n_rows**2 < _PER_ENTRY * points.source.n_entries * n_contrasts
     if points.source.row_gram_size() <= _MOST_EXPLICIT and is_cheaper:
         return Explicit(points.transposed().gram())
-    return Implicit(points.cached())
+    implicit = Implicit(points.cached())
+    if is_cheaper and n_rows <= min(_ROWS_PER_CONTRAST * n_contrasts, _MOST_EXPLICIT):
+        return Explicit(np.hstack([implicit.times(units) for units in _indicators(np.arange(n_rows))]))
+    return implicit
 
 
 def _of_rows(values: Array) -> InnerProducts:

@@ -69,9 +69,8 @@ def permanova(geometry: Points | Distances, plan: Plan) -> Permanova:
     def together(arranged: Array) -> Array:
         return np.hstack([statistic(arranged) for statistic in statistics])
 
-    pvalue, classical, *of_spread = plan.arrangements.pvalues(
-        together(plan.codes[None])[0], together
-    ).tolist()
+    observed = together(plan.codes[None])[0]
+    pvalue, classical, *of_spread = plan.arrangements.pvalues(observed, together).tolist()
     residual_df = len(plan.unit_of_row) - plan.covariates.rank - plan.degrees_of_freedom
     location = Test(
         _f(explained, unexplained, plan.degrees_of_freedom, residual_df), explained / total, pvalue
@@ -102,7 +101,7 @@ def _anova(values: Array, codes: Array, pvalue: float) -> Test:
 
 
 def _distances_to_centroids(products: InnerProducts, plan: Plan, to_group: Array) -> tuple[Array, Array]:
-    """Return them as they are, and without the bias that comes of a sample's pull on its own centroid.
+    """Return them as they are, and without the bias that comes of a sample being part of its own centroid.
 
     As in vegan's `betadisper`, imaginary axes subtract from the squared distance. The unbiased square is the
     inner product of the ways to two centroids: the group's, and that of its other units.
