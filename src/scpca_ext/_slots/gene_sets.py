@@ -10,6 +10,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scpca_ext._util.arguments import as_list
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
@@ -44,7 +45,7 @@ def read_gene_sets(
         return Membership(np.array(names, object), sparse.csr_array(members, dtype=np.float64), namings[0])
     table = _long_table(gene_sets)
     codes, set_names = pd.factorize(table["source"])
-    labels = max(namings, key=lambda names: table["target"].isin(names).sum())
+    labels = max(namings, key=lambda names: is_among(table["target"], names).sum())
     features = pd.DataFrame({"target": labels, "feature": np.arange(len(labels))}).astype({"target": object})
     pairs = table.assign(code=codes).merge(features, on="target")
     if pairs.empty:

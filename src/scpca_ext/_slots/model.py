@@ -12,6 +12,7 @@ from scpca_ext._matrix import Design, Scaling
 from scpca_ext._methods.pca.fit import Pca
 from scpca_ext._methods.pca.missing import Filler
 from scpca_ext._methods.stats.covariates import Term, design_matrix
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
@@ -70,9 +71,9 @@ class Model:
 
         It may name them as the model's own object does now (`own_names`), or as that did in the fit.
         """
-        namings = pd.Index(self.present_names(own_names)), pd.Index(self.features)
-        best = max(namings, key=lambda names: (names.isin(var_names).sum(), names.is_unique))
-        return _by_name(best.to_numpy(object), self.positions, var_names)
+        namings = self.present_names(own_names), self.features
+        best = max(namings, key=lambda names: (is_among(names, var_names).sum(), pd.Index(names).is_unique))
+        return _by_name(best, self.positions, var_names)
 
     def design(self, adata: AnnData, rows: Array | None = None, *, were_scored: bool = False) -> Design:
         """Code the regressed covariates of samples as the fit did. It has already placed those that it scored."""
@@ -124,12 +125,12 @@ def _own_positions(
     fitted, present = (values.astype(np.float32) + np.float32(0) for values in (loadings, in_varm))
     if 0 <= positions.min() <= positions.max() < len(present) and np.array_equal(present[positions], fitted):
         return positions
-    found = np.full(len(features), -1)
+    found, names = np.full(len(features), -1), var_names.tolist()
     # Names tell apart features with equal loadings, and are all that is known of constant ones.
     for uses_names in (True, False):
         waiting: dict[object, list[int]] = {}
         for place in np.setdiff1d(np.arange(len(present)), found)[::-1]:
-            waiting.setdefault((present[place].tobytes(), uses_names and var_names[place]), []).append(place)
+            waiting.setdefault((present[place].tobytes(), uses_names and names[place]), []).append(place)
         for index in np.flatnonzero((found < 0) & (uses_names | fitted.any(axis=1))):
             if places := waiting.get((fitted[index].tobytes(), uses_names and features[index])):
                 found[index] = places.pop()
@@ -139,7 +140,7 @@ def _own_positions(
 def _by_name(features: Array, positions: Array, var_names: pd.Index) -> Array:
     if 0 <= positions.min() <= positions.max() < len(var_names) and (var_names[positions] == features).all():
         return positions
-    present = np.flatnonzero(var_names.isin(features))
+    present = np.flatnonzero(is_among(var_names, features))
     names, own = var_names[present], pd.Index(features)
     if np.array_equal(names, features):
         return present

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
@@ -26,9 +27,8 @@ def positions(names: pd.Index, chosen: object, what: str) -> Array:
             ) from None
     found = names.get_indexer_for(values)
     if (found < 0).any():
-        raise KeyError(
-            f"`{what}` has unknown names: {listing(values[~pd.Index(values).isin(names)])}. Check them."
-        )
+        unknown = values[~is_among(values, names)]
+        raise KeyError(f"`{what}` has unknown names: {listing(unknown)}. Check them.")
     return found
 
 
@@ -36,8 +36,8 @@ def aligned_mask(mask: Any, names: pd.Index, what: str) -> Array:
     """Check a boolean mask. A Series is aligned by name."""
     if isinstance(mask, pd.Series):
         if not mask.index.equals(names):
-            if not mask.index.is_unique or not names.isin(mask.index).all():
-                lacking = names[~names.isin(mask.index)]
+            lacking = names[~is_among(names, mask.index)]
+            if len(lacking) or not mask.index.is_unique:
                 fault = f"lacks {listing(lacking)}" if len(lacking) else "repeats names"
                 raise ValueError(
                     f"The {what} Series is aligned by name, and its index {fault}. "

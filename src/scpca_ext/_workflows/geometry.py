@@ -13,6 +13,7 @@ from scpca_ext._methods.distances.metrics import Metric, standard_name
 from scpca_ext._methods.distances.pairwise import Distances, from_matrix
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import Mask, read_matrix, sample_rows, select_features
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
@@ -98,7 +99,7 @@ class DistanceInput:
 def _refuse_distances(adata: AnnData, layer: str | None) -> None:
     """Refuse a table of distances read as features, also after some of its samples were removed."""
     rows = np.arange(min(adata.n_obs, _INSPECTED))
-    is_named = adata.var_names.is_unique and adata.obs_names[rows].isin(adata.var_names).all()
+    is_named = adata.var_names.is_unique and is_among(adata.obs_names[rows], adata.var_names).all()
     if not is_named and adata.n_obs != adata.n_vars:
         return
     source, rows = sample_rows(adata, layer, None, rows)

@@ -13,6 +13,7 @@ from scpca_ext._slots.matrix import genes_of, read_counts
 from scpca_ext._slots.normalization import read_normalization
 from scpca_ext._slots.pca import shares_model
 from scpca_ext._util import log
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.types import Array
 
 from .values import scale_of
@@ -65,8 +66,8 @@ def _counted(
     as_fitted = pd.Index(np.asarray(stored["counted_genes"], object))
     renamed = [reference.var_names] if reference.n_vars == len(as_fitted) else []
     for counted in (as_fitted, *renamed):
-        if (is_counted := names.isin(counted))[needed].all():
-            return is_counted, float(stored["shares"][~counted.isin(names)].sum()), counted
+        if (is_counted := is_among(names, counted))[needed].all():
+            return is_counted, float(stored["shares"][~is_among(counted, names)].sum()), counted
     # The reference's genes have been both renamed and subset, so only their number is known.
     return np.ones(len(names), bool), max(0.0, 1 - len(names) / len(as_fitted)), None
 

@@ -9,6 +9,7 @@ import anndata as ad
 import pandas as pd
 
 from scpca_ext._util import log
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 
 
@@ -29,15 +30,15 @@ def joined_genes(names: Mapping[Path, pd.Index], join: str) -> pd.Index:
     shared = genes = first.unique()
     for path, own in names.items():
         known = shared if join == "inner" else genes
-        if not known.isin(own).any():
+        if not is_among(known, own).any():
             raise ValueError(
                 f"{path} shares no genes with the files before it: it has {listing(own, 3)}, and {first_path} "
                 f"has {listing(first, 3)}. Give all files the same kind of gene names."
             )
-        shared, genes = shared[shared.isin(own)], genes.append(own[~own.isin(genes)].unique())
+        shared, genes = shared[is_among(shared, own)], genes.append(own[~is_among(own, genes)].unique())
     genes = shared if join == "inner" else genes
     for path, own in names.items():
-        if len(repeated := own[own.duplicated() & own.isin(genes)].unique()):
+        if len(repeated := own[own.duplicated() & is_among(own, genes)].unique()):
             raise ValueError(
                 f"{path} has several genes named {listing(repeated, 3)}, so they cannot be matched with the "
                 "other files' genes. Save the files with unique names, such as Ensembl ids, as `var_names`."
@@ -66,7 +67,7 @@ def joined_var(tables: Sequence[pd.DataFrame], genes: pd.Index) -> pd.DataFrame:
         tables = [table.reset_index(drop=True) for table in tables]
         return joined_var(tables, tables[0].index).set_axis(genes)
     columns = reduce(lambda known, table: known.intersection(table.columns), tables, tables[0].columns)
-    stacked = pd.concat([table.loc[table.index.isin(genes), columns] for table in tables])
+    stacked = pd.concat([table.loc[is_among(table.index, genes), columns] for table in tables])
     agreed = stacked.groupby(level=0).nunique(dropna=False).max() == 1
     return stacked.loc[~stacked.index.duplicated(), columns[agreed.to_numpy(bool)]].reindex(genes)
 

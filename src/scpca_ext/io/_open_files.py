@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from scpca_ext._matrix import FileMatrix, MatrixFile, open_root, reading
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.progress import progress
 
@@ -136,7 +137,7 @@ def stacked(opened: Sequence[Opened], matrix: str, join: str) -> tuple[FileMatri
 def _positions(own: pd.Index, genes: pd.Index) -> np.ndarray:
     if own.equals(genes):
         return np.arange(len(own), dtype=np.int32)
-    kept = np.flatnonzero(own.isin(genes))  # Genes that are left out may have repeated names.
+    kept = np.flatnonzero(is_among(own, genes))  # Genes that are left out may have repeated names.
     positions = np.full(len(genes), -1, np.int32)
     positions[genes.get_indexer(own[kept])] = kept
     return positions

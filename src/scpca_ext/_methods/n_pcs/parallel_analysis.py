@@ -84,7 +84,7 @@ def parallel_analysis(
     if method == "edge":
         return _edge_with_and_without_rare_features(source, recipe, pca, quantile, random)
     draws = NULLS[method](source, recipe, pca, random)
-    null = null_spectra(draws, pca, n_draws, random) / (source.shape[0] - 1)
+    null = null_spectra(draws, len(pca.variance), n_draws, random) / (source.shape[0] - 1)
     pvalues = (1 + (null >= pca.variance).sum(axis=0)) / (1 + n_draws)
     return ParallelAnalysis(pca.variance, np.quantile(null, quantile, axis=0), pvalues, pca.scores)
 

@@ -1,42 +1,26 @@
 """The spectra of simulated noise, for parallel analysis."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from scpca_ext._linalg.svd import noise_eigenvalues
 from scpca_ext._matrix import Operator, Recipe, Source, as_source, shuffled_columns, standardize
 from scpca_ext._methods.pca.fit import Pca
-from scpca_ext._util import parallel
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-# Entries of a matrix and its Gram matrix, up to which each thread holds a draw: more is quicker, and takes memory.
-_SMALL_DRAW = 15_000_000
 
-
-def null_spectra(draws: Iterator[Operator], pca: Pca, n_draws: int, random: np.random.Generator) -> Array:
-    """Give the leading eigenvalues of each draw, one draw a row."""
-    count = len(pca.variance)
-
-    def spectrum(task: tuple[Operator, np.random.Generator]) -> Array:
-        values = noise_eigenvalues(task[0], count, task[1])
-        return np.pad(values, (0, count - len(values)))
-
-    # A small solve has serial stretches, so a thread each is quicker; large ones would not fit together.
-    n_rows, n_columns = pca.matrix.shape
-    size = pca.matrix.source.n_entries + min(n_rows, n_columns) ** 2
-    together = parallel.n_threads() if size <= _SMALL_DRAW else 1
-    tasks = zip(islice(draws, n_draws), random.spawn(n_draws), strict=True)
-    spectra = []
+def null_spectra(draws: Iterator[Operator], count: int, n_draws: int, random: np.random.Generator) -> Array:
+    """Give the `count` leading eigenvalues of each draw, one draw a row."""
+    spectra = np.zeros((n_draws, count))
     with progress("simulating noise", n_draws, "draws") as tracker:
-        while batch := list(islice(tasks, together)):
-            spectra += parallel.run(spectrum, batch)
-            tracker.advance(len(batch))
-    return np.array(spectra)
+        for spectrum, stream in zip(spectra, random.spawn(n_draws), strict=True):
+            values = noise_eigenvalues(next(draws), count, stream)
+            spectrum[: len(values)] = values
+            tracker.advance()
+    return spectra
 
 
 def _permuted(source: Source, recipe: Recipe, pca: Pca, random: np.random.Generator) -> Iterator[Operator]:
@@ -70,7 +54,7 @@ def _sign_flipped(source: Source, _: Recipe, pca: Pca, random: np.random.Generat
         yield Operator.plain(as_source(values * (1 - 2 * bits)))
 
 
-NULLS: dict[str, Callable[[Source, Recipe, Pca, Any], Iterator[Operator]]] = {
+NULLS: dict[str, Callable[[Source, Recipe, Pca, np.random.Generator], Iterator[Operator]]] = {
     "permute": _permuted,
     "gaussian": _gaussian,
     "signflip": _sign_flipped,
