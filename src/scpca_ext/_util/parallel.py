@@ -2,7 +2,8 @@
 
 Work is cut into tasks by the data alone, and results are combined in task order, so the number of
 threads never changes a result. BLAS is single-threaded inside: its spinning threads fight with any
-other work on the machine, and its sums depend on their number.
+other work on the machine, and its sums depend on their number. The exception is Apple's Accelerate,
+which threadpoolctl cannot limit.
 """
 
 import os

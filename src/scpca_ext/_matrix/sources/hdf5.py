@@ -31,7 +31,7 @@ def open_rows(dataset: h5py.Dataset, *, by_name: bool) -> Any:
 
 def _unchanging_path(file: h5py.File) -> Path | None:
     """Find the path whose bytes are the open file's. A file open for writing may have some in a cache."""
-    if file.driver != "sec2" or file.mode != "r":
+    if file.driver not in {"sec2", "windows"} or file.mode != "r":  # Two names for an ordinary file.
         return None
     path = Path(file.filename).absolute()
     is_same = path.exists() and os.path.samestat(path.stat(), os.fstat(file.id.get_vfd_handle()))

@@ -23,9 +23,8 @@ from .memory import MemorySource, csc_blocks
 from .stream import Reader, StreamSource
 
 TINY = 50_000  # Entries. LAPACK is done with these before a kernel could even be loaded.
-_ROOM_FOR_TWO = (
-    2 / 3
-)  # Two copies of this share of the entries, with short indices, are the size of the input.
+# Two copies of this share of the entries, with short indices, are the size of the input.
+_ROOM_FOR_TWO = 2 / 3
 
 
 def as_source(
