@@ -1,10 +1,16 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from anndata import AnnData
+from hypothesis import given
+from hypothesis import strategies as st
 
 import scpca_ext as sx
 from counts_support import chosen, log_normalised, pbmc
+from scpca_ext._methods.counts.variable_genes import by_dispersion
 from support import quietly, real, refused
 
 FLAVORS = ["seurat", "seurat_v3", "pearson_residuals"]
@@ -111,3 +117,22 @@ def test_qc_metrics_are_scanpys(store):
     sx.pp.qc_metrics(adata, ["ribo", "none"])
     pd.testing.assert_frame_equal(adata.obs[cells.columns], cells.fillna(0), check_dtype=False)
     pd.testing.assert_frame_equal(adata.var[genes.columns], genes, check_dtype=False)
+
+
+@given(seed=st.integers(0, 99), n_genes=st.integers(2, 60), n_copies=st.integers(1, 3))
+def test_dispersions_are_scanpys_in_bins_that_are_empty_lone_or_all_alike(seed, n_genes, n_copies):
+    random = np.random.default_rng(seed)
+    counts = np.tile(random.poisson(random.lognormal(0, 2, n_genes), (30, n_genes)), n_copies) + 0.0
+    theirs = AnnData(np.log1p(counts))
+    means, variances = counts.mean(axis=0), counts.var(axis=0, ddof=1)
+    with warnings.catch_warnings(action="ignore"):
+        sc.pp.highly_variable_genes(theirs, min_disp=-np.inf)
+    ours = by_dispersion(means, variances, n_genes).set_axis(theirs.var_names)
+    # Scanpy scores a gene by rounding if its bin is all alike, or if it is alone with a log dispersion of 0.
+    bins = ours["dispersions"].groupby(pd.cut(ours["means"], 20, labels=False))
+    is_alike = (bins.transform("std") < 1e-9).to_numpy()
+    assert ours["dispersions_norm"][is_alike].isna().all()
+    is_compared = ~is_alike & ~np.isclose(variances, means)
+    np.testing.assert_allclose(
+        ours["dispersions_norm"][is_compared], theirs.var["dispersions_norm"][is_compared], atol=1e-4
+    )

@@ -18,6 +18,7 @@ _OF_BATCHES = ["highly_variable_nbatches", "highly_variable_intersection"]
 _N_BINS = 20  # Scanpy's defaults, as is the span.
 _SPAN = 0.3
 _LEAST_MEAN = 1e-12  # Scanpy's stand-in for a mean of zero.
+_ROUNDING = 1e-12  # Log dispersions that differ by less are equal.
 _LEAST_FOR_LOESS = 20  # With fewer genes, a local parabola has too few points, and the library can crash.
 
 
@@ -39,13 +40,22 @@ def by_dispersion(means: Array, variances: Array, count: int) -> pd.DataFrame:
     """Rank genes by their log dispersion among genes of similar mean (Satija et al. 2015)."""
     means = np.where(means == 0, _LEAST_MEAN, means)
     dispersions = np.log(np.where(variances > 0, variances / means, np.nan))
-    table = pd.DataFrame({"means": np.log1p(means), "dispersions": dispersions})
-    bins = table["dispersions"].groupby(pd.cut(table["means"], _N_BINS, labels=False))
-    centres, spreads = bins.transform("mean"), bins.transform("std")
-    is_alone = spreads.isna()  # Such a gene gets a score of 1.
-    scores = (table["dispersions"] - centres.mask(is_alone, 0)) / spreads.mask(is_alone, centres)
-    least = scores.nlargest(count).min()
-    return table.assign(dispersions_norm=scores, highly_variable=scores >= least)
+    means, is_known = np.log1p(means), variances > 0
+    # As `pd.cut` makes them: of equal width, and closed on the right.
+    bins = np.searchsorted(np.linspace(means.min(), means.max(), _N_BINS + 1)[1:-1], means)
+    scores = np.full(len(means), np.nan)
+    scores[is_known] = _z_scores(dispersions[is_known], bins[is_known])
+    least = np.sort(scores[~np.isnan(scores)])[-count:].min(initial=np.inf)
+    columns = {"dispersions": dispersions, "dispersions_norm": scores, "highly_variable": scores >= least}
+    return pd.DataFrame({"means": means, **columns})
+
+
+def _z_scores(values: Array, bins: Array) -> Array:
+    """Standardise within bins. As in Scanpy, a value that is alone scores 1, and equal ones have no score."""
+    sizes = np.bincount(bins)[bins]
+    deviations = values - np.bincount(bins, values)[bins] / sizes
+    spreads = np.sqrt(np.bincount(bins, deviations**2)[bins] / np.maximum(sizes - 1, 1))
+    return np.where(sizes == 1, 1, deviations / np.where(spreads > _ROUNDING, spreads, np.nan))
 
 
 def _seurat(
