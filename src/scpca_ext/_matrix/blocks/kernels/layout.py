@@ -8,6 +8,8 @@ from ._jit import kernel
 from ._lanes import trailing_zeros
 
 _1, _WORD = np.uint64(1), np.uint64(64)
+_OPEN_ROWS = 4096  # The cache lines that this many rows of a transpose are writing to fit in L2.
+_LEAST_RUN = 16  # Entries that a row should have in each sweep, to repay starting its loop.
 
 
 @kernel
@@ -115,16 +117,24 @@ def transpose(
     out_indices: Array,
     out_data: Array,
 ) -> None:
-    """Write each entry at its column's cursor, under its row's label; skip rows with a negative one."""
-    for row in range(len(indptr) - 1):
-        label = labels[row]
-        if label >= 0:
-            for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+    """Write each entry at its column's cursor, under its row's label; skip rows with a negative one.
+
+    Each sweep takes a range of columns. An entry that is out of order waits for a later one.
+    """
+    reached = indptr[:-1].astype(np.uint64)
+    n_sweeps = 1 + min(len(cursors) // _OPEN_ROWS, len(indices) // (_LEAST_RUN * len(indptr)))
+    for sweep in range(1, n_sweeps + 1):
+        bound = np.uint64(len(cursors) * sweep // n_sweeps)
+        for row, label in enumerate(labels):
+            at, stop = reached[row], np.uint64(indptr[row + 1] if label >= 0 else 0)
+            while at < stop and indices[at] < bound:
                 column = indices[at]
                 position = np.uint64(cursors[column])
                 cursors[column] += 1
                 out_indices[position] = label
                 out_data[position] = data[at]
+                at += _1
+            reached[row] = at
 
 
 @kernel
