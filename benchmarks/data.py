@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from anndata import AnnData, concat, read_h5ad
+from anndata import AnnData, concat, read_h5ad, settings
 from scipy import sparse
 from scipy.optimize import brentq
 
@@ -112,14 +112,20 @@ def cells(n_cells: int, n_genes: int, density: float = 0.1, *, dense: bool = Fal
     return AnnData(adata.X.toarray() if dense else adata.X.copy(), obs=adata.obs.copy(), var=adata.var.copy())
 
 
+def write_for_all(adata: AnnData, path: Path, compression: str | None = None) -> None:
+    """Write a whole h5ad or none, with names as the plain strings that CREST needs."""
+    unfinished = path.with_suffix(f".{os.getpid()}.h5ad")
+    with settings.override(allow_write_nullable_strings=False):
+        adata.write_h5ad(unfinished, compression=compression)
+    unfinished.replace(path)
+
+
 def grown_file(n_cells: int, n_genes: int = 28_000, seed: int = 0) -> Path:
     """Return an uncompressed h5ad file of :func:`grown_pieces`, which is kept in the temporary folder."""
     origin = Path(os.environ.get("SCPCA_BENCH_COUNTS", "pbmc")).stem
     path = Path(tempfile.gettempdir(), f"scpca_ext_{origin}_{n_cells}x{n_genes}_{seed}.h5ad")
     if not path.exists():
-        unfinished = path.with_suffix(f".{os.getpid()}.h5ad")
-        concat(list(grown_pieces(n_cells, n_genes, seed))).write_h5ad(unfinished)
-        unfinished.replace(path)
+        write_for_all(concat(list(grown_pieces(n_cells, n_genes, seed))), path)
     return path
 
 

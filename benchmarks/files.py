@@ -8,7 +8,7 @@ import numpy as np
 
 from . import pipelines
 from .counts import COMPILED_PEERS
-from .data import grown_file
+from .data import grown_file, write_for_all
 from .disk import in_fresh_process, lazily, passes
 from .harness import Case, Trial
 
@@ -22,8 +22,7 @@ def added_bytes(path: Path, options: dict[str, object]) -> float:
 def gzipped(path: Path) -> Path:
     packed = path.with_suffix(".gzip.h5ad")
     if not packed.exists():
-        ad.read_h5ad(path).write_h5ad(unfinished := packed.with_suffix(".part"), compression="gzip")
-        unfinished.rename(packed)
+        write_for_all(ad.read_h5ad(path), packed, "gzip")
     return packed
 
 

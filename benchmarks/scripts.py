@@ -10,6 +10,7 @@ from pathlib import Path
 import scpca_ext as sx
 
 from .counts import COMPILED_PEERS
+from .data import write_for_all
 from .disk import FOLDER
 from .harness import Case, Trial
 
@@ -23,7 +24,7 @@ def run(pipeline: str, path: Path, *, is_first: bool) -> None:
 
 def script(ours: str, peers: list[str], *, is_first: bool) -> Trial:
     FOLDER.mkdir(exist_ok=True)
-    sx.datasets.pbmc_facs().write_h5ad(path := FOLDER / "pbmc_facs.h5ad")
+    write_for_all(sx.datasets.pbmc_facs(), path := FOLDER / "pbmc_facs.h5ad")
     for peer in peers:  # Python compiles their modules once.
         run(peer, path, is_first=False)
     calls = {name: partial(run, name, path, is_first=is_first) for name in (ours, *peers)}
