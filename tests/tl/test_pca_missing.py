@@ -20,7 +20,7 @@ def planted(share):
 
 def test_mean_matches_r_on_mice_protein():
     adata = real("mice_protein")
-    with refused(adata, ValueError, "missing='mean' or missing='impute'"):
+    with refused(adata, ValueError, "missing='low' .* or else missing='impute'"):
         sx.tl.pca_svd(adata)
     sx.tl.pca_svd(adata, 10, missing="mean", mask_var=np.isnan(adata.X).sum(axis=0) <= 3)
     expected = reference("mice_protein.prcomp")["unscaled"]["sdev"][:10]

@@ -11,7 +11,6 @@ from scpca_ext._util.types import Array
 _STRIP_ROWS = 4096  # Taller strips cost fewer calls; shorter ones balance the threads and round less.
 _STRIP_ENTRIES = 400_000  # A smaller product is done before another thread has woken.
 _SMALL_QR = 500_000  # Multiply-adds. Below this, Cholesky's extra calls cost more than they save.
-_LAPACK_BLOCK = 64  # Workspace for each column, so that LAPACK can use its blocked code.
 _WELL_CONDITIONED = 1e-4  # A Gram matrix's least relative eigenvalue that costs few digits.
 
 
@@ -66,21 +65,14 @@ def orthonormalize(matrix: Array) -> tuple[Array, Array]:
     if matrix.size * matrix.shape[1] <= _SMALL_QR:
         return _by_reflections(matrix)
     cosines, norms = equilibrated(gram(matrix))
-    # Gershgorin's bound spares the eigenvalues for columns that are nearly orthogonal already.
-    is_safe = np.abs(cosines - np.eye(len(cosines))).sum(axis=0).max() < 0.5
-    if not is_safe and np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
+    if np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
         return _by_reflections(matrix)
     triangle = np.linalg.cholesky(cosines).T
     return times(matrix, np.linalg.inv(triangle) / norms[:, None]), triangle * norms
 
 
 def _by_reflections(matrix: Array) -> tuple[Array, Array]:
-    # For a few columns, the checks of `linalg.qr` take several times as long as LAPACK.
-    factor, expand = linalg.get_lapack_funcs(("geqrf", "orgqr"), (matrix,))
-    workspace = _LAPACK_BLOCK * matrix.shape[1]
-    packed, scales, *_ = factor(matrix, lwork=workspace)
-    triangle = np.triu(packed[: matrix.shape[1]])
-    return expand(packed, scales, lwork=workspace, overwrite_a=True)[0], triangle
+    return linalg.qr(matrix, mode="economic", check_finite=False)
 
 
 def right_singular(matrix: Array) -> tuple[Array, Array]:

@@ -90,8 +90,6 @@ class Design:
 
 def least_squares(gram: Array, cross: Array) -> Array:
     """Solve the normal equations DᵀD B = DᵀX, also where the columns of D are collinear."""
-    if len(gram) == 1:  # Plain centring, which small fits would otherwise wait for.
-        return cross / nonzero(gram)
     cosines, lengths = equilibrated(gram)
     divisors = nonzero(lengths)[:, None]
     return np.linalg.pinv(cosines, rtol=_COLLINEAR, hermitian=True) @ (cross / divisors) / divisors

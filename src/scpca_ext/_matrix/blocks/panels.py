@@ -12,13 +12,16 @@ _NARROW = 4  # A narrower panel would be no faster, and would be one more kernel
 _WIDE_REGISTERS = 4  # Wider rows meet each entry less often; narrower ones let more of a panel stay in L2.
 
 
-@cache
 def widest(dtype: DTypeLike) -> int:
     """Count the columns of the widest panel. It changes the speed of a product, and not its result."""
+    return _WIDE_REGISTERS * _register_bytes() // np.dtype(dtype).itemsize
+
+
+@cache
+def _register_bytes() -> int:
     from numba.core import codegen, config
 
-    register_bytes = 64 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 32
-    return _WIDE_REGISTERS * register_bytes // np.dtype(dtype).itemsize
+    return 64 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 32
 
 
 def aligned_zeros(shape: tuple[int, int], dtype: DTypeLike) -> Array:

@@ -52,10 +52,6 @@ def transpose(
     indices = np.empty(indptr[-1], index_type(width))
     data = np.empty(indptr[-1], np.result_type(*value_types))
 
-    if len(blocks) == 1:  # Filling in order brings a tile into the cache faster than scattered writes do.
-        indices.fill(0)
-        data.fill(0)
-
     def fill(index: int) -> None:
         for block in map(prepare, groups[index]):
             kernels.layout.transpose(*block.arrays, labels_of(block), cursors[index], indices, data)

@@ -99,7 +99,7 @@ def _explanation(source: Source, in_block: tuple[int, ...]) -> ValueError:
         "before taking the log."
         if is_infinite
         else "Remove or fill them, or leave those features out with `mask_var`. `pca_svd` can fill NaN itself, "
-        "with missing='mean' or missing='impute'."
+        "with missing='low' for values below a detection limit, as in proteomics, or else missing='impute'."
     )
     return ValueError(
         f"The matrix has {'' if source.in_memory else 'at least '}{count:,} "

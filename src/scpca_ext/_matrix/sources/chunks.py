@@ -89,9 +89,8 @@ def sample(array: Any, columns: Array | None, *, is_sparse: bool) -> tuple[Block
 
     def first_rows(chunks: list[Any]) -> tuple[Block, float]:
         matrix = join([[_rows_of(chunk, slice(SAMPLE_ROWS)) for chunk in chunks]], is_sparse=is_sparse)
-        return to_blocks(matrix, columns, 0, FULL_BLOCKS)[0], matrix.size / (
-            matrix.shape[0] * matrix.shape[1]
-        )
+        density = matrix.size / (matrix.shape[0] * matrix.shape[1])
+        return to_blocks(matrix, columns, 0, FULL_BLOCKS)[0], density
 
     first_filled = int(np.argmax(np.array(array.chunks[0]) > 0))
     return dask.delayed(first_rows)(array.to_delayed()[first_filled].tolist()).compute()

@@ -191,9 +191,8 @@ class FileMatrix(ad.abc.CSRDataset):
             return values if self.is_dense else values.sorted_indices()
 
         for batch in parallel.spans(len(reader.pieces), parallel.n_threads()):
-            for bands in parallel.run(
-                lambda piece: list(map(band, reader.read(piece))), reader.pieces[batch]
-            ):
+            pieces = reader.pieces[batch]
+            for bands in parallel.run(lambda piece: list(map(band, reader.read(piece))), pieces):
                 yield from bands
 
     def __getitem__(self, index: Any) -> Any:

@@ -39,9 +39,8 @@ class MemorySource(Source):
     def raw_batches(self) -> Iterator[Sequence[Block]]:
         """Yield the blocks before any step, a few at a time."""
         threads = parallel.n_threads()
-        size = threads * min(
-            max(len(self.blocks) // (_MIN_BATCHES * threads), _MIN_BLOCKS_PER_THREAD), _MAX_BLOCKS_PER_THREAD
-        )
+        per_thread = len(self.blocks) // (_MIN_BATCHES * threads)
+        size = threads * min(max(per_thread, _MIN_BLOCKS_PER_THREAD), _MAX_BLOCKS_PER_THREAD)
         with progress("computing", self.shape[0], "rows") as tracker:
             for start in range(0, len(self.blocks), size):
                 yield (batch := self.blocks[start : start + size])
