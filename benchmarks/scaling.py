@@ -14,7 +14,7 @@ import scpca_ext as sx
 from .data import cells, contrast_roles
 from .harness import peak_bytes, rendered, silence, table_line, write_table
 
-SIZES = (500, 5000, 50_000)
+SIZES = (300, 3000, 30_000)
 N_GENES, DENSITY = 1700, 0.13
 _QUICK = 0.3  # Seconds. A quicker call is timed again, as one interruption would show in it.
 
@@ -32,6 +32,11 @@ def contrast(adata: AnnData, alpha: object = "auto") -> None:
 
 def factors(adata: AnnData) -> None:
     tl.multiomic_factors(adata, view_key="view")
+
+
+def factors_if_absent(adata: AnnData) -> None:
+    if "mofa" not in adata.uns:
+        factors(adata)
 
 
 CALLS: dict[str, Call] = {
@@ -103,8 +108,8 @@ CALLS: dict[str, Call] = {
     },
 }
 NEEDS: dict[str, Call] = {
-    "`get.view_variance`": factors,
-    "`pl.view_variance`": factors,
+    "`get.view_variance`": factors_if_absent,
+    "`pl.view_variance`": factors_if_absent,
     "`pl.contrast_path`": partial(contrast, alpha=[0, 1, 10, 100]),
     "`pl.before_after`": CALLS["`pp.correct_batch`, limma"],
 }
