@@ -38,9 +38,8 @@ _UNSEEN = 12.0
 _ROUNDS = 4  # Of judging all samples by the ordinary ones. It stops sooner once that set is unchanged.
 _NEARER = 0.85  # A group's members are at most this far apart, relative to the nearest ordinary sample.
 _AS_NEAR = 1.15  # Times a sample's distance to its own neighbours.
-_NEAR_ALONG = (
-    0.4  # Of the cut-off. With more, the ordinary samples at the edge would pass for members of a group.
-)
+# Of the cut-off. With more, the ordinary samples at the edge would pass for members of a group.
+_NEAR_ALONG = 0.4
 _ROUNDING = 1e-9  # Of the typical squared distance.
 
 

@@ -13,12 +13,10 @@ from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
 SAME_SQUARES = 1e-4  # Relative change in a sum of squares that a change of type can cause.
-_PROBES = (
-    256  # Whole rows that are recorded. More are found in a smaller subset, and take more room in every file.
-)
-_SURE_TO_FIND = (
-    16  # If this many probes are expected among some rows, all are absent only once in ten million times.
-)
+# Whole rows that are recorded. More are found in a smaller subset, and take more room in every file.
+_PROBES = 256
+# If this many probes are expected among some rows, all are absent only once in ten million times.
+_SURE_TO_FIND = 16
 _GOLDEN = (5**0.5 - 1) / 2  # Steps of this share never fall into step with a pattern in the rows.
 
 
