@@ -1,9 +1,13 @@
+from unittest.mock import patch
+
 import anndata as ad
 import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
 
 import scpca_ext as sx
+from scpca_ext._methods.multiomic import fit
+from scpca_ext._methods.multiomic.factor_posterior import Posterior
 from support import assert_columns_close, data_file, quietly, reference, refused, texts, to_dense
 
 
@@ -52,6 +56,21 @@ def test_recovers_shared_and_particular_factors(store, gaps):
     assert result["converged"]
     assert np.diff(result["elbo"]).min() > -1e-3
     np.testing.assert_array_equal(to_dense(adata.X), values)
+
+
+def test_momentum_reaches_as_high_a_bound_in_far_fewer_steps(monkeypatch):
+    adata = sx.datasets.simulate_cells(1500, 120, density=0.4)
+    adata.X = np.log1p(adata.X.toarray())
+    adata.var["view"] = np.where(np.arange(120) < 100, "rna", "protein")
+    results, step = [], Posterior.step
+    for delay in (fit._MOMENTUM_DELAY, np.inf):
+        monkeypatch.setattr(fit, "_MOMENTUM_DELAY", delay)
+        with patch.object(Posterior, "step", autospec=True, side_effect=step) as counted:
+            sx.tl.multiomic_factors(adata, 5, view_key="view")
+        results.append((counted.call_count, adata.uns["mofa"]["elbo"][-1]))
+    (n_steps, bound), (n_plain_steps, plain_bound) = results
+    assert n_steps < 0.7 * n_plain_steps
+    assert bound > plain_bound - 1e-5 * adata.X.size
 
 
 def test_groups_are_centred_and_can_switch_a_factor_off():

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from scpca_ext._linalg import tall
 from scpca_ext._methods.stats.covariates import group_sums
 from scpca_ext._util.types import Array
 
+from .view_data import as_index
 from .view_posterior import Gamma, ViewPosterior
 
 
@@ -17,7 +19,7 @@ class Posterior:
 
     views: list[ViewPosterior]
     groups: Array
-    patterns: list[Array]
+    patterns: list[Array | slice]
     means: Array
     variances: Array
     relevance: Array
@@ -47,22 +49,26 @@ class Posterior:
             bounds=(),
         )
 
-    def step(self) -> "Posterior":
-        """Update the factors, and then the views in place."""
-        means, variances = _update_factors(self.views, self.patterns, self.groups, self.relevance)
+    def step(self, earlier: "Posterior | None" = None, momentum: float = 0.0) -> "Posterior":
+        """Update the factors and then the views, from a point beyond this one on the way from `earlier`."""
+        pairs = zip(self.views, (earlier or self).views, strict=True)
+        views = [view.ahead_of(before, momentum) for view, before in pairs]
+        means, variances = _update_factors(views, self.patterns, self.groups, self.relevance)
         # Moving scale between factors and weights leaves the fit alone, and is otherwise very slow.
-        sizes = np.sqrt((means**2 + variances).mean(axis=0))
-        means, variances = means / sizes, variances / sizes**2
+        # `einsum` sums a few long columns several times as fast as `sum` does.
+        sizes = np.sqrt((np.einsum("ij,ij->j", means, means) + np.einsum("ij->j", variances)) / len(means))
+        means /= sizes
+        variances /= sizes**2
         relevance, bound = _update_group_relevance(means, variances, self.groups)
-        for view in self.views:
+        for view in views:
             view.rescale(sizes)
-        bound += sum(view.update(means, variances) for view in self.views)
-        return replace(
-            self, means=means, variances=variances, relevance=relevance, bounds=(*self.bounds, bound)
+        bound += sum(view.update(means, variances) for view in views)
+        return Posterior(
+            views, self.groups, self.patterns, means, variances, relevance, (*self.bounds, bound)
         )
 
 
-def _patterns(views: Sequence[ViewPosterior], groups: Array) -> list[Array]:
+def _patterns(views: Sequence[ViewPosterior], groups: Array) -> list[Array | slice]:
     """Group the samples by their group and the views they have: those share a posterior precision."""
     labels = np.zeros((len(groups), len(views) + 1), int)
     labels[:, -1] = groups
@@ -70,11 +76,11 @@ def _patterns(views: Sequence[ViewPosterior], groups: Array) -> list[Array]:
         for tile in view.tiles:
             labels[tile.rows, index] = 1
     codes = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
-    return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
+    return [as_index(np.flatnonzero(codes == code)) for code in range(codes.max() + 1)]
 
 
 def _update_factors(
-    views: Sequence[ViewPosterior], patterns: list[Array], groups: Array, relevance: Array
+    views: Sequence[ViewPosterior], patterns: list[Array | slice], groups: Array, relevance: Array
 ) -> tuple[Array, Array]:
     # Each sample's Gaussian in information form: the mean is precision⁻¹ @ information.
     information = np.zeros((len(groups), relevance.shape[1]))
@@ -85,12 +91,12 @@ def _update_factors(
             terms.append((tile, tile.feature_moments(view.means, view.variances, precisions)))
     means, variances = np.empty_like(information), np.empty_like(information)
     for rows in patterns:
-        precision = np.diag(relevance[groups[rows[0]]])[None]
+        precision = np.diag(relevance[groups[rows][0]])[None]
         for tile, moments in terms:
             if (places := tile.places[rows])[0] >= 0:
                 precision = precision + (moments if len(moments) == 1 else moments[places])
         if len(precision) == 1:
-            means[rows] = np.linalg.solve(precision[0], information[rows].T).T
+            means[rows] = tall.times(information[rows], np.linalg.inv(precision[0]))
         else:
             means[rows] = np.linalg.solve(precision, information[rows, :, None])[..., 0]
         variances[rows] = 1 / np.diagonal(precision, axis1=1, axis2=2)
@@ -98,9 +104,8 @@ def _update_factors(
 
 
 def _update_group_relevance(means: Array, variances: Array, groups: Array) -> tuple[Array, float]:
-    squares = means**2 + variances
-    entropy = (1 + np.log(variances)).sum() / 2
-    if not groups.any():
-        return np.ones((1, means.shape[1])), float(entropy - squares.sum() / 2)
-    relevance = Gamma.given(np.bincount(groups)[:, None], group_sums(squares, groups))
+    entropy = (variances.size + np.log(variances).sum()) / 2
+    if not groups.any():  # The factors have unit mean square.
+        return np.ones((1, means.shape[1])), float(entropy - means.size / 2)
+    relevance = Gamma.given(np.bincount(groups)[:, None], group_sums(means**2 + variances, groups))
     return relevance.mean, relevance.evidence() + float(entropy)

@@ -20,6 +20,7 @@ from .view_data import Tile
 from .view_posterior import ViewPosterior
 
 _PRUNE_EVERY = 10  # Steps. Pruning sooner saves work, but may drop a factor that has yet to grow.
+_MOMENTUM_DELAY = 3  # Nesterov's schedule. A shorter delay gathers pace sooner, and overshoots more often.
 _PATIENCE = 200  # A trial is given up if this many steps at its present pace would not catch up.
 
 
@@ -65,7 +66,7 @@ def multiomic_factors(
 
 @dataclass(frozen=True)
 class _Ascent:
-    """Coordinate ascent on the evidence bound, with pruning."""
+    """Coordinate ascent on the evidence bound, with pruning, and momentum that restarts if the bound falls."""
 
     min_variance: float
     max_iter: int
@@ -85,18 +86,28 @@ class _Ascent:
         return state, converged
 
     def climb(self, state: Posterior, to_beat: float = -np.inf) -> tuple[Posterior, bool]:
-        for iteration in range(1, self.max_iter + 1):
-            state = state.step()
+        earlier, streak = state, 0  # The streak counts the steps since the momentum was last dropped.
+        for _ in range(self.max_iter):
             self.tracker.advance()
+            is_plain = not streak
+            later = state.step(earlier, streak / (streak + _MOMENTUM_DELAY))
+            if not is_plain and later.bounds[-1] < state.bounds[-1]:
+                streak = 0
+                continue
+            earlier, state = state, later
             gain = state.bounds[-1] - state.bounds[-2] if len(state.bounds) > _PRUNE_EVERY else np.inf
             if gain * _PATIENCE < to_beat - state.bounds[-1]:
                 break
-            is_done = abs(gain) < self.least_gain
-            if is_done or iteration % _PRUNE_EVERY == 0:
+            is_slow = abs(gain) < self.least_gain
+            streak = 0 if is_slow else streak + 1
+            # A step with momentum can gain little by overshooting, so only a plain one ends the climb.
+            is_done = is_slow and is_plain
+            if is_done or len(state.bounds) % _PRUNE_EVERY == 0:
                 shares = state.strongest()
                 is_active = shares >= min(self.min_variance, float(shares.max()))
                 if not is_active.all():
-                    state = state.keeping(is_active).step()
+                    earlier = state = state.keeping(is_active).step()
+                    streak = 0
                 elif is_done:
                     return state, True
         return state, False

@@ -24,7 +24,7 @@ from scpca_ext._util.types import Array
 class Tile:
     """Centred values with zeros for the missing ones, and the indicator of those if there are any."""
 
-    rows: Array
+    rows: Array | slice
     places: Array
     """Each sample's row in this tile, or -1."""
     values: Operator
@@ -53,7 +53,7 @@ def _known_sums(
     weighted, spread = means, variances
     if weights is not None:
         weighted, spread = means * weights[:, None], variances * weights[:, None]
-    whole = (weighted.T @ means + np.diag(spread.sum(axis=0)))[None]
+    whole = (weighted.T @ means + np.diag(np.einsum("ij->j", spread)))[None]
     if over_missing is None:
         return whole
     first, second = np.triu_indices(means.shape[1])
@@ -62,6 +62,11 @@ def _known_sums(
     place = np.empty(whole.shape[1:], np.intp)
     place[first, second] = place[second, first] = np.arange(len(first))
     return whole - over_missing(pairs)[:, place]
+
+
+def as_index(rows: Array) -> Array | slice:
+    """Turn consecutive rows into a slice, which spares a copy each time that they are read or written."""
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
 
 
 def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile]:
@@ -77,12 +82,12 @@ def tiles_of(name: str, source: Source, rows: Array, groups: Array) -> list[Tile
         if n_unknown[chosen].any():
             n_missing = missing_counts(part)
             indicator = sparse_if_cheaper(missing_indicator(part), int(n_missing.sum()))
-            missing = Operator.plain(indicator, np.float64).cached()
+            missing = Operator.plain(indicator, np.float64).for_products()
             part = fill_with_means(part, n_missing)[0]
-        values = standardize(part, Recipe(), np.float64)[0].cached()
+        values = standardize(part, Recipe(), np.float64)[0].for_products()
         places = np.full(len(groups), -1)
         places[rows[chosen]] = np.arange(part.shape[0])
-        tiles.append(Tile(rows[chosen], places, values, missing, part.shape[0] - n_missing))
+        tiles.append(Tile(as_index(rows[chosen]), places, values, missing, part.shape[0] - n_missing))
     if not any(tile.values.column_squares().any() for tile in tiles):
         raise ValueError(f"View {name!r} has no variance: its values are missing or constant. Leave it out.")
     return tiles

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
 from .view_data import Tile
 
-_VAGUE = 1e-3  # Shape and rate of the Gamma priors. Each view is given unit variance, so this is scale-free.
+_GAMMA_PRIOR = 1e-3  # Shape and rate. Each view is given unit variance, so this is scale-free.
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Gamma:
     @classmethod
     def given(cls, count: Array | float, squares: Array) -> "Gamma":
         """Update the prior with this many Gaussian values and their sum of squares."""
-        return cls(_VAGUE + np.asarray(count) / 2, _VAGUE + np.maximum(squares, 0) / 2)
+        return cls(_GAMMA_PRIOR + np.asarray(count) / 2, _GAMMA_PRIOR + np.maximum(squares, 0) / 2)
 
     @property
     def mean(self) -> Array:
@@ -39,7 +40,7 @@ class Gamma:
 
     def evidence(self) -> float:
         """Return the bound's terms from this precision and its Gaussians, when it is optimal for them."""
-        prior = _VAGUE * np.log(_VAGUE) - special.gammaln(_VAGUE)
+        prior = _GAMMA_PRIOR * np.log(_GAMMA_PRIOR) - special.gammaln(_GAMMA_PRIOR)
         return float(np.sum(special.gammaln(self.shape) - self.shape * np.log(self.rate) + prior))
 
 
@@ -54,7 +55,7 @@ class ViewPosterior:
         self.relevance = np.ones(count)
         self.log_odds = np.zeros(count)
         # A constant feature says nothing, and would have infinite precision.
-        self.precisions = [
+        self.precisions: list[Array] = [
             (squares > 0) * Gamma.given(t.n_known, squares).mean
             for t, squares in zip(tiles, self.squares, strict=True)
         ]
@@ -78,10 +79,8 @@ class ViewPosterior:
         return self._update_priors(included, slab_precision) + self._update_noise(stats)
 
     def _statistics(self, means: Array, variances: Array) -> list[tuple[Array, Array]]:
-        return [
-            (t.values.rmatmul(means[t.rows]), t.sample_moments(means[t.rows], variances[t.rows]))
-            for t in self.tiles
-        ]
+        own = [(tile, means[tile.rows], variances[tile.rows]) for tile in self.tiles]
+        return [(tile.values.rmatmul(mean), tile.sample_moments(mean, spread)) for tile, mean, spread in own]
 
     def _update_priors(self, included: Array, slab_precision: Array) -> float:
         # An excluded weight follows its prior, so it is integrated out and α rests on the included ones.
@@ -101,9 +100,8 @@ class ViewPosterior:
 
     def _update_noise(self, stats: list[tuple[Array, Array]]) -> float:
         bound = 0.0
-        for index, (tile, squares, (cross, moments)) in enumerate(
-            zip(self.tiles, self.squares, stats, strict=True)
-        ):
+        for index, (cross, moments) in enumerate(stats):
+            tile, squares = self.tiles[index], self.squares[index]
             spread = (self.variances * np.diagonal(moments, axis1=1, axis2=2)).sum(axis=1)
             varies = squares > 0
             noise = Gamma.given(tile.n_known[varies], (squares - self._fit(cross, moments) + spread)[varies])
@@ -135,6 +133,16 @@ class ViewPosterior:
         other.relevance = self.relevance[factors]
         other.log_odds = self.log_odds[factors]
         other.precisions = [precisions.copy() for precisions in self.precisions]
+        return other
+
+    def ahead_of(self, earlier: "ViewPosterior", momentum: float) -> "ViewPosterior":
+        """Copy, with the weights and the noise moved on by this share of their change since `earlier`."""
+        other = copy(self)
+        other.means = self.means + momentum * (self.means - earlier.means)
+        other.precisions = [
+            now * (now / nonzero(before)) ** momentum
+            for now, before in zip(self.precisions, earlier.precisions, strict=True)
+        ]
         return other
 
     def rescale(self, sizes: Array) -> None:
