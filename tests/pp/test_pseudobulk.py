@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import scpca_ext as sx
+from scpca_ext._matrix import group_totals
+from scpca_ext._util import parallel
 from support import STORAGES, quietly, refused, reloaded, slots, to_dense
 from test_storage import reads, small_pieces, stored  # noqa: F401
 
@@ -45,6 +47,34 @@ def test_equals_pandas_for_any_labels(seed, storage, dtype, n_jobs):
     np.testing.assert_array_equal(bulk.X, groups.sum()[groups.size() >= 3])
     assert bulk.obs["n_cells"].tolist() == groups.size()[groups.size() >= 3].tolist()
     assert bulk.uns["pseudobulk"]["n_unlabelled"] == obs["a"].isna().sum()
+
+
+@pytest.mark.parametrize(("dtype", "index"), [("float32", "int64"), ("float64", "int32")])
+def test_rows_of_any_length_are_summed_alike_by_any_threads(dtype, index):
+    random = np.random.default_rng(0)
+    is_filled = random.random((1003, 37)) < random.choice([0, 0.1, 1], (1003, 1))
+    values, groups = (
+        (random.lognormal(0, 5, (1003, 37)) * is_filled).astype(dtype),
+        random.integers(-1, 130, 1003),
+    )
+    matrix = sparse.csr_array(values)
+    matrix.indices, matrix.indptr = matrix.indices.astype(index), matrix.indptr.astype(index)
+    found = []
+    for n_jobs in (1, 2):
+        with parallel.threads(n_jobs):
+            found.append(group_totals(matrix, groups, 130, lambda _: None, lambda _: None))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(
+        found[0], (groups == np.arange(130)[:, None]) @ values.astype(float), rtol=1e-13
+    )
+
+
+@pytest.mark.parametrize("row", range(200, 205))
+def test_an_index_out_of_range_is_refused_in_any_row(row):
+    matrix = sparse.csr_array(np.ones((205, 6), np.float32))
+    matrix.indices[6 * row + 5] = 6
+    with pytest.raises(ValueError, match="ind"):
+        group_totals(matrix, np.zeros(205, int), 1, lambda _: None, lambda _: None)
 
 
 @pytest.mark.usefixtures("small_pieces")

@@ -17,7 +17,7 @@ from scpca_ext._util.types import Array
 
 from .counts import RowCheck
 
-_TASKS_PER_THREAD = 4  # More even out groups of unequal size, and cost more calls from Python.
+_TASKS = 32  # More even out groups of unequal size, and cost more calls from Python.
 _HEAD_ROWS = 128
 _CHECKED_ROWS = 16  # Of a matrix that is one block. Files that were joined change kind part of the way.
 
@@ -67,7 +67,8 @@ def _check_rows(block: Block, count: int, check: RowCheck) -> None:
 def _add(blocks: Sequence[Block], groups: Array, out: Array) -> None:
     """Give each task whole groups. Their sums then stay in the cache, and do not depend on the threads."""
     codes = [groups[block.rows] for block in blocks]
-    orders = [np.argsort(own, kind="stable") for own in codes]
+    narrow = np.min_scalar_type(-len(out))  # NumPy sorts short integers by radix, several times as fast.
+    orders = [np.argsort(own.astype(narrow), kind="stable") for own in codes]
     ranked = [own[order] for own, order in zip(codes, orders, strict=True)]
     values = parallel.run(lambda b: b if isinstance(b, SparseBlock) else as_float(b.to_dense()), blocks)
 
@@ -79,4 +80,4 @@ def _add(blocks: Sequence[Block], groups: Array, out: Array) -> None:
             elif not kernels.totals.add_sparse(*block.arrays, rows, own, out):
                 checked_indices(block.indices, block.n_columns)
 
-    parallel.run(add_groups, parallel.spans(len(out), len(out) // (_TASKS_PER_THREAD * parallel.n_threads())))
+    parallel.run(add_groups, parallel.spans(len(out), len(out) // _TASKS))
