@@ -106,7 +106,7 @@ def contrastive(alpha: float | str) -> Trial:
 
 
 CASES = [
-    Case("NMF, 20k x 2k, 20 programs", 4, nmf),
+    Case("NMF, 20k x 2k, 20 programs", 7, nmf),
     Case("sparse PCA, 2k x 2k, 10 components", 10, sparse_pca),
     Case("multi-omic factors, 5k x (2k + 200)", 5, multiomic),
     Case("contrastive PCA, 20k x 2k, one alpha", 2, partial(contrastive, 2)),

@@ -66,6 +66,21 @@ def test_more_programs_than_the_rank():
     np.testing.assert_allclose(adata.obsm["X_nmf"] @ adata.varm["NMF"].T, adata.X, atol=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-22, 1, 1e18])
+@pytest.mark.parametrize("noise", [1e-3, 30])
+@pytest.mark.parametrize("shape", [(300, 40), (40, 300)])
+def test_float32_fits_as_well_as_float64(unit, noise, shape):
+    random = np.random.default_rng(0)
+    values = random.gamma(0.5, 3, (shape[0], 3)) @ random.gamma(0.5, 3, (3, shape[1]))
+    values = (unit * (values + noise * random.random(shape))).astype(np.float32)
+    single, double = ad.AnnData(values), ad.AnnData(values.astype(float))
+    for adata in (single, double):
+        sx.tl.nmf(adata, 3)
+    error = np.linalg.norm(double.X - single.obsm["X_nmf"] @ single.varm["NMF"].astype(float).T)
+    for adata in (single, double):
+        assert adata.uns["nmf"]["reconstruction_error"] / error == pytest.approx(1, rel=1e-3)
+
+
 def test_negative_input_and_lack_of_convergence():
     adata = cells()
     with pytest.warns(UserWarning, match="did not converge"):

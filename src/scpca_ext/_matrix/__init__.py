@@ -6,6 +6,7 @@ without being formed, and offers the products that solvers need. Other layers im
 
 from .blocks import skinny
 from .blocks.canonical import EXACT_IN_FLOAT32
+from .blocks.descent import non_negative_sweeps
 from .blocks.protocol import Block
 from .design import Design, dense, least_squares
 from .operator import Operator
@@ -84,6 +85,7 @@ __all__ = [
     "missing_and_product",
     "missing_counts",
     "missing_indicator",
+    "non_negative_sweeps",
     "open_root",
     "pearson_residuals",
     "project_rows",

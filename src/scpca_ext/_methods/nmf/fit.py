@@ -1,17 +1,19 @@
-"""Non-negative matrix factorisation, X ≈ W Hᵀ, from an NNDSVD start (Boutsidis and Gallopoulos 2008)."""
+"""Non-negative matrix factorisation, X ≈ W Hᵀ."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from scpca_ext._linalg import tall
-from scpca_ext._matrix import Operator, Recipe, Source, survey
-from scpca_ext._methods.pca.fit import Pca, component_count, fit_pca
+from scpca_ext._matrix import Operator, Source, survey
+from scpca_ext._methods.pca.fit import component_count
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
 from .hals import Run, descend
+from .start import nndsvd, random_start, rough_svd
 
 DEFAULT_COMPONENTS = 20
 
@@ -51,11 +53,12 @@ def nmf(
             f"NMF needs values that are not negative, and the least is {least:.3g}. Use unscaled data, such as "
             "log-normalised counts from before `sc.pp.scale`, through `layer`."
         )
-    svd = fit_pca(source, Recipe(center=False), count, rng=random)
-    matrix = svd.matrix.cached()
-    runs = [_solve(matrix, *_nndsvd(svd), sparsity, max_iter, tol)]
+    require_memory(8 * sum(source.shape) * count, f"{count:,} programs", "Lower n_comps.")
+    svd = rough_svd(source, count, random)
+    matrix = svd.matrix
+    runs = [_solve(matrix, *nndsvd(svd), sparsity, max_iter, tol)]
     for _ in range(n_restarts):
-        runs.append(_solve(matrix, *_random_start(matrix, count, random), sparsity, max_iter, tol))
+        runs.append(_solve(matrix, *random_start(matrix, count, random), sparsity, max_iter, tol))
     best = min(runs, key=lambda run: run.loss)
 
     lengths = np.linalg.norm(best.programs.astype(np.float64), axis=1)
@@ -73,21 +76,6 @@ def nmf(
         converged=best.converged,
         stability=np.mean(matches, axis=0) if matches else None,
     )
-
-
-def _nndsvd(svd: Pca) -> tuple[Array, Array]:
-    """From each singular pair, keep the larger of its positive and its negative part."""
-    signed = [(np.maximum(sign * svd.scores.T, 0), np.maximum(sign * svd.loadings.T, 0)) for sign in (1, -1)]
-    sizes = [np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1) for left, right in signed]
-    is_positive = (sizes[0] >= sizes[1])[:, None]
-    usages, programs = (np.where(is_positive, plus, minus) for plus, minus in zip(*signed, strict=True))
-    return usages, programs
-
-
-def _random_start(matrix: Operator, count: int, random: np.random.Generator) -> tuple[Array, Array]:
-    programs = _unit_rows(random.exponential(size=(count, matrix.shape[1])))
-    size = np.sqrt(matrix.column_squares().sum() / matrix.shape[0]) / count
-    return size * random.exponential(size=(count, matrix.shape[0])), programs
 
 
 def _solve(

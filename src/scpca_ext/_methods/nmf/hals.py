@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scpca_ext._linalg import tall
-from scpca_ext._matrix import Operator
-from scpca_ext._util import parallel
+from scpca_ext._matrix import Operator, non_negative_sweeps
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
-_SWEEPS = 2  # Per product with X; further ones gain less than they cost.
-_CHUNK = 5000  # Samples whose usages stay in the cache over the sweeps.
+# Sweeps for each product with X. Few at first, as factors that are fitted closely to each other's rough
+# start end in worse optima; then more, which save iterations, until they gain less than they cost.
+_MOST_SWEEPS = 8
+_ITERATIONS_PER_SWEEP = 3
+_RESTRICTED_SWEEPS = 3  # These are not compiled, so they reach that point sooner.
 _WINDOW = 10  # Iterations over which progress is measured, since the loss can rise in one.
 
 
@@ -26,7 +28,10 @@ class _Momentum:
     ceiling: float = 1.0
 
     def ahead(self, new: Array, old: Array) -> Array:
-        return np.maximum(new + self.size * (new - old), 0)
+        out = new - old
+        out *= self.size
+        out += new
+        return np.maximum(out, 0, out=out)
 
     def grow(self) -> None:
         self.size = min(self.ceiling, 1.05 * self.size)
@@ -67,13 +72,19 @@ def descend(
     losses = [np.inf]
     with progress("NMF", None, "iterations") as tracker:
         for iteration in range(1, max_iter + 1):
-            cross = matrix.rmatmul(usages_ahead.T).T
+            n_sweeps = min(1 + iteration // _ITERATIONS_PER_SWEEP, _MOST_SWEEPS)
+            cross = matrix.rmatmul(usages_ahead.T)
             overlap = tall.inner(usages_ahead.T, usages_ahead.T)
-            new_programs = _update_programs(programs_ahead.copy(), cross, overlap, sparsity, support)
+            if sparsity or support is not None:
+                new_programs = _restricted_programs(programs_ahead, cross, overlap, sparsity, support)
+            else:
+                new_programs = non_negative_sweeps(programs_ahead, cross, overlap, n_sweeps + 1)[0]
             programs_ahead = momentum.ahead(new_programs, programs)
 
             overlap = programs_ahead @ programs_ahead.T + np.diag(sparsity * programs_ahead.sum(axis=1) ** 2)
-            new_usages, fit = _update_usages(usages_ahead, matrix.matmul(programs_ahead.T), overlap)
+            new_usages, fit = non_negative_sweeps(
+                usages_ahead, matrix.matmul(programs_ahead.T), overlap, n_sweeps
+            )
             if (loss := total - fit) < best.loss:
                 best = Run(new_usages, programs_ahead, loss, iteration, False)
             if loss > losses[-1]:
@@ -92,32 +103,13 @@ def descend(
     return replace(best, n_iter=max_iter)
 
 
-def _update_usages(usages: Array, cross: Array, overlap: Array) -> tuple[Array, float]:
-    """Minimise over one program's usages at a time; also return how much of ‖X‖² that explains."""
-    alive = np.diag(overlap) > 0
-    inverse = (alive / np.where(alive, np.diag(overlap), 1))[:, None]
-    coupling = (overlap * inverse - np.diag(alive)).astype(usages.dtype)
-    out = np.empty_like(usages)
-
-    def update(columns: slice) -> float:
-        part = usages[:, columns].copy()
-        target = np.multiply(cross[columns].T, inverse.astype(usages.dtype), order="C")
-        for row in [*np.flatnonzero(alive)] * _SWEEPS:
-            np.maximum(target[row] - coupling[row] @ part, 0, out=part[row])
-        out[:, columns] = part
-        precise = part.astype(np.float64)
-        return float(
-            2 * np.einsum("ij,ji->", precise, cross[columns]) - (precise @ precise.T * overlap).sum()
-        )
-
-    return out, sum(parallel.run(update, parallel.spans(usages.shape[1], _CHUNK)))
-
-
-def _update_programs(
+def _restricted_programs(
     programs: Array, cross: Array, overlap: Array, sparsity: float, support: Array | None
 ) -> Array:
-    for row in [*np.flatnonzero(np.diag(overlap) > 0)] * (_SWEEPS + 1):
-        best = np.maximum(programs[row] + (cross[row] - overlap[row] @ programs) / overlap[row, row], 0)
+    """Sweep under the penalty, which ties a program's features to each other, or within a support."""
+    programs = programs.copy()
+    for row in [*np.flatnonzero(np.diag(overlap) > 0)] * _RESTRICTED_SWEEPS:
+        best = np.maximum(programs[row] + (cross[:, row] - overlap[row] @ programs) / overlap[row, row], 0)
         if sparsity:  # Solves h = max(best − sparsity · Σh, 0).
             sums = np.cumsum(np.sort(best)[::-1]) / (1 + sparsity * np.arange(1, len(best) + 1))
             best = np.maximum(best - sparsity * sums.max(), 0)

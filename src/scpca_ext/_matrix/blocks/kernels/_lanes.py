@@ -134,3 +134,14 @@ def where_equal(_: Any, left: Lanes, right: Lanes, value: Any) -> Any:
         )
 
     return left(left, right, value), emit
+
+
+@intrinsic
+def at_least(_: Any, term: Lanes, bound: Any) -> Any:
+    """Return `max(term, bound)` in each lane."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bounds = _splat(context, builder, args[1], bound, term)
+        return builder.select(builder.fcmp_ordered(">", bounds, args[0]), bounds, args[0])
+
+    return term(term, bound), emit
