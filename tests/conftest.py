@@ -3,6 +3,8 @@ import os
 
 # threadpoolctl cannot limit Apple's Accelerate, and tests compare bytes. It is read when NumPy loads.
 os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
+# glibc then lets the workers reuse freed arrays, where it would ask the system for fresh pages each time.
+os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**29))
 
 import matplotlib as mpl
 import pytest

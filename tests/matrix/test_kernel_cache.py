@@ -15,7 +15,7 @@ from scipy import sparse
 from scpca_ext._matrix import Operator, as_source
 
 def error(width, dtype="f8"):
-    matrix = sparse.random_array((400, 300), density=0.1, format="csr", dtype=dtype, rng=0)
+    matrix = sparse.random_array((400, 300), density=0.1, format="csr", dtype=dtype, random_state=0)
     right = np.random.default_rng(0).normal(size=(300, width))
     return np.abs(Operator.plain(as_source(matrix)).matmul(right) - matrix @ right).max()
 """

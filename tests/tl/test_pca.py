@@ -1,4 +1,5 @@
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -178,7 +179,13 @@ def test_bytes_do_not_depend_on_threads(ten_blocks, layout, solver, is_wide, mon
 
     workers, kind = set(), DenseBlock if layout == "dense" else SparseBlock
     sums = kind.sums
-    monkeypatch.setattr(kind, "sums", lambda *args: (workers.add(threading.get_ident()), sums(*args))[1])
+
+    def slow_sums(*args):
+        workers.add(threading.get_ident())
+        time.sleep(0.01)  # On a busy machine, one thread could otherwise finish before another wakes.
+        return sums(*args)
+
+    monkeypatch.setattr(kind, "sums", slow_sums)
     results = set()
     for n_jobs in (1, 2, 5):
         workers.clear()
