@@ -18,12 +18,8 @@ FILE_ENDING = re.compile(
     r"|([./_](sorted|dedup|htseq|counts?|profile|[bs]am|cram|fastq|fq|cel|raw|mzml|txt|[ct]sv|tab|gz))+$"
 )
 _STRAY_SHARE = 0.25  # With more words than this, a column is meant as labels.
-_SPELLINGS = (
-    "as typed",
-    "as in R",
-    "by file",
-    "by folder",
-)  # Ways to match samples' names, the strictest first.
+# Ways to match samples' names, the strictest first.
+_SPELLINGS = "as typed", "as in R", "by file", "by folder"
 _composed = partial(normalize, "NFC")  # macOS writes ü as two characters.
 
 
