@@ -7,8 +7,8 @@ from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
 from . import kernels
+from .panels import SUMS_BYTES
 
-_TILE_BYTES = 256  # A wider row of sums would not stay in the registers of AVX2.
 _TASK_COLUMNS = 5000  # Fewer are done before another thread has woken.
 
 
@@ -21,7 +21,7 @@ def non_negative_sweeps(start: Array, cross: Array, overlap: Array, n_sweeps: in
     scales = (diagonal > 0) / nonzero(diagonal)
     coupling = np.eye(len(overlap)) - overlap / nonzero(diagonal)[:, None]
     problem = tuple(np.ascontiguousarray(part, start.dtype) for part in (cross, scales, coupling))
-    sweep, out = kernels.descent.sweep(_TILE_BYTES // start.itemsize), np.empty_like(start)
+    sweep, out = kernels.descent.sweep(SUMS_BYTES // start.itemsize), np.empty_like(start)
 
     def update(columns: slice) -> Array:
         fits = np.zeros(len(start))

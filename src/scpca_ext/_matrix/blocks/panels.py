@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from scpca_ext._util.types import Array
 
+SUMS_BYTES = 256  # A wider row of sums would not stay in the registers of AVX2.
 _CACHE_LINE = 64
 _NARROW = 4  # A narrower panel would be no faster, and would be one more kernel to compile.
 _WIDE_REGISTERS = 4  # Wider rows meet each entry less often; narrower ones let more of a panel stay in L2.

@@ -6,14 +6,13 @@ import numpy as np
 
 from scpca_ext._matrix.blocks import kernels, skinny
 from scpca_ext._matrix.blocks.canonical import joined
-from scpca_ext._matrix.blocks.panels import Panels, aligned_zeros
+from scpca_ext._matrix.blocks.panels import SUMS_BYTES, Panels, aligned_zeros
 from scpca_ext._matrix.blocks.sparse import SparseBlock
 from scpca_ext._matrix.source import Source
 from scpca_ext._matrix.steps.shift import as_sparse
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array, Precision
 
-_PANEL_BYTES = 256  # A wider row of sums would not stay in the registers of AVX2.
 # A narrow band's part of the panel stays in L1, and a wide one's in L2. Between those widths a band has
 # enough entries in a row to repay the start of a loop.
 _BAND_COLUMNS = (64, 1024)
@@ -28,7 +27,7 @@ class Overlaps:
 
     def __init__(self, source: Source, dtype: Precision) -> None:
         n_rows, self.n_columns = source.shape
-        self.dtype, self.width = dtype, _PANEL_BYTES // np.dtype(dtype).itemsize
+        self.dtype, self.width = dtype, SUMS_BYTES // np.dtype(dtype).itemsize
         whole = joined(list(as_sparse(source).results(lambda block: block)))
         assert isinstance(whole, SparseBlock)
         columns = np.clip(_BAND_ENTRIES * n_rows * self.n_columns / max(len(whole.data), 1), *_BAND_COLUMNS)

@@ -112,15 +112,26 @@ def trailing_zeros(_: Any, word: Any) -> Any:
     return word(word), emit
 
 
-@intrinsic
-def at_most(_: Any, term: Lanes, bound: Any) -> Any:
-    """Return `min(term, bound)` in each lane."""
+def _bounded(comparison: str, term: Lanes, bound: Any) -> Any:
+    """Define an intrinsic that takes `bound` in the lanes where it compares so with `term`."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         bounds = _splat(context, builder, args[1], bound, term)
-        return builder.select(builder.fcmp_ordered("<", bounds, args[0]), bounds, args[0])
+        return builder.select(builder.fcmp_ordered(comparison, bounds, args[0]), bounds, args[0])
 
     return term(term, bound), emit
+
+
+@intrinsic
+def at_most(_: Any, term: Lanes, bound: Any) -> Any:
+    """Return `min(term, bound)` in each lane."""
+    return _bounded("<", term, bound)
+
+
+@intrinsic
+def at_least(_: Any, term: Lanes, bound: Any) -> Any:
+    """Return `max(term, bound)` in each lane."""
+    return _bounded(">", term, bound)
 
 
 @intrinsic
@@ -134,14 +145,3 @@ def where_equal(_: Any, left: Lanes, right: Lanes, value: Any) -> Any:
         )
 
     return left(left, right, value), emit
-
-
-@intrinsic
-def at_least(_: Any, term: Lanes, bound: Any) -> Any:
-    """Return `max(term, bound)` in each lane."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        bounds = _splat(context, builder, args[1], bound, term)
-        return builder.select(builder.fcmp_ordered(">", bounds, args[0]), bounds, args[0])
-
-    return term(term, bound), emit
