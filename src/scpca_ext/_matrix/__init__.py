@@ -27,7 +27,7 @@ from .reductions.totals import group_totals
 from .source import Source
 from .sources.compact import for_many_selections, select_rows
 from .sources.counts import as_counts, spread_rows, whole_rows
-from .sources.damage import reading
+from .sources.damage import blaming
 from .sources.files import FileMatrix, MatrixFile, open_root
 from .sources.shuffle import shuffled_columns
 from .sources.storage import as_source, is_in_memory
@@ -63,6 +63,7 @@ __all__ = [
     "as_counts",
     "as_source",
     "as_sparse",
+    "blaming",
     "capped_moments",
     "centred_layout",
     "checked_totals",
@@ -89,7 +90,6 @@ __all__ = [
     "open_root",
     "pearson_residuals",
     "project_rows",
-    "reading",
     "residual_variances",
     "row_sums",
     "score_rows",

@@ -18,7 +18,7 @@ from scpca_ext._util.log import listing, warn
 from scpca_ext._util.types import Array
 
 from ._cells import MISSING, NumberFormat, looks_numeric
-from ._layouts import GCT, MOTHUR, QIIME, recognise
+from ._layouts import GCT, MOTHUR, QIIME, layout_of
 
 Rows = dict[int, list[str]]  # The cells of each line that is not empty.
 _HEAD_ROWS, _LONG_LINE = 24, 10_000  # More rows would show a table's form better, and cost time on wide ones.
@@ -35,7 +35,7 @@ class Grid:
         readings = {mark: self._first_rows(mark, line or 0) for mark in separators}
         self.sep = max(readings, key=lambda mark: _regularity(list(readings[mark].values()), mark))
         rows = readings[self.sep]
-        self.layout = recognise("\n".join(map("\t".join, rows.values())))
+        self.layout = layout_of("\n".join(map("\t".join, rows.values())))
         self.sizes: list[int] = []
         """The counts that a GCT file announces."""
         rows = self._locate_header(rows, line)

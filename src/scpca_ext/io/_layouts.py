@@ -67,7 +67,7 @@ LAYOUTS = (
 )
 
 
-def recognise(start: str) -> Layout:
+def layout_of(start: str) -> Layout:
     """Find the layout of a file from its first rows."""
     return next((known for known in LAYOUTS if re.search(f"(?m)^(?:{known.mark})", start)), Layout())
 

@@ -41,7 +41,7 @@ def lacks_header(grid: Grid) -> bool:
     return not (is_numbered or _NAMES_TITLE.fullmatch(grid.header[0])) and NumberFormat().share(names) == 1
 
 
-def read_matrix(grid: Grid, given: NumberFormat, choice: Choice, aside: list[str], kept: set[str]) -> AnnData:
+def read_values(grid: Grid, given: NumberFormat, choice: Choice, aside: list[str], kept: set[str]) -> AnnData:
     """Give a table with its columns as `obs`. Those in `kept` are not taken for annotations by their names."""
     header = grid.header
     head = list(zip(*grid.head[: 3 + _SAMPLED // len(header)], strict=True))  # By columns.

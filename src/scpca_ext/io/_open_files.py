@@ -12,7 +12,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
-from scpca_ext._matrix import FileMatrix, MatrixFile, open_root, reading
+from scpca_ext._matrix import FileMatrix, MatrixFile, blaming, open_root
 from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.progress import progress
@@ -146,7 +146,7 @@ def _positions(own: pd.Index, genes: pd.Index) -> np.ndarray:
 def _open(path: Path, matrix: str) -> Opened:
     with open_root(path) as root:
         key = _matrix_key(path, root, matrix)
-        with reading(path):
+        with blaming(path):
             file = MatrixFile.describe(path, root, key)
             obs, var = (ad.io.read_elem(root[name]) for name in ("obs", _gene_slot(key, "var")))
     if not (isinstance(obs, pd.DataFrame) and isinstance(var, pd.DataFrame)):
@@ -191,7 +191,7 @@ def _gene_slot(key: str, slot: str) -> str:
 def _other_slots(file: MatrixFile) -> dict[str, Any]:
     keys = {slot: slot for slot in ("obsm", "obsp", "uns")}
     keys |= {slot: _gene_slot(file.key, slot) for slot in ("varm", "varp")}
-    with open_root(file.path) as root, reading(file.path):
+    with open_root(file.path) as root, blaming(file.path):
         slots = {slot: ad.io.read_elem(root[key]) for slot, key in keys.items() if key in root}
     if file.key != "X":
         slots.get("uns", {}).pop("log1p", None)  # Scanpy's note that X holds logarithms.

@@ -20,7 +20,7 @@ from ._cells import MISSING, NumberFormat
 from ._grid import Grid
 from ._join import file_labels
 from ._layouts import METAPHLAN, MOTHUR, features_only
-from ._matrix import lacks_header, read_matrix
+from ._matrix import lacks_header, read_values
 from ._sheet import FILE_ENDING, Sheet, require_unique, storable
 
 
@@ -112,7 +112,7 @@ def read_table(
                     grid = Grid(file, encoding, sep, 0, worksheet)
                 by_rows = features_in == "rows" and grid.layout is not MOTHUR
                 kept = sample_names if by_rows else set(grid.header)
-                table = read_matrix(grid, numbers, columns, as_list(annotations), kept)
+                table = read_values(grid, numbers, columns, as_list(annotations), kept)
                 tables[file] = table if by_rows else table.T.copy()
         adata = features_only(_stacked(tables, grid), grid.layout, rank, grid.name)
     require_unique(adata.obs_names, f"Sample names in {grid.name}")

@@ -8,7 +8,7 @@ import anndata as ad
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._matrix import FileMatrix, is_in_memory, reading
+from scpca_ext._matrix import FileMatrix, blaming, is_in_memory
 
 from ._file_anndata import FileAnnData, assembled, matrices, require_no_source
 from ._open_files import FilePath, Paths, labelled_paths, read_annotations, stacked
@@ -98,7 +98,7 @@ def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
     (300, 200)
     """
     source = Path(path).expanduser().resolve()
-    with reading(source):
+    with blaming(source):
         results = ad.read_h5ad(source)
     if _KEY not in results.uns:
         raise ValueError(f"{source} was not written by `io.save_results`. Open it with `io.open_files`.")

@@ -18,7 +18,7 @@ from scpca_ext._matrix.design import dense
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .damage import file_name, reading, require_all_chunks
+from .damage import blaming, file_name, require_all_chunks
 from .spill import Scratch, spill_columns
 from .stream import Reader
 
@@ -52,7 +52,7 @@ def checked_files(array: Any) -> list[str]:
                     names.append(str(stored))
                 elif isinstance(stored, ad.abc.CSRDataset | ad.abc.CSCDataset):
                     names.append(file_name(stored.group))
-                    with reading(names[-1]):
+                    with blaming(names[-1]):
                         require_all_chunks(stored)
     return names
 

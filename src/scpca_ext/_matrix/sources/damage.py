@@ -16,7 +16,7 @@ _BY_CHANCE = 1e-6  # Rarer than this, a run of zeros is no accident. Stores have
 
 
 @contextmanager
-def reading(name: object) -> Iterator[None]:
+def blaming(name: object) -> Iterator[None]:
     """Name the file in the error of a failed read."""
     try:
         yield

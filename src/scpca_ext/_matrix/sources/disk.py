@@ -20,7 +20,7 @@ from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._util.types import Array
 
 from . import hdf5
-from .damage import file_name, reading, require_all_chunks
+from .damage import blaming, file_name, require_all_chunks
 from .spill import Scratch, spill_columns
 from .stream import Reader
 
@@ -44,11 +44,11 @@ def file_reader(
     is_sparse = hasattr(matrix, "format")
     name = file_name(matrix.group if is_sparse else matrix)
     if not is_sparse:
-        with reading(name):
+        with blaming(name):
             reader = _dense_reader(matrix, rows_of(matrix), columns)
     else:
         # Slicing through anndata would check or load too much.
-        with reading(name):
+        with blaming(name):
             require_all_chunks(matrix)
             group = {key: matrix.group[key] for key in ("indptr", "indices", "data")}
             n_entries = min(group["indices"].size, group["data"].size)
@@ -60,7 +60,7 @@ def file_reader(
         reader = _csr_reader(matrix.shape[1], (indptr, *entries), chunk, columns)
 
     def read(piece: slice) -> list[Block]:
-        with reading(name):
+        with blaming(name):
             return reader.read(piece)
 
     return replace(reader, read=read)
@@ -114,7 +114,7 @@ def _csc_reader(
 
     def slab(span: slice) -> sparse.csc_array:
         entries = slice(int(indptr[span.start]), int(indptr[span.stop]))
-        with reading(name):
+        with blaming(name):
             checked_indices(rows := indices[entries], shape[0])
             values = data[entries]
         own_indptr = indptr[span.start : span.stop + 1] - entries.start

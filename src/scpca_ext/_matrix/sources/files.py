@@ -20,7 +20,7 @@ from scpca_ext._util import parallel
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from .damage import reading
+from .damage import blaming
 from .disk import file_reader
 from .spill import Scratch
 from .stream import Reader
@@ -40,11 +40,11 @@ def open_root(path: Path) -> Iterator[Any]:
 
         if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
             raise ValueError(f"{path} is a folder, but no zarr store. Pass a list of the files in it.")
-        with reading(path):
+        with blaming(path):
             group = zarr.open_group(path, mode="r")
         yield group
     else:
-        with reading(path):
+        with blaming(path):
             file = h5py.File(path, "r")
         with file:
             yield file
@@ -56,7 +56,7 @@ def _as_matrix(element: Any) -> Any:
 
 def _stamp(path: Path, key: str) -> tuple[int, int]:
     """Return what changes when a matrix is written again."""
-    with reading(path):
+    with blaming(path):
         status = (path / key if path.is_dir() else path).stat()
     return status.st_size, status.st_mtime_ns
 

@@ -24,7 +24,7 @@ from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
 from .size_factors import size_factors
-from .variable_genes import RAW
+from .variable_genes import UNSCALED
 
 SIGNAC_SCALE = 1e4
 
@@ -171,7 +171,7 @@ NORMALIZATIONS: dict[str, type[Normalization]] = {
 
 
 def _raw_moments(counts: Source, groups: Array) -> Moments:
-    return depth_moments(counts, groups, [RAW], None)[1][0]
+    return depth_moments(counts, groups, [UNSCALED], None)[1][0]
 
 
 @np.errstate(invalid="ignore")  # Values that are no counts are reported with the first sums.

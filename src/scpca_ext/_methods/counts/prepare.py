@@ -41,7 +41,7 @@ from .normalizations import (
     Vst,
 )
 from .size_factors import reference_genes, size_factors
-from .variable_genes import PROPORTIONS, RAW, by_dispersion, median_total
+from .variable_genes import PROPORTIONS, UNSCALED, by_dispersion, median_total
 
 _CHI_SQUARE = (0, 1)  # The sums of x and of x² / total give each gene's Poisson chi-square.
 # For each gene wanted, this many with the highest bounds are copied. More cost room; fewer risk another pass.
@@ -117,7 +117,7 @@ def variable_logarithms(
             "Without `normalize`, n_top_genes needs log-normalised values, and these are not. For raw counts, "
             "pass normalize='log'. For other values, choose the features with `mask_var`."
         )
-    _, [moments] = depth_moments(map_values(source, np.expm1), groups, [RAW], None)
+    _, [moments] = depth_moments(map_values(source, np.expm1), groups, [UNSCALED], None)
     columns = _most_dispersed(moments, 1.0, columns, request.n_top_genes or len(columns))
     return _copied(source, columns), columns
 
@@ -182,7 +182,7 @@ def _log(job: _Job) -> Normalized:
 def _tfidf(job: _Job) -> Normalized:
     columns = job.columns
     if count := job.request.n_top_genes:  # Signac's choice: the features with the most counts.
-        _, [raw] = job.survey(RAW)
+        _, [raw] = job.survey(UNSCALED)
         columns = columns[_largest(raw.sums[0, columns], count)]
     counts, totals, _ = _gather_and_measure(job.source, columns)
     return job.finish(counts, columns, TfIdf(float(job.request.target_sum or SIGNAC_SCALE)), totals, totals)
@@ -191,10 +191,10 @@ def _tfidf(job: _Job) -> Normalized:
 def _shifted_clr(job: _Job) -> Normalized:
     count, columns = job.request.n_top_genes, job.columns
     if count:
-        totals, [raw, proportions] = job.survey(RAW, PROPORTIONS)
+        totals, [raw, proportions] = job.survey(UNSCALED, PROPORTIONS)
         columns = _most_dispersed(proportions, job.median(totals), columns, count)
     else:
-        totals, [raw] = job.survey(RAW)
+        totals, [raw] = job.survey(UNSCALED)
     method = ShiftedClr.of(raw)
     counts, sizes = gather(job.source, columns, lambda block: method.sizes(block, totals[block.rows]))
     return job.finish(counts, columns, method, sizes, totals)
@@ -219,14 +219,14 @@ def _vst(job: _Job) -> Normalized:
     relative_totals = totals / typical
     sizes = counts.stack(lambda block: size_factors(block, log_means, relative_totals[block.rows]), (), float)
 
-    _, [scaled] = depth_moments(counts.scale_rows(1 / sizes, np.float64), groups, [RAW], None)
+    _, [scaled] = depth_moments(counts.scale_rows(1 / sizes, np.float64), groups, [UNSCALED], None)
     fitted, is_sampled = np.flatnonzero(groups == 0), np.zeros(len(groups), bool)
     is_sampled[fitted[np.linspace(0, len(fitted) - 1, _TREND_SAMPLES, dtype=int)]] = True
     sample = select_rows(counts.select_columns(trend_genes(scaled.means[0])), is_sampled)
     method = Vst(*dispersion_trend(to_array(sample), sizes[is_sampled]), typical, log_means)
 
     if count := job.request.n_top_genes:
-        _, [values] = depth_moments(method.above_zero(counts, sizes), groups, [RAW], None)
+        _, [values] = depth_moments(method.above_zero(counts, sizes), groups, [UNSCALED], None)
         columns = columns[_largest(values.variances(ddof=0)[0, columns], count)]
     return job.finish(_copied(counts, columns), columns, method, sizes, totals)
 

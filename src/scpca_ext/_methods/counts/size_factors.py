@@ -8,7 +8,7 @@ import numpy as np
 from scpca_ext._matrix import Source, depth_moments, map_values
 from scpca_ext._util.types import Array
 
-from .variable_genes import RAW
+from .variable_genes import UNSCALED
 
 # A median over fewer genes is mostly noise. More would take in genes with zeros sooner, and those make
 # shallow samples look deeper than they are.
@@ -21,7 +21,7 @@ def reference_genes(counts: Source, groups: Array) -> Array:
     If too few have none, those with the fewest zeros are used, with the mean of their positive counts.
     """
     detected, logs = (
-        depth_moments(map_values(counts, function), groups, [RAW], None)[1][0].sums[0]
+        depth_moments(map_values(counts, function), groups, [UNSCALED], None)[1][0].sums[0]
         for function in (np.sign, _log_of_positive)
     )
     least = max(np.sort(detected)[-_FEWEST_GENES:][0], 1)

@@ -11,7 +11,7 @@ from scpca_ext._util.types import Array
 
 from .checks import require_any_counts, require_count_row
 
-RAW, PROPORTIONS = (0, 0), (1, 2)
+UNSCALED, PROPORTIONS = (0, 0), (1, 2)
 """Exponents of a cell's total, for the moments of the counts and of their proportions."""
 
 _OF_BATCHES = ["highly_variable_nbatches", "highly_variable_intersection"]
@@ -91,7 +91,7 @@ def _seurat_v3(
         raise ImportError(
             "flavor='seurat_v3' needs scikit-misc. Run `pip install scikit-misc`, or use flavor='seurat'."
         ) from error
-    _, [raw] = depth_moments(source, groups, [RAW], require_count_row)
+    _, [raw] = depth_moments(source, groups, [UNSCALED], require_count_row)
     means, variances = raw.means, raw.variances()
     expected = np.ones_like(means)
     for group, varies in enumerate(variances > 0):
@@ -124,7 +124,7 @@ def _pearson(
     source: Source, groups: Array, count: int, target_sum: float | None, is_batched: bool
 ) -> pd.DataFrame:
     """Rank genes by the variance of their Pearson residuals (Lause, Berens and Kobak 2021)."""
-    totals, [raw] = depth_moments(source, groups, [RAW], require_count_row)
+    totals, [raw] = depth_moments(source, groups, [UNSCALED], require_count_row)
     shares = raw.sums / nonzero(raw.sums.sum(axis=1, keepdims=True))
     # Scanpy clips every batch at the root of the first one's size.
     scores = residual_variances(source, groups, totals, shares, float(np.sqrt(raw.n_rows[0, 0])))
