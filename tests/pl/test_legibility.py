@@ -3,6 +3,8 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import scanpy as sc
+from matplotlib.colors import to_hex
 
 import scpca_ext as sx
 from legibility import drawn_texts, faults
@@ -45,6 +47,7 @@ def adata():
     adata.X = np.log1p(adata.X.toarray())
     adata.obs["type"] = adata.obs["cell_line"].cat.rename_categories(ONTOLOGY)
     adata.obs["named"] = np.arange(adata.n_obs) % 50 == 0
+    adata.obs["plate"] = (np.arange(adata.n_obs) % 12).astype(str)
     adata.var["view"] = np.resize(["gene expression", "surface proteins"], adata.n_vars)
     target, background = adata.obs["experiment"].cat.categories
     with quietly():
@@ -67,6 +70,21 @@ def test_legible_at_both_widths(adata, name, width):
     figure = getattr(sx.pl, name)(adata, **PLOTS[name], width=width, return_fig=True)
     assert figure.get_figwidth() == width
     assert faults(figure) == []
+
+
+@pytest.mark.skipif(not hasattr(sc, "Preset"), reason="this Scanpy has no presets")
+@pytest.mark.parametrize("name", PLOTS)
+def test_drawn_under_scanpys_next_preset(adata, name, monkeypatch):
+    # Choosing the preset checks for optional packages that no plot here uses.
+    monkeypatch.setattr("scanpy._settings.presets._missing_scanpy2_deps", list)
+    # More labels than Matplotlib has colours, so that Scanpy's palettes are needed.
+    options = PLOTS[name] | {"color": "plate"} if "color" in PLOTS[name] else PLOTS[name]
+    with sc.settings.override(preset=sc.Preset.ScanpyV2Preview):
+        figure = getattr(sx.pl, name)(adata, **options, return_fig=True)
+    assert any(ax.has_data() for ax in figure.axes)
+    if name == "scores":
+        shown = {to_hex(color) for points in figure.axes[0].collections for color in points.get_facecolor()}
+        assert set(sc.pl.palettes.default_20[:12]) <= shown
 
 
 @pytest.mark.parametrize(

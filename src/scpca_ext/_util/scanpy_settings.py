@@ -35,3 +35,9 @@ def figure_option(name: str, *, default: bool) -> bool:
         return default
     holder = sys.modules.get("scanpy.plotting.legacy.mpl_settings")  # Since 1.13.
     return getattr(holder, name.upper(), getattr(scanpy.settings, f"_{name}", default))
+
+
+def palettes() -> Any:
+    """Return the module of Scanpy's palettes, which `scanpy.plotting` does not have under the 2.0 preset."""
+    plotting = import_module("scanpy.plotting")
+    return getattr(plotting, "legacy", plotting).palettes  # `legacy` exists since 1.13.

@@ -9,7 +9,7 @@ import pandas as pd
 from cycler import Cycler
 from matplotlib.colors import is_color_like, to_rgba, to_rgba_array
 
-from scpca_ext._util import log
+from scpca_ext._util import log, scanpy_settings
 from scpca_ext._util.types import Array
 
 Palette: TypeAlias = str | Sequence[Any] | Mapping[Any, Any] | Cycler | None
@@ -49,8 +49,7 @@ def _usual_colors(values: pd.Series) -> Array:
     for colors in ([] if bad else stored, mpl.rcParams["axes.prop_cycle"].by_key().get("color", [])):
         if len(colors) >= max(count, 1):
             return to_rgba_array(list(colors))[:count]
-    from scanpy.plotting import palettes
-
+    palettes = scanpy_settings.palettes()
     large_enough = (colors for colors in (palettes.default_20, palettes.default_28) if len(colors) >= count)
     colors = next(large_enough, palettes.default_102)
     return to_rgba_array(colors)[np.arange(count) % len(colors)]
