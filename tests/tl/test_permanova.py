@@ -91,6 +91,18 @@ def test_dispersion_is_an_anova_of_distances_to_centroids():
     assert "differ in spread" in result["message"]
 
 
+def test_a_negative_squared_distance_to_a_centroid_counts_as_zero():
+    adata = real("enterotype")
+    squares, spreads = squareform(pdist(adata.X, "cosine")) ** 2, []
+    for rows in adata.obs.groupby("SeqTech", observed=True).indices.values():
+        within = squares[np.ix_(rows, rows)]
+        spreads.append(np.sqrt(np.maximum(within.mean(axis=1) - within.mean() / 2, 0)))
+    found = run(adata, "SeqTech", metric="cosine")["dispersion"]
+    np.testing.assert_allclose(found["mean_distance"], [part.mean() for part in spreads])
+    assert found["statistic"] == pytest.approx(stats.f_oneway(*spreads).statistic)
+    assert found["statistic"] == pytest.approx(44.7, abs=0.05)  # vegan's `betadisper`.
+
+
 def test_subjects_are_respected():
     subject, site, rejections = np.repeat(np.arange(10), 6), np.tile([0, 1], 30), []
     for seed in range(60):

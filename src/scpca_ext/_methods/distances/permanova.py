@@ -103,8 +103,8 @@ def _anova(values: Array, codes: Array, pvalue: float) -> Test:
 def _distances_to_centroids(products: InnerProducts, plan: Plan, to_group: Array) -> tuple[Array, Array]:
     """Return them as they are, and without the bias that comes of a sample being part of its own centroid.
 
-    As in vegan's `betadisper`, imaginary axes subtract from the squared distance. The unbiased square is the
-    inner product of the ways to two centroids: the group's, and that of its other units.
+    As in vegan's `betadisper`, imaginary axes subtract from the squared distance, down to zero. The unbiased square
+    is the inner product of the ways to two centroids: the group's, and that of its other units.
     """
     codes, units, squares = plan.variable.values, plan.unit_of_row, products.diagonal
     to_unit = products.within_group(units) if plan.pools_rows else squares
@@ -114,9 +114,9 @@ def _distances_to_centroids(products: InnerProducts, plan: Plan, to_group: Array
     n_others = size - np.bincount(units)[units]
     has_others = n_others > 0
     shared = (group_square - np.bincount(units, to_group)[units]) / size - (to_group - to_unit)
-    unbiased = np.sqrt(np.abs(squares - to_group / size + shared / np.maximum(n_others, 1)))
+    unbiased = np.sqrt(np.maximum(squares - to_group / size + shared / np.maximum(n_others, 1), 0))
     unbiased[~has_others] = unbiased[has_others].mean() if has_others.any() else 0
-    return np.sqrt(np.abs(plain)), unbiased
+    return np.sqrt(np.maximum(plain, 0)), unbiased
 
 
 def _spread_statistic(distances: Array, plan: Plan) -> Callable[[Array], Array]:
