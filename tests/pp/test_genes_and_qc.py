@@ -21,8 +21,11 @@ def by_scanpy(adata, count, flavor, batch_key):
     adata.X = adata.X.astype(np.float64)
     adata = log_normalised(adata) if flavor == "seurat" else adata
     module = sc.experimental.pp if flavor == "pearson_residuals" else sc.pp
+    options = {"n_top_genes": count, "flavor": flavor, "batch_key": batch_key}
+    if flavor == "pearson_residuals" and batch_key:
+        options["clip"] = np.sqrt(adata.n_obs / adata.obs[batch_key].nunique())
     with quietly():
-        module.highly_variable_genes(adata, n_top_genes=count, flavor=flavor, batch_key=batch_key)
+        module.highly_variable_genes(adata, **options)
     return adata.var
 
 
@@ -61,6 +64,9 @@ def test_columns_are_scanpys(name, batch_key, flavor):
             highly_variable_nbatches=n_batches,
             highly_variable=expected.index.isin(order.index[:count]),
         )
+    if flavor == "pearson_residuals":
+        ratios = (expected["variances"] / expected["means"]).fillna(0)
+        expected = expected.assign(dispersions=ratios, dispersions_norm=expected["residual_variances"])
     sx.pp.highly_variable_genes(adata, count, flavor=flavor, batch_key=batch_key)
     pd.testing.assert_frame_equal(
         adata.var, expected, check_like=True, check_dtype=False, rtol=1e-5, atol=1e-6
@@ -68,13 +74,42 @@ def test_columns_are_scanpys(name, batch_key, flavor):
     assert adata.uns["hvg"]["flavor"] == flavor
 
 
-def test_pearson_genes_where_the_first_batch_is_so_small_that_zeros_are_clipped():
-    adata = pbmc()
+def test_pearson_genes_where_batches_are_so_small_that_zeros_are_clipped():
+    adata = pbmc()[:40].copy()
     adata.X *= 20
-    adata.obs["batch"] = np.where(np.arange(adata.n_obs) % 60, "large", "a few")
+    adata.obs["batch"] = np.where(np.arange(adata.n_obs) % 4, "large", "a few")
     expected = by_scanpy(adata, 100, "pearson_residuals", "batch")
     sx.pp.highly_variable_genes(adata, 100, flavor="pearson_residuals", batch_key="batch")
     np.testing.assert_allclose(adata.var["residual_variances"], expected["residual_variances"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("flavor", ["seurat", "pearson_residuals"])
+def test_genes_depend_on_neither_the_names_nor_the_order_of_batches(flavor):
+    adata, found = pbmc(), []
+    is_small = np.arange(adata.n_obs) % 8 == 0
+    for names, order in [("ab", "ab"), ("ab", "ba"), ("ba", "ab")]:
+        adata.obs["batch"] = pd.Categorical(np.where(is_small, *names), list(order))
+        sx.pp.highly_variable_genes(adata, 100, flavor=flavor, batch_key="batch")
+        found.append(chosen(adata).tolist())
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.parametrize("batch_key", [None, "batch"])
+@pytest.mark.parametrize(
+    ("flavor", "score"),
+    [
+        ("seurat", "dispersions_norm"),
+        ("seurat_v3", "variances_norm"),
+        ("pearson_residuals", "residual_variances"),
+    ],
+)
+def test_scanpy_draws_the_score_that_chose_the_genes(flavor, score, batch_key):
+    if flavor == "seurat_v3":
+        pytest.importorskip("skmisc")
+    sx.pp.highly_variable_genes(adata := pbmc(), 100, flavor=flavor, batch_key=batch_key)
+    with quietly():
+        marked = sc.pl.highly_variable_genes(adata, show=False).figure.axes[0].collections[0]
+    np.testing.assert_allclose(marked.get_offsets(), adata.var.loc[chosen(adata), ["means", score]])
 
 
 @pytest.mark.parametrize("flavor", ["seurat", "pearson_residuals"])
@@ -117,6 +152,29 @@ def test_qc_metrics_are_scanpys(store):
     sx.pp.qc_metrics(adata, ["ribo", "none"])
     pd.testing.assert_frame_equal(adata.obs[cells.columns], cells.fillna(0), check_dtype=False)
     pd.testing.assert_frame_equal(adata.var[genes.columns], genes, check_dtype=False)
+
+
+@pytest.mark.parametrize("change", ["cut", "renamed", "reordered"])
+def test_a_set_is_counted_over_all_genes_of_raw(change):
+    whole = pbmc()
+    is_ribo = whole.var_names.str.match("RP[LS]")
+    expected = 100 * np.ravel(whole.X[:, is_ribo].sum(axis=1)) / np.ravel(whole.X.sum(axis=1))
+    whole.raw = whole.copy()
+    whole.var["ribo"] = is_ribo
+    kept = {"cut": np.flatnonzero(~is_ribo), "renamed": slice(None), "reordered": slice(None, None, -1)}[
+        change
+    ]
+    adata, totals = whole[:, kept].copy(), np.ravel(whole.X.sum(axis=0))[kept]
+    if change == "renamed":
+        adata.var_names, totals = "id_" + adata.var_names, np.nan
+    if change != "reordered":
+        with refused(adata, ValueError, r"Mark it in `adata.raw.var\['ribo'\]`"):
+            sx.pp.qc_metrics(adata, "ribo", use_raw=True)
+        adata.raw.var["ribo"] = is_ribo
+    sx.pp.qc_metrics(adata, "ribo", use_raw=True)
+    assert expected.mean() > 5
+    np.testing.assert_allclose(adata.obs["pct_counts_ribo"], expected, rtol=1e-6)
+    np.testing.assert_allclose(adata.var["total_counts"], totals)
 
 
 @given(seed=st.integers(0, 99), n_genes=st.integers(2, 60), n_copies=st.integers(1, 3))

@@ -57,7 +57,8 @@ def highly_variable_genes(
     `'seurat_v3'`
         `variances`, `variances_norm` and `highly_variable_rank`.
     `'pearson_residuals'`
-        `variances`, `residual_variances` and `highly_variable_rank`.
+        `variances`, `residual_variances` and `highly_variable_rank`. For Scanpy's plot, also `dispersions`, the
+        variance over the mean, and the residual variances again as `dispersions_norm`.
 
     With `batch_key`, also `highly_variable_nbatches` and, except for `'seurat_v3'`, `highly_variable_intersection`.
 

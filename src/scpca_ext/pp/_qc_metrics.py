@@ -6,8 +6,10 @@ from anndata import AnnData
 from scpca_ext._methods.counts.quality import quality
 from scpca_ext._slots.call import annotating
 from scpca_ext._slots.matrix import Features, matrix_name, read_counts, resolve_mask
+from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Array
 
 
 @shared_parameters
@@ -26,7 +28,8 @@ def qc_metrics(
     ----------
     {adata}
     qc_vars
-        Boolean `var` columns that mark sets of genes, such as the mitochondrial ones.
+        Boolean `var` columns that mark sets of genes, such as the mitochondrial ones. With `use_raw`, they must
+        be columns of `raw.var` unless `var` has all the genes of `raw`.
     {layer, use_raw, n_jobs, copy}
 
     Returns
@@ -37,7 +40,8 @@ def qc_metrics(
         `total_counts`, `n_genes_by_counts`, and for each set `total_counts_<name>` and `pct_counts_<name>`,
         which is 0 for an empty cell.
     `var`
-        `total_counts`, `mean_counts`, `n_cells_by_counts` and `pct_dropout_by_counts`.
+        `total_counts`, `mean_counts`, `n_cells_by_counts` and `pct_dropout_by_counts`. With `use_raw`, they
+        are NaN for a gene that `raw` does not have by that name.
 
     Examples
     --------
@@ -50,13 +54,34 @@ def qc_metrics(
     """
     with annotating("QC metrics", adata, n_jobs=n_jobs, copy=copy) as call:
         name = matrix_name(layer, use_raw)
-        gene_sets = {key: np.flatnonzero(resolve_mask(adata, key, name)[1]) for key in as_list(qc_vars)}
-
-        by_cell, by_gene = quality(counts := read_counts(adata, name), gene_sets)
-
+        counts = read_counts(adata, name)
         genes = Features.at(adata, name, np.arange(counts.shape[1]), None)
+        gene_sets = {key: _members(adata, key, name, (genes.in_var < 0).sum()) for key in as_list(qc_vars)}
+
+        by_cell, by_gene = quality(counts, gene_sets)
+
+        is_counted = genes.expand(np.ones(counts.shape[1], bool))
+        if not is_counted.all():
+            log.notice(
+                f"{(~is_counted).sum():,} genes of `var` are not in `raw` by name. Their metrics are NaN."
+            )
         for column, values in by_cell.items():
             call.write("obs", column, values)
         for column, values in by_gene.items():
-            call.write("var", column, genes.expand(values))
+            expanded = genes.expand(values)
+            call.write(
+                "var", column, expanded if is_counted.all() else np.where(is_counted, expanded, np.nan)
+            )
     return call.result
+
+
+def _members(adata: AnnData, key: str, layer: str | None, n_unnamed: int) -> Array:
+    """Find a set among the counted genes. If `var` does not name them all, it cannot say which are in the set."""
+    if not n_unnamed:
+        return np.flatnonzero(resolve_mask(adata, key, layer)[1])
+    if key not in adata.raw.var.columns:
+        raise ValueError(
+            f"{n_unnamed:,} genes of `raw` are not in `var` by name, so var[{key!r}] cannot say whether they are in "
+            f"the set. Mark it in `adata.raw.var[{key!r}]`, from `adata.raw.var_names`."
+        )
+    return np.flatnonzero(resolve_mask(adata.raw, key, None)[1])

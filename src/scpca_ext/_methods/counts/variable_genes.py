@@ -126,10 +126,13 @@ def _pearson(
     """Rank genes by the variance of their Pearson residuals (Lause, Berens and Kobak 2021)."""
     totals, [raw] = depth_moments(source, groups, [UNSCALED], require_count_row)
     shares = raw.sums / nonzero(raw.sums.sum(axis=1, keepdims=True))
-    # Scanpy clips every batch at the root of the first one's size.
-    scores = residual_variances(source, groups, totals, shares, float(np.sqrt(raw.n_rows[0, 0])))
+    # Scanpy clips at the root of the first batch's size, which makes the genes depend on the batches' names.
+    scores = residual_variances(source, groups, totals, shares, float(np.sqrt(raw.n_rows.mean())))
     table = _ranked(raw, scores, count).assign(residual_variances=scores.mean(axis=0))
     return table.assign(
+        # `sc.pl.highly_variable_genes` draws these two for every flavour but 'seurat_v3'.
+        dispersions=table["variances"] / nonzero(table["means"].to_numpy()),
+        dispersions_norm=table["residual_variances"],
         highly_variable=_first(count, -table["highly_variable_nbatches"], table["highly_variable_rank"]),
         highly_variable_intersection=table["highly_variable_nbatches"] == len(scores),
     )
