@@ -12,24 +12,10 @@ import pytest
 import scanpy as sc
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
 
 import scpca_ext as sx
+from files_support import tiny, write
 from support import STORAGES, cells, numpy_pca, python, quietly, refused, to_dense
-
-
-def write(adata, path, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with quietly():
-        adata.copy().write_zarr(path) if path.suffix == ".zarr" else adata.copy().write_h5ad(path, **options)
-    return path
-
-
-def tiny(genes, n_cells=3, **obs):
-    values = np.arange(n_cells * len(genes), dtype=np.float32).reshape(n_cells, len(genes))
-    obs = pd.DataFrame(obs, index=[f"c{i}" for i in range(n_cells)])
-    with quietly():
-        return ad.AnnData(sparse.csr_matrix(values), obs=obs, var=pd.DataFrame(index=list(genes)))
 
 
 @pytest.fixture(scope="module")
@@ -147,15 +133,6 @@ def test_a_file_that_changes_after_opening_is_refused(tmp_path):
         sx.tl.pca_svd(adata, 1)
 
 
-def test_scanpy_cannot_write_over_the_one_file(tmp_path):
-    adata = sx.io.open_files(path := write(tiny("abc"), tmp_path / "a.h5ad"))
-    before = path.read_bytes()
-    with quietly(), pytest.raises((OSError, ValueError), match=r"already open|would destroy"):
-        sc.write(path, adata)
-    assert path.read_bytes() == before
-    assert pickle.loads(pickle.dumps(adata)).X[2, 2] == 8
-
-
 def test_what_users_do_next(study):
     paths, whole = study
     adata = sx.io.open_files(paths)
@@ -178,26 +155,6 @@ def test_what_users_do_next(study):
             pytest.raises((TypeError, AttributeError, NotImplementedError), match=r"to_memory|FileMatrix"),
         ):
             step(adata.copy())
-
-
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-@pytest.mark.parametrize("layout", ["csr", "dense"])
-def test_writing_the_whole_object(tmp_path, suffix, layout):
-    part = tiny("abcd")
-    part.X = STORAGES[layout](part.X.toarray())
-    paths = [write(part, tmp_path / f"{name}.{suffix}") for name in "ab"]
-    adata = sx.io.open_files(paths)
-    adata.layers["counts"], adata.raw = adata.X.copy(), adata
-    with quietly():
-        getattr(adata, f"write_{suffix}")(tmp_path / f"all.{suffix}")
-        again = getattr(ad, f"read_{suffix}")(tmp_path / f"all.{suffix}")
-    for each in (again, adata.to_memory()):
-        for matrix in (each.X, each.layers["counts"], each.raw.X):
-            assert type(matrix) is type(part.X)
-            np.testing.assert_array_equal(to_dense(matrix), np.tile(to_dense(part.X), (2, 1)))
-    for save in (getattr(adata, f"write_{suffix}"), lambda path: sx.io.save_results(adata, path)):
-        with pytest.raises(ValueError, match=f"would destroy .*b.{suffix}"):
-            save(paths[1])
 
 
 def test_results_are_saved_without_the_matrix_and_move_with_it(study, tmp_path):

@@ -1,9 +1,13 @@
 """An AnnData with a `FileMatrix`, which anndata itself can neither load nor write."""
 
+import sys
 import warnings
 from collections.abc import Callable
-from os import PathLike
+from contextlib import nullcontext
+from itertools import islice
+from os import PathLike, fspath
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 import anndata as ad
@@ -14,12 +18,37 @@ from scipy import sparse
 from scpca_ext._matrix import FileMatrix
 from scpca_ext._util import parallel
 
+from ._replace import replacing, require_no_source
+
+_WRITERS = {ad.io.write_h5ad.__code__, ad.io.write_zarr.__code__}
+
 
 class FileAnnData(ad.AnnData):
-    """What `open_files` returns. Indexing it gives an ordinary view, whose `X` is loaded when it is used."""
+    """What `open_files` returns. Indexing it gives a view of this type, whose `X` is loaded when it is used."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(view := super().__getitem__(index), ad.AnnData):
+            view.__class__ = FileAnnData
+        return view
+
+    def _var_unless_written(self) -> Any:
+        # `sc.write` calls anndata's writers, which empty their target before they look at the matrix, and offer
+        # no hook. But they ask for `var` before that.
+        if any(frame.f_code in _WRITERS for frame, _ in islice(walk_stack(sys._getframe(1)), 2)):
+            if sources(self):
+                raise ValueError(
+                    "The matrix is still in its files, which this way of writing would destroy or fail on. Use "
+                    "`adata.write_h5ad(path)`, `adata.write_zarr(path)` or `io.save_results(adata, path)`."
+                )
+            self.__class__ = ad.AnnData  # All is loaded, and the writers know no other type.
+        return ad.AnnData.var.fget(self)
+
+    var = ad.AnnData.var.getter(_var_unless_written)
 
     def copy(self, *args: Any, **options: Any) -> ad.AnnData:
         """Copy the annotations. The matrix stays in its files."""
+        if self.is_view:
+            return super().copy(*args, **options)
         return with_matrices(super().copy(*args, **options), lambda _, matrix: matrix, FileAnnData)
 
     def to_memory(self, *, copy: bool = False) -> ad.AnnData:
@@ -29,10 +58,13 @@ class FileAnnData(ad.AnnData):
 
     def write_h5ad(self, filename: str | PathLike[str], **options: Any) -> None:
         """Write a whole h5ad file, copying the matrix a few rows at a time."""
-        self._without_entries(filename).write_h5ad(filename, **options)
+        require_no_source(Path(filename), sources(self))
+        adata = self.copy() if self.is_view else self
         filters = {name: value for name, value in options.items() if name.startswith("compression")}
-        with h5py.File(filename, "r+") as file:
-            self._write_entries(file, filters)
+        with replacing(Path(filename)) as path:
+            _without_entries(adata).write_h5ad(path, **options)
+            with h5py.File(path, "r+") as file:
+                _write_entries(adata, file, filters)
 
     write = write_h5ad
 
@@ -40,27 +72,20 @@ class FileAnnData(ad.AnnData):
         """Write a whole zarr store, copying the matrix a few rows at a time."""
         import zarr
 
-        self._without_entries(store).write_zarr(store, **options)
-        root = zarr.open_group(store, mode="r+", use_consolidated=False)
-        self._write_entries(root, {})
-        with warnings.catch_warnings(action="ignore"):  # Zarr calls this unofficial; anndata does it too.
-            zarr.consolidate_metadata(root.store)
+        if (local := _local_path(store)) is not None:
+            require_no_source(local, sources(self))
+        adata = self.copy() if self.is_view else self
+        is_named = local is not None and isinstance(store, str | PathLike)
+        with replacing(_zarr_folder(local)) if is_named else nullcontext(store) as place:
+            _without_entries(adata).write_zarr(place, **options)
+            root = zarr.open_group(place, mode="r+", use_consolidated=False)
+            _write_entries(adata, root, {})
+            with warnings.catch_warnings(action="ignore"):  # Zarr calls this unofficial; anndata does it too.
+                zarr.consolidate_metadata(root.store)
 
-    def _without_entries(self, target: Any) -> ad.AnnData:
-        if isinstance(target, str | PathLike):
-            require_no_source(self, Path(target))
-        return with_matrices(
-            self, lambda _, m: sparse.csr_matrix(m.shape) if isinstance(m, FileMatrix) else m
-        )
-
-    def _write_entries(self, root: Any, filters: dict[str, Any]) -> None:
-        on_disk = {key: matrix for key, matrix in matrices(self).items() if isinstance(matrix, FileMatrix)}
-        for key in on_disk:
-            del root[key]  # If reading fails, no matrix of zeros is left in the place of the real one.
-        with parallel.threads(None):
-            for key, matrix in on_disk.items():
-                group, _, name = key.partition("/")
-                _write_by_bands(root[group] if name else root, name or key, matrix, filters)
+    def write_csvs(self, *args: Any, **options: Any) -> None:
+        """Write the annotations as text."""
+        with_matrices(self, lambda _, matrix: matrix).write_csvs(*args, **options)
 
 
 def matrices(adata: ad.AnnData) -> dict[str, Any]:
@@ -85,17 +110,44 @@ def assembled(adata: ad.AnnData, new: dict[str, Any], kind: type[ad.AnnData]) ->
     return kind(new.get("X"), obs=adata.obs, var=adata.var, layers=layers, raw=raw, **slots)
 
 
-def require_no_source(adata: ad.AnnData, target: Path) -> None:
-    """Refuse to write over a file that a matrix is read from."""
-    sources = [adata.filename] if adata.isbacked else []
-    sources += [f.path for m in matrices(adata).values() if isinstance(m, FileMatrix) for f in m.files]
-    target = target.resolve()
-    for source in sources:
-        is_same = target.exists() and source.exists() and target.samefile(source)
-        if is_same or source.resolve().is_relative_to(target):
-            raise ValueError(
-                f"Writing to {target} would destroy {source}, which holds the matrix. Choose a new name."
-            )
+def sources(adata: ad.AnnData) -> list[Path]:
+    """List the files that an object, or the one that it is a slice of, reads its matrices from."""
+    whole = adata._adata_ref if adata.is_view else adata
+    found = [whole.filename] if whole.isbacked else []
+    return found + [f.path for m in matrices(whole).values() if isinstance(m, FileMatrix) for f in m.files]
+
+
+def _local_path(store: Any) -> Path | None:
+    """Find where on this computer a zarr store, or the name of one, lies."""
+    place = getattr(store, "root", store) if not isinstance(store, PathLike) else store
+    if not isinstance(place, str | PathLike) or "://" in (name := fspath(place).removeprefix("file://")):
+        return None
+    return Path(name)
+
+
+def _zarr_folder(path: Any) -> Path:
+    if (
+        path.is_dir()
+        and any(path.iterdir())
+        and not any((path / n).exists() for n in ("zarr.json", ".zgroup"))
+    ):
+        raise ValueError(f"{path} is a folder of other files, which writing would delete. Choose a new name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _without_entries(adata: ad.AnnData) -> ad.AnnData:
+    return with_matrices(adata, lambda _, m: sparse.csr_matrix(m.shape) if isinstance(m, FileMatrix) else m)
+
+
+def _write_entries(adata: ad.AnnData, root: Any, filters: dict[str, Any]) -> None:
+    on_disk = {key: matrix for key, matrix in matrices(adata).items() if isinstance(matrix, FileMatrix)}
+    for key in on_disk:
+        del root[key]  # If reading fails, no matrix of zeros is left in the place of the real one.
+    with parallel.threads(None):
+        for key, matrix in on_disk.items():
+            group, _, name = key.partition("/")
+            _write_by_bands(root[group] if name else root, name or key, matrix, filters)
 
 
 def _write_by_bands(root: Any, key: str, matrix: FileMatrix, filters: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Save everything but a matrix that is already on disk, and put the two together again."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,9 @@ from scipy import sparse
 
 from scpca_ext._matrix import FileMatrix, blaming, is_in_memory
 
-from ._file_anndata import FileAnnData, assembled, matrices, require_no_source
+from ._file_anndata import FileAnnData, assembled, matrices, sources
 from ._open_files import FilePath, Paths, labelled_paths, read_annotations, stacked
+from ._replace import replacing, require_no_source
 
 _KEY = "matrix_files"
 
@@ -40,11 +40,11 @@ def save_results(adata: ad.AnnData, path: FilePath) -> None:
     """
     target = Path(path).expanduser().resolve()
     remedy = "Open the files with `io.open_files`, or save the whole object with `adata.write_h5ad`."
+    require_no_source(target, sources(adata))
     if adata.is_view:
         raise ValueError(
             "A slice does not match its files' cells and genes. Save the whole object, or `.to_memory()`."
         )
-    require_no_source(adata, target)
     kept: dict[str, Any] = {}
     records: dict[str, Any] = {}
     for key, matrix in matrices(adata).items():
@@ -66,9 +66,8 @@ def save_results(adata: ad.AnnData, path: FilePath) -> None:
         raise ValueError(f"The matrix is in memory, not in a file. {remedy}")
     results = assembled(adata, kept, ad.AnnData)
     results.uns[_KEY] = records
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
-        results.write_h5ad(unfinished := Path(folder, "results.h5ad"))
-        unfinished.replace(target)
+    with replacing(target) as unfinished:
+        results.write_h5ad(unfinished)
 
 
 def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
