@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import scpca_ext as sx
 from files_support import tiny, write
+from scpca_ext._matrix import open_root
 from support import STORAGES, cells, numpy_pca, python, quietly, refused, to_dense
 
 
@@ -130,6 +131,24 @@ def test_a_file_that_changes_after_opening_is_refused(tmp_path):
     adata = sx.io.open_files([write(tiny("abc"), tmp_path / f"{name}.h5ad") for name in "ab"])
     write(tiny("cba"), tmp_path / "b.h5ad")
     with refused(adata, OSError, r"b\.h5ad was changed"):
+        sx.tl.pca_svd(adata, 1)
+
+
+@pytest.mark.parametrize("compression", [None, "lzf"])
+def test_a_change_in_the_middle_of_a_pass_is_refused(tmp_path, compression):
+    path = write(tiny("abc"), tmp_path / "a.h5ad", compression=compression)
+    reader = sx.io.open_files(path).X.reader(None)
+    write(tiny("abc")[::-1], path, compression=compression)
+    with pytest.raises(OSError, match=r"a\.h5ad was changed"):
+        reader.read(reader.pieces[0])
+
+
+def test_another_process_can_save_the_one_file(tmp_path):
+    adata = sx.io.open_files(path := write(tiny("abc"), tmp_path / "a.h5ad"))
+    with open_root(path):  # Even while we read it.
+        python(f"import anndata; a = anndata.read_h5ad({str(path)!r}); a.X *= 2; a.write_h5ad({str(path)!r})")
+    assert ad.read_h5ad(path).X[2, 2] == 16
+    with refused(adata, OSError, r"a\.h5ad was changed"):
         sx.tl.pca_svd(adata, 1)
 
 

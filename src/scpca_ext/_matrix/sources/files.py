@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import anndata as ad
-import h5py
 import numpy as np
 from scipy import sparse
 
@@ -22,6 +21,7 @@ from scpca_ext._util.types import Array
 
 from .damage import blaming
 from .disk import file_reader
+from .hdf5 import open_unlocked
 from .spill import Scratch
 from .stream import Reader
 
@@ -45,7 +45,7 @@ def open_root(path: Path) -> Iterator[Any]:
         yield group
     else:
         with blaming(path):
-            file = h5py.File(path, "r")
+            file = open_unlocked(path)
         with file:
             yield file
 
@@ -84,19 +84,32 @@ class MatrixFile:
             path, key, _stamp(path, key), matrix.shape, matrix.dtype, layout, np.arange(matrix.shape[-1])
         )
 
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Refuse what was read, or the error that reading gave, if the file has been written to."""
+        try:
+            yield
+        finally:
+            if _stamp(self.path, self.key) != self.stamp:
+                raise OSError(
+                    f"{self.path} was changed, truncated or damaged after it was opened. Open it again. "
+                    "`io.save_results` keeps what you have computed."
+                )
+
     def reader(self, columns: Array, scratch: Callable[[], Scratch]) -> Reader:
         """Read these distinct columns of the file."""
-        if _stamp(self.path, self.key) != self.stamp:
-            raise OSError(
-                f"{self.path} was changed, truncated or damaged after it was opened. Open it again. "
-                "`io.save_results` keeps what you have computed."
-            )
         if not len(columns):
             return Reader(dense_ranges(self.shape[0], len(self.columns)), _no_columns)
         is_all = np.array_equal(columns, np.arange(self.shape[1]))
-        with open_root(self.path) as root:
+        with self.unchanged(), open_root(self.path) as root:
             matrix = _as_matrix(root[self.key])
-            return file_reader(matrix, None if is_all else columns, by_name=True, scratch=scratch)
+            reader = file_reader(matrix, None if is_all else columns, by_name=True, scratch=scratch)
+
+        def read(piece: slice) -> list[Block]:
+            with self.unchanged():
+                return reader.read(piece)
+
+        return Reader(reader.pieces, read)
 
 
 def _no_columns(rows: slice) -> list[Block]:
@@ -113,11 +126,6 @@ class FileMatrix(ad.abc.CSRDataset):
         """What `io` needs to open the same files again."""
         self.starts = np.cumsum([0, *(file.shape[0] for file in files)]).tolist()
         self.is_dense = all(file.layout == "dense" for file in files)
-        # HDF5 will not overwrite an open file. `scanpy.write` to the file one came from would else empty it.
-        self._held = h5py.File(files[0].path, "r") if len(files) == 1 and files[0].path.is_file() else None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": None}
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -20,6 +20,14 @@ from scpca_ext._util.types import Array
 _PLAIN_FILTERS: tuple[list[int], ...] = [], [h5z.FILTER_DEFLATE], [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE]
 
 
+def open_unlocked(path: Path) -> h5py.File:
+    """Open a file without HDF5's lock. A writer empties its file before it meets a lock, and would lose it."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError:  # If this process has the file open already, HDF5 insists on the same setting.
+        return h5py.File(path, "r")
+
+
 def open_rows(dataset: h5py.Dataset, *, by_name: bool) -> Any:
     """Return something to slice by rows. With `by_name`, it outlives the open file and can be pickled."""
     if (path := _unchanging_path(dataset.file)) is None:
@@ -51,7 +59,7 @@ class _ThroughH5py:
 
     def __getitem__(self, rows: slice) -> Array:
         if isinstance(self.dataset, str):
-            with h5py.File(self.path, "r") as file:
+            with open_unlocked(self.path) as file:
                 return file[self.dataset][rows]
         values = self.dataset[rows]
         _require_size(self.path, self.size)  # HDF5 answers a read beyond the end of a file with zeros.
