@@ -55,6 +55,29 @@ def test_one_function_never_destroys_the_result_of_another(adata):
     assert adata.obsm["bray"].shape == (600, 3)
 
 
+def test_no_key_added_destroys_the_users_own_data(adata):
+    adata.obsm["X_scVI"], adata.varm["weights"] = np.ones((600, 4)), np.ones((150, 4))
+    adata.layers["counts"], adata.obs["is_outlier"], adata.obs["cell_size"] = adata.X.ceil(), False, 1.0
+    for call, place in [
+        (lambda: sx.tl.pca_svd(adata, key_added="X_scVI"), "obsm.'X_scVI'."),
+        (lambda: sx.tl.project(adata, adata, key_added="X_scVI"), "obsm.'X_scVI'."),
+        (lambda: sx.tl.pcoa(adata, key_added="X_scVI"), "obsm.'X_scVI'."),
+        (lambda: sx.tl.nmf(adata, 2, key_added="weights"), "varm.'weights'."),
+        (lambda: sx.tl.pca_svd(adata, normalize="pearson", key_added="cell"), "obs.'cell_size'."),
+        (lambda: sx.tl.outliers(adata, key_added="is"), "obs.'is_outlier'."),
+        (lambda: sx.pp.vst(adata, layer="counts", key_added="counts"), "layers.'counts'."),
+        (lambda: sx.pp.correct_batch(adata, "batch", key_added="counts"), "layers.'counts'."),
+    ]:
+        with refused(adata, ValueError, f"{place} already holds something else.*del adata.{place}"):
+            call()
+    for _ in range(2):
+        sx.pp.correct_batch(adata, "batch", key_added="mine")
+        sx.pp.vst(adata, layer="counts", key_added="stable")
+        sx.tl.pca_svd(adata, 3, layer="mine", key_added="mine")
+        sx.tl.project(adata, adata, key_added="again")
+    assert adata.obsm["mine"].shape == (600, 3)
+
+
 @pytest.mark.parametrize("fit", [sx.tl.pca_svd, sc.pp.pca])
 def test_the_count_of_pcs_is_refused_for_other_data(fit):
     adata = ad.AnnData(low_rank((400, 120), 6, 0, 0))

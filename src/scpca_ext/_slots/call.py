@@ -14,7 +14,7 @@ from scpca_ext._util.types import Seed
 
 from . import origin
 from .entries import FORMAT_VERSION, is_ours, written_by
-from .keys import METHOD_OF, METHODS, RESULTS, uns_key
+from .keys import METHOD_OF, METHODS, RESULTS
 from .matrix import require_anndata
 
 
@@ -29,6 +29,11 @@ class Call:
     result: AnnData | None = None
     """What the public function returns: the copy, if one was asked for."""
 
+    @property
+    def key(self) -> str:
+        """The key of the function's entry in `.uns`."""
+        return RESULTS[self.function].entry_key(self.key_added)
+
     def write(self, slot: str, key: str, value: Any) -> None:
         """Queue `adata.<slot>[key] = value`. A value of `None` removes the key."""
         self.pending.append((slot, key, value))
@@ -36,7 +41,7 @@ class Call:
     def write_entry(self, entry: Mapping[str, Any]) -> None:
         """Queue the function's entry of `.uns`. Its `origin` says what was read; the rest is added here."""
         record = {"origin": self.origin | entry["origin"], "format_version": FORMAT_VERSION}
-        self.write("uns", uns_key(RESULTS[self.function].key, self.key_added), {**entry, **record})
+        self.write("uns", self.key, {**entry, **record})
 
 
 @contextmanager
@@ -90,19 +95,29 @@ def _removable(adata: AnnData, slot: str) -> Any:
 
 def require_free_key(adata: AnnData, function: str, key_added: str | None) -> None:
     """Refuse to write over anything but this function's own result, or another tool's of the same kind."""
-    key = uns_key(RESULTS[function].key, key_added)
-    entry = adata.uns.get(key)
-    owner, slot = written_by(entry), "uns"
+    result = RESULTS[function]
+    key = result.entry_key(key_added)
+    entry, taken = adata.uns.get(key), [("uns", key)]
+    owner = written_by(entry)
     if function in METHOD_OF:
-        for method, name in product(METHODS.values(), ("obsm", "varm")):
-            if key_added == getattr(method.keys, name) and key in getattr(adata, name):
-                owner, slot = method.function, name
-    is_same_kind = key == RESULTS[function].key or is_ours(entry)
-    is_same_kind |= function == "pca_svd" and isinstance(entry, Mapping) and "variance_ratio" in entry
-    if owner == function or (owner is None and (entry is None or is_same_kind)):
+        for method, slot in product(METHODS.values(), ("obsm", "varm")):
+            if key_added == getattr(method.keys, slot) and key in getattr(adata, slot):
+                owner, taken = method.function, [(slot, key)]
+    is_same_kind = key == result.key or is_ours(entry)
+    if function == "pca_svd":
+        is_same_kind |= isinstance(entry, Mapping) and "variance_ratio" in entry
+        is_same_kind |= entry is None and RESULTS["project"].entry_key(key) in adata.uns
+    if owner == function or (owner is None and is_same_kind):
         return
-    holder = f"the result of `{owner}`" if owner else "something else"
-    raise ValueError(
-        f"{slot}[{key!r}] already holds {holder}, which `{function}` would destroy. "
-        f"Pass another `key_added`, or first run `del adata.{slot}[{key!r}]`."
-    )
+    if owner is None and entry is None:
+        taken = [(slot, name) for slot, name in result.targets(str(key_added)) if name in _names(adata, slot)]
+    if taken:
+        holder = f"the result of `{owner}`" if owner else "something else"
+        raise ValueError(
+            f"{taken[0][0]}[{taken[0][1]!r}] already holds {holder}, which `{function}` would destroy. Pass another "
+            f"`key_added`, or first run `del {', '.join(f'adata.{slot}[{name!r}]' for slot, name in taken)}`."
+        )
+
+
+def _names(adata: AnnData, slot: str) -> Any:
+    return adata.obs.columns if slot == "obs" else getattr(adata, slot)

@@ -46,6 +46,9 @@ METHODS = {
 }
 METHOD_OF = {method.function: name for name, method in METHODS.items()}
 PCA_LAYOUTS = (METHODS["pca"].keys, Keys("pca", "pca", "pca"))
+CELL_COLUMNS = TOTALS, SIZES, FITTED = "total_counts", "size", "fitted"
+"""The endings of a fit's columns in `obs`. Sizes have one only where they are not the totals."""
+OUTLIER_COLUMNS = "outlier", "score_distance", "orthogonal_distance"
 
 
 @dataclass(frozen=True)
@@ -55,19 +58,43 @@ class Result:
     what: str
     key: str
     fields: tuple[str, ...] = ()
+    slots: tuple[str, ...] = ()
+    """Where it writes under `key_added`, besides `.uns`."""
+    columns: tuple[str, ...] = ()
+    """The endings of its columns in `obs`."""
+    name: str | None = None
+    """The default of `key_added`, if that names something else than the entry, and leaves `.uns` free for a PCA."""
+    pattern: str = "{}"
+    """How `key_added` names the entry."""
+
+    def entry_key(self, key_added: str | None) -> str:
+        """Name the entry in `.uns`."""
+        return self.key if key_added in (None, self.name) else self.pattern.format(checked_key(key_added))
+
+    def targets(self, key_added: str) -> list[tuple[str, str]]:
+        """List the other slots and keys that it may write or clear."""
+        return [(slot, key_added) for slot in self.slots] + [
+            ("obs", f"{key_added}_{c}") for c in self.columns
+        ]
+
+
+def _embedding(what: str, key: str, *fields: str, columns: tuple[str, ...] = CELL_COLUMNS) -> Result:
+    return Result(what, key, (*_FIT, *fields), ("obsm", "varm"), columns)
 
 
 _FIT = ("origin/scores/count", "origin/scores/squares", "variance_ratio")
 _MODEL = ("model/features", "model/positions", "model/loadings", "model/scaling/coefficients", "params/dtype")
 RESULTS = {
-    "pca_svd": Result("PCA", "pca", (*_FIT, *_MODEL, "variance")),
-    "pcoa": Result("PCoA", "pcoa", _FIT),
-    "lda_scores": Result("LDA", "lda", (*_FIT, "cv_accuracy", "chance")),
-    "contrastive_pca": Result("contrastive PCA", "cpca", (*_FIT, "alpha")),
-    "sparse_pca": Result("sparse PCA", "spca", _FIT),
-    "nmf": Result("NMF", "nmf", _FIT),
-    "multiomic_factors": Result("multi-omic factors", "mofa", (*_FIT, "views", "total_variance_ratio")),
-    "project": Result("projection", "pca_projection"),
+    "pca_svd": _embedding("PCA", "pca", *_MODEL, "variance"),
+    "pcoa": _embedding("PCoA", "pcoa", columns=()),
+    "lda_scores": _embedding("LDA", "lda", "cv_accuracy", "chance", columns=("predicted", FITTED)),
+    "contrastive_pca": _embedding("contrastive PCA", "cpca", "alpha"),
+    "sparse_pca": _embedding("sparse PCA", "spca"),
+    "nmf": _embedding("NMF", "nmf"),
+    "multiomic_factors": _embedding(
+        "multi-omic factors", "mofa", "views", "total_variance_ratio", columns=()
+    ),
+    "project": Result("projection", "pca_projection", name="pca", pattern="{}_projection"),
     "pc_association": Result(
         "associations of components", "pc_association", ("ranking", "table", "fingerprint")
     ),
@@ -81,18 +108,26 @@ RESULTS = {
         "stability of components", "pc_stability", ("table", "margins", "loadings", "fingerprint")
     ),
     "pseudobulk": Result("pseudobulk sums", "pseudobulk", ("params/sample_key",)),
-    "outliers": Result("outliers", "pca_outliers", ("table", "message", "fingerprint")),
+    "outliers": Result(
+        "outliers", "pca_outliers", ("table", "message", "fingerprint"), columns=OUTLIER_COLUMNS
+    ),
     "permanova": Result("PERMANOVA", "permanova", ("statistic",)),
     "correct_batch": Result(
-        "batch correction", "correct_batch", ("params/batch_key", "params/keep", "params/method")
+        "batch correction",
+        "correct_batch",
+        ("params/batch_key", "params/keep", "params/method"),
+        ("layers",),
+        name="corrected",
+        pattern="correct_batch_{}",
+    ),
+    "vst": Result(
+        "variance-stabilised values", "vst_layer", (), ("layers",), name="vst", pattern="vst_layer_{}"
     ),
 }
 
 
-def uns_key(default: str, key_added: str | None) -> str:
+def checked_key(key_added: object) -> str:
     """Check `key_added`, which must be able to name a group in h5ad and zarr."""
-    if key_added is None:
-        return default
     if not isinstance(key_added, str) or key_added in {"", ".", ".."} or "/" in key_added:
         raise ValueError(f"key_added={key_added!r} cannot be saved. Use a non-empty string without '/'.")
     return key_added
@@ -101,7 +136,7 @@ def uns_key(default: str, key_added: str | None) -> str:
 def keys_to_write(method: str, key_added: str | None) -> Keys:
     """Choose the keys for a new result."""
     if key_added is not None:
-        return Keys(*[uns_key(method, key_added)] * 3)
+        return Keys(*[checked_key(key_added)] * 3)
     return PCA_LAYOUTS[scanpy_settings.uses_v2_keys()] if method == "pca" else METHODS[method].keys
 
 
@@ -137,11 +172,6 @@ def _layouts(adata: AnnData, key: str) -> list[Keys]:
     return [*candidates, Keys(key, key, key), Keys(key, f"X_{key}", key)]
 
 
-def correction_key(layer: str) -> str:
-    """Name the `.uns` entry of a corrected layer. The layer's own name is left free for a PCA of it."""
-    return "correct_batch" if layer == "corrected" else f"correct_batch_{layer}"
-
-
 def corrected_layer(key: str) -> str:
-    """Undo :func:`correction_key`."""
+    """Name the layer that an entry of `correct_batch` describes."""
     return "corrected" if key == "correct_batch" else key.removeprefix("correct_batch_")

@@ -14,9 +14,7 @@ from scpca_ext._util.types import Array
 from .annotations import column
 from .call import Call
 from .entries import is_ours, plain_params
-
-TOTALS, SIZES, FITTED = "total_counts", "size", "fitted"
-"""The endings of a result's columns in `obs`. Sizes have one only where they are not the totals."""
+from .keys import FITTED, SIZES, TOTALS
 
 
 @dataclass(frozen=True)

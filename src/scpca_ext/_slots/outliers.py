@@ -7,8 +7,7 @@ from anndata import AnnData
 
 from .embedding import Embedding
 from .entries import entries_by
-
-COLUMNS = ("outlier", "score_distance", "orthogonal_distance")
+from .keys import OUTLIER_COLUMNS
 
 
 def outlier_columns(adata: AnnData) -> set[str]:
@@ -18,7 +17,7 @@ def outlier_columns(adata: AnnData) -> set[str]:
         f"{prefix}_{name}"
         for key in keys
         for prefix in (key, key.removesuffix("_outliers"))
-        for name in COLUMNS
+        for name in OUTLIER_COLUMNS
     }
 
 

@@ -12,7 +12,7 @@ from scpca_ext._methods.counts.prepare import normalized_again
 from scpca_ext._methods.pca.fit import project
 from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.entries import read_entry
-from scpca_ext._slots.keys import holds_embedding
+from scpca_ext._slots.keys import FITTED, holds_embedding
 from scpca_ext._slots.matrix import (
     RAW,
     genes_of,
@@ -23,7 +23,7 @@ from scpca_ext._slots.matrix import (
     select_features,
 )
 from scpca_ext._slots.model import Model, read_model
-from scpca_ext._slots.normalization import FITTED, Remembered, cell_column, read_normalization
+from scpca_ext._slots.normalization import Remembered, cell_column, read_normalization
 from scpca_ext._slots.origin import holds_values
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.types import DEFAULT, Array

@@ -14,7 +14,6 @@ from scpca_ext._methods.counts.prepare import Normalized, Request, normalized, v
 from scpca_ext._methods.counts.value_scale import ValueScale
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import Call
-from scpca_ext._slots.keys import RESULTS, uns_key
 from scpca_ext._slots.matrix import (
     HIGHLY_VARIABLE,
     CellMask,
@@ -90,8 +89,7 @@ class Input:
             source = as_stored = read_matrix(adata, name, columns)
         if request.n_top_genes:
             features = _chosen(call, adata, name, columns)
-        key = uns_key(RESULTS[call.function].key, call.key_added)
-        write_cell_columns(call, key, adata.uns.get(key), result, fitted)
+        write_cell_columns(call, call.key, adata.uns.get(call.key), result, fitted)
         mask_obs = self.mask_obs if isinstance(self.mask_obs, str) else "an array"
         params = {"layer": self.layer, "use_raw": bool(self.use_raw), **asdict(request)}
         record["params"] = params | {"mask_obs": None if fitted is None else mask_obs}

@@ -9,8 +9,8 @@ from scpca_ext._slots import annotations
 from scpca_ext._slots.columns import holds_numbers
 from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.gene_sets import GeneSets, read_gene_sets
+from scpca_ext._slots.keys import TOTALS
 from scpca_ext._slots.matrix import detected_features, has_matrix, sample_rows
-from scpca_ext._slots.normalization import TOTALS
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Array

@@ -8,7 +8,6 @@ from scpca_ext._methods.counts.checks import looks_like_counts
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.correction import correction_origin
-from scpca_ext._slots.keys import correction_key, uns_key
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
@@ -63,8 +62,7 @@ def correct_batch(
     >>> sx.pp.correct_batch(adata, "batch", keep="cell_type")
     >>> sx.tl.pca_svd(adata, layer="corrected")
     """
-    name = uns_key("corrected", key_added)
-    with computing("correct_batch", adata, n_jobs=n_jobs, copy=copy, key_added=correction_key(name)) as call:
+    with computing("correct_batch", adata, n_jobs=n_jobs, copy=copy, key_added=key_added) as call:
         require_choice("method", method, ["limma", "combat"])
         columns = select_features(adata, mask_var).positions
         batch = factor(adata, batch_key)
@@ -82,7 +80,7 @@ def correct_batch(
                 "If the values are not counts, pass check_scale=False."
             )
         corrected = correction.correct_batch(source, columns, batch, kept, method)
-        call.write("layers", name, corrected)
+        call.write("layers", key_added or "corrected", corrected)
         params = {"batch_key": batch_key, "keep": as_list(keep), "method": method, "layer": layer}
         call.write_entry({"params": params, "origin": correction_origin(adata, layer, source, corrected)})
     return call.result

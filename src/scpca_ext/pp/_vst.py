@@ -1,7 +1,8 @@
+import numpy as np
 from anndata import AnnData
 
-from scpca_ext._slots.call import annotating
-from scpca_ext._slots.keys import uns_key
+from scpca_ext._slots import origin
+from scpca_ext._slots.call import computing
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._workflows.values import stabilized
 
@@ -37,6 +38,8 @@ def vst(
     >>> sx.pp.vst(bulk)
     >>> sx.pp.correct_batch(bulk, "batch", layer="vst")
     """
-    with annotating("variance-stabilised values", adata, n_jobs=n_jobs, copy=copy) as call:
-        call.write("layers", uns_key("vst", key_added), stabilized(adata, layer))
+    with computing("vst", adata, n_jobs=n_jobs, copy=copy, key_added=key_added) as call:
+        call.write("layers", key_added or "vst", stabilized(adata, layer))
+        record = origin.of_matrix(adata, layer, np.arange(adata.n_vars))
+        call.write_entry({"params": {"layer": layer}, "origin": record})
     return call.result

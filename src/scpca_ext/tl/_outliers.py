@@ -1,9 +1,8 @@
 from anndata import AnnData
 
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.keys import find_keys
+from scpca_ext._slots.keys import OUTLIER_COLUMNS, find_keys
 from scpca_ext._slots.matrix import require_anndata
-from scpca_ext._slots.outliers import COLUMNS
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._workflows.outliers import outliers_entry
@@ -65,7 +64,7 @@ def outliers(
         entry = outliers_entry(adata, key, min_group)
         table = entry["table"]
         (log.notice if table["outlier"].any() else log.info)(entry["message"])
-        for name in COLUMNS:
+        for name in OUTLIER_COLUMNS:
             call.write("obs", f"{prefix}_{name}", table[name].to_numpy())
         call.write_entry(entry)
     return call.result

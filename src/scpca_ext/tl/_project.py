@@ -109,7 +109,7 @@ def project(
     model = read_model(reference, fit)
     key_added = key_added or (None if fit.keys.uns == "pca" else fit.keys.uns)
     keys = keys_to_write("pca", key_added)
-    with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=f"{keys.uns}_projection") as call:
+    with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=key_added) as call:
         require_free_key(query, "pca_svd", key_added)
         labels = {name: reference_labels(reference, name) for name in as_list(obs)}
         novelty = _wants_novelty(novelty, query, reference, fit, has_labels=bool(labels))
