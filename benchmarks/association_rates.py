@@ -8,7 +8,7 @@ from anndata import AnnData
 import scpca_ext as sx
 
 from .group_rates import Random, Study, confounded, shift, small_batches, study
-from .rates import Rate, rejects
+from .rates import Rate
 
 
 def donors(random: Random, has_effect: bool) -> AnnData:
@@ -20,17 +20,17 @@ def donors(random: Random, has_effect: bool) -> AnnData:
 def associated(
     random: Random, has_effect: bool, make: Study, correction: dict | None = None, **fit: object
 ) -> float:
-    """Test the group on five components, and count any adjusted p below 0.05."""
+    """Test the group on five components, and return the least adjusted p."""
     adata = make(random, has_effect)
     if correction is not None:
         sx.pp.correct_batch(adata, "batch", **correction)
     sx.tl.pca_svd(adata, 5, layer=None if correction is None else "corrected", **fit)
     sx.tl.pc_association(adata, "group", n_permutations=999)
-    return rejects(adata.uns["pc_association"]["table"]["padj"].min())
+    return adata.uns["pc_association"]["table"]["padj"].min(skipna=False)
 
 
-def case(data: str, make: Study, *, has_power: bool = True, **options: object) -> Rate:
-    return Rate("`pc_association`", data, partial(associated, make=make, **options), has_power=has_power)
+def case(data: str, make: Study, *, is_withheld: bool = False, **options: object) -> Rate:
+    return Rate("`pc_association`", data, partial(associated, make=make, **options), is_withheld=is_withheld)
 
 
 CASES = [
@@ -39,7 +39,7 @@ CASES = [
         "90/10 design, limma with `keep` (p is withheld)",
         confounded,
         correction={"keep": "group"},
-        has_power=False,
+        is_withheld=True,
     ),
     case("10 batches of 4, limma", small_batches, correction={}),
     case("10 batches of 4, ComBat", small_batches, correction={"method": "combat"}),

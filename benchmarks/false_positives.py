@@ -10,7 +10,7 @@ from .rates import Rate
 
 MODULES = ["association_rates", "group_rates"]
 COLUMNS = ["call", "data", "runs", "should be", "no effect", "real effect"]
-_FORMATS = {"%": ".1%", "accuracy": ".2f", "count": ".1f"}
+_FORMATS = {"%": ".1%", "accuracy": ".2f"}
 _SEED = 1  # The tests use another.
 
 
@@ -20,8 +20,8 @@ def cases() -> list[Rate]:
 
 def row(case: Rate) -> list[str]:
     style = _FORMATS[case.unit]
-    null = case.results(case.runs, has_effect=False, seed=_SEED).mean()
-    real = case.results(case.runs // 4, has_effect=True, seed=_SEED).mean() if case.has_power else None
+    null = case.mean(case.runs, has_effect=False, seed=_SEED)
+    real = None if case.is_withheld else case.mean(case.runs // 4, has_effect=True, seed=_SEED)
     found = f"{null:{style}}" + " **too high**" * case.is_limit
     return [
         case.call,

@@ -8,8 +8,9 @@ import pandas as pd
 from anndata import AnnData
 
 import scpca_ext as sx
+from scpca_ext._methods.contrastive.search import LEAST_RATIO
 
-from .rates import Rate, rejects
+from .rates import Rate
 
 Random = np.random.Generator
 Study = Callable[[Random, bool], AnnData]
@@ -112,7 +113,7 @@ def permanova(
     def run(random: Random, has_effect: bool) -> float:
         adata = make(random, has_effect)
         sx.tl.permanova(adata, "group", **{"metric": "euclidean"} | options)
-        return rejects(read(adata.uns["permanova"]))
+        return read(adata.uns["permanova"])
 
     return run
 
@@ -122,14 +123,17 @@ def lda(call: str, data: str, make: Study, **options: object) -> Rate:
         sx.tl.lda_scores(adata := make(random, has_effect), "group", **options)
         return adata.uns["lda"]["cv_accuracy"]
 
-    return Rate(call, data, run, nominal=0.5, runs=200, unit="accuracy", quick_runs=16)
+    return Rate(call, data, run, nominal=0.5, runs=200, unit="accuracy")
 
 
 def contrast(counts: tuple[int, int]) -> Rate:
     def run(random: Random, has_effect: bool) -> float:
         adata = donors(random, has_effect, counts, varies=True)
         sx.tl.contrastive_pca(adata, "group", target=0, background=1, n_comps=2)
-        return adata.uns["cpca"]["contrast_found"]
+        entry = adata.uns["cpca"]
+        return np.maximum(
+            entry["pvalues"], entry["held_out_ratio"] < LEAST_RATIO
+        ).min()  # As `contrast_found` has it.
 
     data = f"cells of {counts[0]} target and {counts[1]} background donors"
     return Rate("`tl.contrastive_pca`", data, run, nominal=0.01, runs=1000)
@@ -175,16 +179,14 @@ CASES = [
         f"{PERMANOVA} on its PCA",
         LIMMA,
         permanova(with_pca(limma, layer="corrected"), use_rep="X_pca"),
-        quick_runs=20,
     ),
-    Rate(f"{PERMANOVA} on the layer", COMBAT, permanova(combat, layer="corrected"), quick_runs=20),
+    Rate(f"{PERMANOVA} on the layer", COMBAT, permanova(combat, layer="corrected")),
     Rate(
         f"{PERMANOVA} on its PCA",
         COMBAT,
         permanova(with_pca(combat, layer="corrected"), use_rep="X_pca"),
-        quick_runs=20,
     ),
-    Rate(PERMANOVA, "cells of 6 and 6 donors", permanova(donors), quick_runs=20),
+    Rate(PERMANOVA, "cells of 6 and 6 donors", permanova(donors)),
     Rate(
         f"{PERMANOVA}, `covariates='batch'`",
         "cells of 8 and 8 donors, split 75/25 over 2 batches",
