@@ -1,0 +1,1 @@
+"""Integration of scores across batches. docs/integration.md gives the model."""

@@ -1,0 +1,106 @@
+"""Soft clusters of cell states, as in Harmony (Korsunsky et al. 2019), and what each group holds in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
+
+from .groups import Block, Groups
+
+_FEW = 1e-6  # Cells that every group is given in every cluster, so that its mean exists.
+_MOST_PRECISE = (
+    4  # A mean of weight n counts as one of at most 4n cells, however evenly the weight is spread.
+)
+
+
+def squares(rows: Array) -> Array:
+    """Return squared lengths along the last axis."""
+    return np.einsum("...i,...i->...", rows, rows)
+
+
+def over(ratio: Array) -> Array:
+    """Say how clearly a ratio exceeds 1: from 0 at 2/3 to 1 at 3/2, so that no decision flips on a small change."""
+    return np.clip(0.5 + np.log(np.maximum(ratio, 0.5)) / np.log(2.25), 0, 1).astype(np.float32)
+
+
+def directions(rows: Array) -> Array:
+    """Scale rows to unit length."""
+    return rows / nonzero(np.sqrt(squares(rows)))[..., None]
+
+
+def memberships(points: Array, centres: Array, appeal: Array, sharpness: float) -> Array:
+    """Share each point among the clusters, in proportion to appeal × exp(sharpness × cosine)."""
+    weights = points @ (sharpness * directions(centres)).T
+    weights /= nonzero(np.sqrt(squares(points)))[:, None]
+    np.exp(weights, out=weights)
+    weights *= appeal
+    weights /= (weights @ np.ones_like(appeal))[:, None]
+    return weights
+
+
+def weighted_sums(points: Array, weights: Array) -> Array:
+    """For each cluster: the sums of the points, of their squared lengths, of the weights and of their squares."""
+    extras = weights.T @ np.column_stack([squares(points), np.ones(len(points), points.dtype)])
+    return np.column_stack([weights.T @ points, extras, np.einsum("ik,ik->k", weights, weights)])
+
+
+@dataclass(frozen=True)
+class Census:
+    """All that the model needs of the cells. Arrays are groups × clusters, or × components as well."""
+
+    groups: Groups
+    cells: Array
+    means: Array
+    """Of the uncorrected scores."""
+    effective: Array
+    """The number of cells whose plain mean would be as precise."""
+    spread: Array
+    """For each cluster, the mean squared distance of its cells from their own group's mean."""
+
+    @classmethod
+    def of_blocks(cls, groups: Groups, blocks: Sequence[Block], sums: Sequence[Array]) -> "Census":
+        """Add up the blocks' :func:`weighted_sums`, in order."""
+        totals = np.zeros((len(groups), *sums[0].shape), np.float32)
+        for block, part in zip(blocks, sums, strict=True):
+            totals[block.group] += part
+        totals[..., -2:] += _FEW, _FEW**2
+        lengths, cells, squared_weights = np.moveaxis(totals[..., -3:], -1, 0)
+        means = totals[..., :-3] / cells[..., None]
+        effective = np.minimum(cells**2 / squared_weights, _MOST_PRECISE * cells)
+        scatter = np.maximum(lengths - cells * squares(means), 0).sum(axis=0)
+        freedom = np.maximum(cells - squared_weights / cells, 0).sum(axis=0)
+        # The scores have unit variance. A cluster that cannot tell its own spread is given all of that.
+        spread = (scatter + 0.01 * means.shape[2]) / (freedom + 0.01)
+        return cls(groups, cells, means, effective, spread)
+
+    @cached_property
+    def group_sizes(self) -> Array:
+        return self.cells.sum(axis=1)
+
+    @cached_property
+    def cluster_sizes(self) -> Array:
+        return self.cells.sum(axis=0)
+
+    @cached_property
+    def expected(self) -> Array:
+        """The cells if all groups of a level had one composition."""
+        shares = self.group_sizes / self.groups.over_peers(self.group_sizes)
+        return shares[:, None] * self.groups.over_peers(self.cells)
+
+    @cached_property
+    def shared(self) -> Array:
+        """The cells, less the part that has no other batch to be compared with."""
+        return self.cells * self.groups.others(self.cells)
+
+    def centres(self, offsets: Array) -> Array:
+        """Where the clusters lie once the offsets are removed."""
+        return np.einsum("gk,gkd->kd", self.cells / self.cluster_sizes, self.means - offsets)
+
+    def next_appeal(self, appeal: Array, diversity: Array) -> Array:
+        """Draw each group towards the clusters where it is scarce: half a step towards Harmony's penalty."""
+        scarcity = (2 * self.expected + 1) / (self.cells + self.expected + 1)
+        return np.sqrt(appeal * scarcity ** diversity[:, None])

@@ -1,0 +1,154 @@
+"""Match the batches' cell states on a sample, judge the offsets that this takes, and remove the trusted ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
+
+from .clusters import Census, squares, weighted_sums
+from .groups import Block, Groups, even_sample, split
+from .matching import Matching, match
+from .offsets import fit_deviations, fit_shifts
+from .shapes import Shapes, likeness, moments
+from .trust import Regions, trust_in_offsets
+
+MOST_GROUPS = 5_000
+"""Of batches, or of pairs of a batch and a protected level. The shifts take the cube of their number."""
+
+_LEAST_SAMPLE, _MOST_SAMPLE, _SAMPLED_SHARE = 16_000, 100_000, 0.06
+_LEAST_POPULATION = 10  # Cells. Fewer are not reported as left apart.
+_PRIVATE = 0.1  # A cluster is one group's own if the others have less than this part of their fair share.
+
+
+@dataclass(frozen=True)
+class Integration:
+    """The moved scores, and what was done to them."""
+
+    scores: Array
+    moved: Array
+    """How far each cell went."""
+    shifts: Array
+    """Batches × components: the mean of what was subtracted from a batch's cells."""
+    apart: Array
+    """For each cell, the number of its population if that was left apart from the other batches, or else −1."""
+
+
+def integrate(
+    scores: Array,
+    batch: Array,
+    level: Array | None = None,
+    learn_from: Array | None = None,
+    *,
+    random: np.random.Generator,
+    is_anchored: bool = False,
+) -> Integration:
+    """Remove the batches' offsets from all cells.
+
+    `batch` and `level` are codes from 0, and cells are compared only within a level. The offsets come from the cells
+    of the mask `learn_from`. If `is_anchored`, the first cell's batch stays where it is.
+    """
+    groups, group = Groups.of_cells(
+        batch, np.zeros_like(batch) if level is None else level, is_anchored=is_anchored
+    )
+    if len(groups) > MOST_GROUPS:
+        raise ValueError(
+            f"There are {len(groups):,} batches, counting each once for every level of `keep` that it holds, and at "
+            f"most {MOST_GROUPS:,} can be integrated. Use coarser columns, such as the sample or the study."
+        )
+    cells = np.arange(len(scores))
+    teachers = cells if learn_from is None else cells[learn_from]
+    size = int(np.clip(_SAMPLED_SHARE * len(teachers), _LEAST_SAMPLE, _MOST_SAMPLE))
+    sample = even_sample(teachers, group, size, random)
+    known = scores[sample[batch[sample] == batch[0]] if is_anchored else sample]
+    origin = known.mean(axis=0, dtype=np.float64).astype(scores.dtype)
+    unit = float(np.sqrt(np.square(known - origin, dtype=np.float64).mean())) or 1.0
+
+    def standardized(block: Block) -> Array:
+        points = scores.take(block.rows, axis=0)
+        points -= origin
+        points /= unit
+        return points.astype(np.float32, copy=False)
+
+    sampled = split(sample, group)
+    sampled_points = parallel.run(standardized, sampled)
+    matching = match(groups, sampled, sampled_points, random)
+
+    # `result` holds the matched positions until the last pass, so that no memberships need to be kept.
+    blocks, result = split(cells, group), np.empty(scores.shape, scores.dtype)
+
+    def place_and_count(block: Block) -> Array:
+        points = standardized(block)
+        result[block.rows] = placed = matching.place(points, block.group)
+        rows = slice(None) if learn_from is None else learn_from[block.rows]
+        return weighted_sums(points[rows], matching.memberships(placed[rows], block.group))
+
+    census = Census.of_blocks(groups, blocks, parallel.run(place_and_count, blocks))
+    regions = Regions(census, matching.centres)
+    likeness_of = partial(_likeness_to_matches, census, matching, sampled, sampled_points)
+    trust = trust_in_offsets(regions, matching.alike, likeness_of)
+    shifts, real = fit_shifts(census, census.cells * trust)
+    offsets = (shifts * real)[groups.batch, None] + fit_deviations(census, shifts, trust)
+    moved, cluster = np.empty(len(scores), scores.dtype), np.empty(len(scores), np.uint8)
+
+    def move(block: Block) -> Array:
+        weights = matching.memberships(
+            result.take(block.rows, axis=0).astype(np.float32, copy=False), block.group
+        )
+        steps = weights @ offsets[block.group]
+        result[block.rows] = scores.take(block.rows, axis=0) - np.multiply(steps, unit, dtype=scores.dtype)
+        moved[block.rows], cluster[block.rows] = np.sqrt(squares(steps)), weights.argmax(axis=1)
+        return weights.sum(axis=0) @ offsets[block.group]
+
+    totals = np.zeros((batch.max() + 1, scores.shape[1]))
+    np.add.at(totals, [batch[block.rows[0]] for block in blocks], parallel.run(move, blocks))
+    mean_steps = unit * totals / np.maximum(np.bincount(batch), 1)[:, None]
+    return Integration(result, unit * moved, mean_steps, _left_apart(regions, trust, group, cluster))
+
+
+def _likeness_to_matches(
+    census: Census, matching: Matching, blocks: Sequence[Block], points: Sequence[Array], group: int
+) -> float:
+    """Compare the shapes of a group and of its peers, in the clusters that they share."""
+    groups = census.groups
+    is_peer = groups.level == groups.level[group]
+    sides = np.stack(
+        [census.cells[is_peer & (np.arange(len(groups)) != group)].sum(axis=0), census.cells[group]]
+    )
+    overlap = (sides / sides.sum(axis=1, keepdims=True)).min(axis=0)
+    relevance = overlap * sides.sum(axis=1, keepdims=True) / sides
+    chosen = [index for index, block in enumerate(blocks) if is_peer[block.group]]
+
+    def measure(index: int) -> Array:
+        own, part = blocks[index].group, points[index]
+        weights = matching.memberships(matching.place(part, own), own) @ relevance[int(own == group)]
+        return moments(part, weights)
+
+    shapes = Shapes.of_parts(
+        len(groups), [blocks[index].group for index in chosen], parallel.run(measure, chosen)
+    )
+    own, size = shapes.scatters[[group]], shapes.sizes[[group]]
+    return float(likeness(own, shapes.scatters.sum(axis=0) - own, size, shapes.sizes.sum() - size)[0])
+
+
+def _left_apart(regions: Regions, trust: Array, group: Array, cluster: Array) -> Array:
+    """Number the populations, largest first: a group's adjoining clusters that are distrusted, or its own."""
+    census = regions.census
+    level_cells = census.groups.over_peers(census.cells)
+    fair_share = level_cells - census.expected
+    is_apart = (trust < 0.5) | (level_cells - census.cells < _PRIVATE * fair_share - 1)
+    counts = np.bincount(group * len(regions.near) + cluster, minlength=trust.size).reshape(trust.shape)
+    is_apart &= counts > 0
+    found = []
+    for index in np.flatnonzero((counts * is_apart).sum(axis=1) >= _LEAST_POPULATION):
+        clusters = np.flatnonzero(is_apart[index])
+        n_parts, part = connected_components(regions.far[np.ix_(clusters, clusters)] < 0.1)
+        found += [(index, clusters[part == number]) for number in range(n_parts)]
+    numbers = np.full(trust.shape, -1, np.int32)
+    for number, place in enumerate(sorted(found, key=lambda place: -counts[place].sum())):
+        numbers[place] = number if counts[place].sum() >= _LEAST_POPULATION else -1
+    return numbers[group, cluster]

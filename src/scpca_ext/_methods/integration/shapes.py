@@ -1,0 +1,53 @@
+"""Do two sets of cells vary in the same directions? A shift does not change that, and another cell type does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
+
+from .clusters import squares
+
+_DOUBT = 3  # Shapes count as alike until their structure is this many times what sampling gives.
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The weight, mean and scatter matrix of each of several sets of points."""
+
+    sizes: Array
+    means: Array
+    scatters: Array
+
+    @classmethod
+    def of_parts(cls, n_sets: int, sets: Sequence[int], moments: Sequence[Array]) -> "Shapes":
+        """Add up the parts' :func:`moments`, each in its set."""
+        totals = np.zeros((n_sets, *moments[0].shape))
+        for index, part in zip(sets, moments, strict=True):
+            totals[index] += part
+        sizes, sums = totals[:, -1, -1], totals[:, -1, :-1]
+        means = sums / nonzero(sizes)[:, None]
+        return cls(sizes, means, totals[:, :-1, :-1] - sums[:, :, None] * means[:, None])
+
+
+def moments(points: Array, weights: Array | None = None) -> Array:
+    """Return the weighted sums of products of the points, with a constant as their last coordinate."""
+    rows = np.column_stack([points, np.ones(len(points), points.dtype)])
+    return (rows.T if weights is None else rows.T * weights) @ rows
+
+
+def likeness(first: Array, second: Array, n_first: Array, n_second: Array) -> Array:
+    """Return the cosines of pairs of scatter matrices, less their spherical parts. It tends to 1 without evidence."""
+    n_dims = first.shape[-1]
+
+    def structure(scatters: Array) -> Array:
+        traces = np.trace(scatters, axis1=1, axis2=2)[:, None, None]
+        return ((scatters - traces / n_dims * np.eye(n_dims)) / nonzero(traces)).reshape(len(scatters), -1)
+
+    first, second = structure(first), structure(second)
+    doubt = _DOUBT / np.sqrt(np.maximum(n_first * n_second, 1))
+    return (np.einsum("si,si->s", first, second) + doubt) / (
+        np.sqrt(squares(first) * squares(second)) + doubt
+    )

@@ -1,0 +1,135 @@
+"""Tell the offsets that are a batch effect from those that are biology. Sizes are squared lengths throughout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from scpca_ext._util.arrays import nonzero
+from scpca_ext._util.types import Array
+
+from .clusters import Census, over, squares
+from .offsets import fit_shifts
+
+# A population whose batches differ by more than these parts of its spread and of the other populations' differences
+# must find this part of that difference in the others. Interferon gives 0.2, and patients' tumours about 0.05.
+_OF_SPREAD, _OF_ELSEWHERE, _LEAST_ECHO = 0.3, 2.5, 0.12
+# The size allowed to a deviation, by the batch's median one, its shift, its variance along it, and the spread.
+_BY_MEDIAN, _BY_SHIFT, _BY_DIRECTION, _BY_SPREAD = 2, 0.2, 3, 0.1
+# The size allowed to the shift of a batch unlike the others, by theirs and by the total variance, unless its cells
+# have the shape of those that they met: one type has a likeness of 0.5 or more, and two types mostly under 0.3.
+_BY_OTHERS, _BY_VARIANCE, _SAME_SHAPE = 2, 0.3, 0.42
+_FEW_CELLS = 2  # Of a group in a cluster: so many have little say.
+
+
+@dataclass(frozen=True)
+class Regions:
+    """A cluster with those around it. Offsets are judged by region, which has less noise than one cluster."""
+
+    census: Census
+    centres: Array
+
+    @cached_property
+    def gaps(self) -> Array:
+        """Squared distances between clusters, in spreads of the tighter one."""
+        spread = self.census.spread
+        return squares(self.centres[:, None] - self.centres) / np.minimum(spread, spread[:, None])
+
+    @cached_property
+    def near(self) -> Array:
+        return np.exp(-np.minimum(2 * self.gaps, 30))
+
+    @cached_property
+    def far(self) -> Array:
+        return (1 - np.exp(-self.gaps / 2)) ** 4
+
+    @cached_property
+    def sizes(self) -> Array:
+        return self.near @ self.census.cluster_sizes
+
+    @cached_property
+    def spread(self) -> Array:
+        return self.near @ (self.census.cluster_sizes * self.census.spread) / self.sizes
+
+    def average(self, vectors: Array, cells: Array) -> tuple[Array, Array]:
+        """Average each group's vectors over each region. Also return the size that sampling alone gives them."""
+        around = cells @ self.near
+        means = self.near @ (cells[..., None] * vectors) / around[..., None]
+        return means, (cells * self.census.spread) @ self.near**2 / around**2
+
+
+def trust_in_offsets(regions: Regions, alike: Array, likeness_to_matches: Callable[[int], float]) -> Array:
+    """Return, for each group and cluster, how far its offset is taken for a batch effect: from 0 to 1."""
+    trust = 1 - _differs_alone(regions)
+    trust = trust * (1 - _is_another_type(regions, trust, alike, likeness_to_matches))[:, None]
+    # The outsized deviations bend the first estimate of the shifts and of what is usual.
+    outsized = _is_outsized(regions, trust, trust)
+    return trust * (1 - _is_outsized(regions, trust, trust * (1 - outsized)))
+
+
+def _differs_alone(regions: Regions) -> Array:
+    """Mark the clusters in which batches differ in a way that the other populations do not show, such as tumours.
+
+    For each pair of regions, the batches' means in one are regressed on those in the other. A batch effect acts on
+    all cells, and gives a positive slope.
+    """
+    census = regions.census
+    means, noise = regions.average(census.means - regions.centres, census.cells)
+    present = (census.cells / (census.cells + _FEW_CELLS)).astype(np.float64) ** 2
+    cross, scatter, by_chance, freedom = np.zeros((4, *regions.near.shape))
+    for peers in census.groups.by_level:
+        # In the pair (k, j), a group has the weight say[k] × say[j].
+        say, own = present[peers], means[peers].astype(np.float64)
+        both, weighted = say.T @ say + 1e-30, say[..., None] * own
+        sums = np.tensordot(weighted, say, (0, 0))
+        cross += (
+            np.tensordot(weighted, weighted, ([0, 2], [0, 2])) - np.einsum("kdj,jdk->kj", sums, sums) / both
+        )
+        scatter += (say * squares(own)).T @ say - (sums**2).sum(axis=1) / both
+        by_chance += (say * noise[peers]).T @ say - (say**2 * noise[peers]).T @ say**2 / both
+        freedom += both - (say**2).T @ say**2 / both
+    # Each population has about one vote, however many cells and clusters it has.
+    votes = census.cluster_sizes / regions.sizes * regions.far * np.clip(freedom, 0, 1)
+    echo = _weighted_medians(cross / nonzero(scatter), votes)
+    differences = 2 * np.maximum(scatter - by_chance, 0) / np.maximum(freedom, 0.01)
+    allowed = _OF_SPREAD * regions.spread + _OF_ELSEWHERE * _weighted_medians(differences.T, votes)
+    has_witnesses = over(10 * votes.sum(axis=1))
+    return over(np.diag(differences) / allowed) * (1 - over(echo / _LEAST_ECHO)) * has_witnesses
+
+
+def _is_another_type(regions: Regions, trust: Array, alike: Array, likeness: Callable[[int], float]) -> Array:
+    """Mark the groups, such as sorted cells, that only a long shift lays on cells of another shape."""
+    census = regions.census
+    sizes = _shift_sizes(census, fit_shifts(census, census.cells * trust)[0])
+    usual = sizes @ alike / alike.sum() if alike.sum() > 1 else 0
+    variance = np.average(census.spread + squares(regions.centres), weights=census.cluster_sizes)
+    marks = (1 - alike) * over(sizes / (_BY_OTHERS * usual + _BY_VARIANCE * variance))
+    for group in np.flatnonzero(marks):
+        marks[group] *= 1 - over(np.asarray(likeness(int(group)) / _SAME_SHAPE))
+    return marks
+
+
+def _is_outsized(regions: Regions, possible: Array, trust: Array) -> Array:
+    """Mark the deviations that are far above their batch's usual one, in a direction that few of its cells take."""
+    census, groups = regions.census, regions.census.groups
+    shifts = fit_shifts(census, census.cells * trust * np.sqrt(regions.sizes.mean() / regions.sizes))[0]
+    gaps = groups.contrasts(census.means - shifts[groups.batch, None], census.cells * (trust + 0.01))
+    gaps, noise = regions.average(gaps, census.shared)
+    sizes = squares(gaps)
+    excess = np.maximum(sizes - noise, 0)
+    votes = census.shared / (census.shared @ regions.near + _FEW_CELLS) * (trust + 1e-3)
+    shares = census.shared * possible / census.shared.sum(axis=1, keepdims=True)
+    along = np.einsum("gkj,gj->gk", (gaps @ gaps.transpose(0, 2, 1)) ** 2, shares) / nonzero(sizes)
+    usual = _BY_MEDIAN * _weighted_medians(excess, votes) + _BY_SHIFT * _shift_sizes(census, shifts)
+    return over(excess / (usual[:, None] + _BY_DIRECTION * along + _BY_SPREAD * regions.spread + noise))
+
+
+def _shift_sizes(census: Census, shifts: Array) -> Array:
+    return squares(census.groups.contrasts(shifts[census.groups.batch], census.group_sizes))
+
+
+def _weighted_medians(values: Array, weights: Array) -> Array:
+    order, rows = np.argsort(values, axis=1, kind="stable"), np.arange(len(values))
+    running = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
+    return values[rows, order[rows, (running < running[:, -1:] / 2).sum(axis=1)]]
