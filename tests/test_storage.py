@@ -189,14 +189,16 @@ CALLS = {
 }
 TABLE_KINDS = {"h5ad, zarr": "h5ad csr", "dask, lazy AnnData": "lazy csr"}
 
+# Hashes of floats differ with their last bit, and an excerpt of a file has only its first rows.
+OF_BITS_OR_FIRST_ROWS = {"id", "fit", "inputs", "reference", "cell_keys", "excerpt", "uncorrected"}
+
 
 def assert_same_entries(actual, expected, where):
     """Every key, word and number agrees. Numbers get the scores' tolerance, relative to their array's largest."""
     if isinstance(expected, Mapping | pd.DataFrame):
         assert set(actual) == set(expected), where
-        # Hashes of floats differ with their last bit.
-        for key in set(expected) - {"fingerprint", "inputs", "reference"}:
-            if f"{where}/{key}" != "uns/pca/units/part":  # It comes from whichever rows are cheap to read.
+        for key in set(expected) - OF_BITS_OR_FIRST_ROWS:
+            if f"{where}/{key}" != "uns/pca/value_scale/part":  # From whichever rows are cheap to read.
                 assert_same_entries(actual[key], expected[key], f"{where}/{key}")
         return
     actual, expected = np.asarray(actual), np.asarray(expected)

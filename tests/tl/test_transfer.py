@@ -49,7 +49,7 @@ def test_unlabelled_cells_do_not_vote_and_colours_follow(tmp_path):
 
 
 def test_a_large_projection_computes_novelty_only_on_request(monkeypatch):
-    monkeypatch.setattr("scpca_ext.tl._project._QUICK_PAIRS", 100)
+    monkeypatch.setattr("scpca_ext._workflows.projection._QUICK_PAIRS", 100)
     reference, query = typed(MIXED), typed(MIXED)
     sx.tl.pca_svd(reference, 5)
     for options in ({"novelty": True}, {}, {"obs": "type"}):

@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
@@ -74,6 +75,13 @@ def factor(adata: AnnData, key: str) -> Covariate:
     return covariate(adata, key, categorical=True)
 
 
+def only_among(values: Covariate, rows: Array | slice) -> Covariate:
+    """Blank the values of all other rows."""
+    kept = np.full_like(values.values, np.nan if values.levels is None else -1)
+    kept[rows] = values.values[rows]
+    return Covariate(values.name, kept, values.levels).without_unused_levels()
+
+
 def two_groups(adata: AnnData, key: str, **groups: Any) -> tuple[Covariate, dict[str, list[str]]]:
     """Code two named sets of a column's labels as 0 and 1, and the other samples as missing."""
     labels = factor(adata, key)
@@ -115,6 +123,18 @@ def feature_namings(adata: AnnData, gene_symbols: str | None) -> list[Array]:
         return [feature_labels(adata, gene_symbols)]
     columns = [None, *_columns_named(adata, _SYMBOL_COLUMN), *_columns_named(adata, _ID_COLUMN)]
     return [*(feature_labels(adata, name) for name in columns), np.asarray(adata.var_names, dtype=object)]
+
+
+def names_like(owner: Any, wanted: pd.Index) -> pd.Index:
+    """Name features as `wanted` does: by `var_names` or, if most differ, by the column of `var` that agrees best."""
+    names = owner.var_names
+    if names.equals(wanted) or 2 * is_among(wanted, names).sum() >= min(len(wanted), len(names)):
+        return names
+    texts = (column(owner, "var", name) for name in dict.fromkeys(owner.var.columns))
+    others = [pd.Index(feature_labels(owner, str(text.name))) for text in texts if not holds_numbers(text)]
+    best = max([names, *others], key=lambda own: is_among(wanted, own).sum())
+    # As in `var_names_make_unique`, the first of a repeated symbol keeps it.
+    return best if best is names else best.where(~best.duplicated(), names.astype(object) + " (repeated)")
 
 
 def _columns_named(adata: AnnData, pattern: re.Pattern[str]) -> list[str]:

@@ -1,88 +1,157 @@
-"""The record of a corrected layer, which tells later tests what was removed from it and what was protected."""
+"""What a batch correction removed and what it protected, which tests on its output must know."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._matrix import Source, as_source
+from scpca_ext._util.arguments import as_list
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-from . import origin
-from .embedding import Embedding, read_embedding
 from .entries import entries_by, plain_params
-from .keys import corrected_layer, holds_embedding
-from .matrix import has_matrix, sample_rows
+from .excerpt import Excerpt
+from .keys import corrected_layer
+from .matrix import has_matrix, layer_names
+from .signature import single
+
+INTEGRATION = "integrate"
 
 
 @dataclass(frozen=True)
 class Correction:
-    """What `pp.correct_batch` did."""
+    """One correction, or several in a row."""
 
-    batch_key: str
+    batch_keys: list[str]
     keep: list[str]
     method: str
-    uncorrected_layer: str | None
-    """The layer that it read, or `None` for `X`."""
-    has_uncorrected: bool
-    """Whether that input is still there, and the output is still as it was written."""
+    """`'limma'` only if every step was, since that alone is just a shift of each batch."""
+    uncorrected: Excerpt | None = None
+    """Of the values from before, if those can stand in for the corrected ones."""
+    doubt: str = ""
+    """The key of the correction's entry, if it cannot be told whether the values came from it."""
+
+    @classmethod
+    def load(cls, stored: Mapping[str, Any]) -> "Correction | None":
+        """Read what :meth:`stored` gave, if it is there."""
+        if "method" not in stored:
+            return None
+        names = ([str(name) for name in stored.get(field, ())] for field in ("batch_keys", "keep"))
+        return cls(
+            next(names),
+            next(names),
+            stored["method"],
+            Excerpt.load(stored.get("uncorrected")),
+            stored.get("doubt", ""),
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """Return it in types that h5ad and zarr can hold."""
+        return {name: value for name, value in asdict(self).items() if value}
+
+    def after(self, earlier: "Correction | None") -> "Correction":
+        """Add the correction that this one's input had been through."""
+        if earlier is None:
+            return self
+        return Correction(
+            as_list([*earlier.batch_keys, *self.batch_keys]),
+            as_list([*earlier.keep, *self.keep]),
+            earlier.method if self.method == "limma" else self.method,
+            earlier.uncorrected,
+            earlier.doubt,
+        )
+
+    def uncorrected_layers(self, adata: AnnData) -> list[str | None]:
+        """List where the values from before are now; `None` is `X`."""
+        layers = [None, *layer_names(adata)]
+        return [
+            name for name in layers if self.uncorrected and self.uncorrected.compare(adata, name) == "same"
+        ]
 
     @property
     def summary(self) -> str:
         """Say what was done, as the start of a sentence."""
         protecting = f" while protecting {listing(self.keep)}" if self.keep else ""
-        return f"The values were corrected for {self.batch_key!r}{protecting}"
+        done = "integrated over" if self.method == INTEGRATION else "corrected for"
+        return f"The values {'may have been' if self.doubt else 'were'} {done} {listing(self.batch_keys)}{protecting}"
+
+    @property
+    def way_out_of_doubt(self) -> str:
+        """Say how to get a test."""
+        return (
+            f"It cannot be told whether they come from the correction in uns[{self.doubt!r}]. Test the values from "
+            f"before it, or a new `tl.pca_svd` of those, with {listing(self.batch_keys)} in the model. If these "
+            f"values never came from it, run `del adata.uns[{self.doubt!r}]`, and fit them again."
+        )
 
 
-def correction_origin(adata: AnnData, layer: str | None, source: Source, corrected: Array) -> dict[str, Any]:
-    """Describe the input, and the output so that a copy of it can be recognised."""
-    record = origin.of_matrix(adata, layer, np.arange(adata.n_vars), source)
-    return record | {"first_corrected_rows": origin.first_rows(as_source(corrected[: origin.FIRST_ROWS]))}
+def record_correction(
+    adata: AnnData, layer: str | None, columns: Array, correction: Correction, corrected: Array
+) -> dict[str, Any]:
+    """Describe a new correction of some columns of a matrix, so that its input and output are both known again."""
+    before = Excerpt.of(adata, layer, columns)
+    after = replace(before, values=single(corrected[np.ix_(before.rows, before.columns)]))
+    whole = replace(correction, uncorrected=before).after(correction_of(adata, layer))
+    return {"correction": whole.stored(), "excerpt": asdict(after)}
 
 
 def correction_of(adata: AnnData, layer: str | None) -> Correction | None:
-    """Tell whether `X` or a layer came from `pp.correct_batch`, under its own name or as a copy."""
-    entries = {corrected_layer(key): entry for key, entry in entries_by(adata, "correct_batch")}
-    copies = (name for name, entry in entries.items() if _is_copy(adata, layer, name, entry))
-    if (name := layer if layer in entries else next(copies, None)) is None:
+    """Tell from its values whether `X` or a layer came from `pp.correct_batch`. The answer may be in doubt."""
+    records = list(_records(adata))
+    if not records or not has_matrix(adata, layer):
         return None
-    params, record = plain_params(entries[name]), entries[name]["origin"]
-    source = params.get("layer")
-    is_intact = origin.holds_values(adata, _as_output(record), layer) is not False
-    has_input = has_matrix(adata, source) and origin.holds_values(adata, record, source) is not False
-    has_input = has_input and source != name and not _is_copy(adata, source, name, entries[name])
-    return Correction(params["batch_key"], params["keep"], params["method"], source, is_intact and has_input)
+
+    def holds(excerpt: Excerpt | None, *, rescaled: bool) -> bool:
+        return excerpt is not None and excerpt.compare(adata, layer, rescaled=rescaled) == "same"
+
+    for _, correction, output in records:
+        if holds(output, rescaled=False):
+            return correction
+    if any(
+        holds(correction.uncorrected, rescaled=True) and not correction.doubt for _, correction, _ in records
+    ):
+        return None
+    for key, correction, output in records:
+        if holds(output, rescaled=True) or layer == corrected_layer(key):
+            return replace(correction, uncorrected=None)
+    values = Excerpt.of(adata, layer, np.arange(adata.n_vars)).values
+    # No correction gives whole numbers, so those are from before it.
+    return None if (values == np.floor(values)).all() else possible_correction(adata)
 
 
-def correction_behind(adata: AnnData, embedding: Embedding) -> Correction | None:
-    """Tell whether an embedding was fitted on corrected values, directly or through another embedding."""
-    if not embedding.info or embedding.params.get("obsp_key") or not isinstance(adata, AnnData):
-        return None
-    if embedding.params.get("normalize") or embedding.params.get("use_raw"):
-        return None
-    if (parent := embedding.params.get("use_rep")) is None:
-        return correction_of(adata, embedding.params.get("layer"))
-    if not holds_embedding(adata, parent) or (earlier := read_embedding(adata, parent)).params.get("use_rep"):
-        return None
-    return correction_behind(adata, earlier)
+def possible_correction(adata: AnnData) -> Correction | None:
+    """Return, as in doubt, any correction that is on record: for values that cannot be traced."""
+    doubted = (replace(correction, uncorrected=None, doubt=key) for key, correction, _ in _records(adata))
+    return next(doubted, None)
 
 
-def _is_copy(adata: AnnData, layer: str | None, name: str, entry: Mapping[str, Any]) -> bool:
-    if not has_matrix(adata, layer):
-        return False
-    if not has_matrix(adata, name):
-        return bool(origin.holds_values(adata, _as_output(entry["origin"]), layer))
-    one, other = (
-        origin.first_rows(sample_rows(adata, which, None, np.arange(origin.FIRST_ROWS))[0])
-        for which in (layer, name)
+def _records(adata: AnnData) -> Iterator[tuple[str, Correction, Excerpt | None]]:
+    """Yield each correction's key, what it did, and an excerpt of its output."""
+    for key, entry in entries_by(adata, "correct_batch"):
+        output, correction = (
+            Excerpt.load(entry["origin"].get("excerpt")),
+            Correction.load(entry["origin"].get("correction", {})),
+        )
+        if output and correction:
+            yield key, correction, output
+        else:
+            yield key, *_by_layer_names(adata, corrected_layer(key), plain_params(entry))
+
+
+def _by_layer_names(
+    adata: AnnData, name: str, params: Mapping[str, Any]
+) -> tuple[Correction, Excerpt | None]:
+    """Take the excerpts now for an entry that has none, as in formats 1 and 2, if its layer is still there."""
+    correction, source = (
+        Correction([params["batch_key"]], params["keep"], params["method"]),
+        params.get("layer"),
     )
-    return origin.rows_agree(one, other)
-
-
-def _as_output(record: Mapping[str, Any]) -> dict[str, Any]:
-    if "first_corrected_rows" not in record:
-        return {}
-    return {**record, "first_rows": record["first_corrected_rows"]}
+    if not has_matrix(adata, name):
+        return correction, None
+    columns = np.arange(adata.n_vars)
+    output = Excerpt.of(adata, name, columns)
+    if output.compare(adata, source, rescaled=True) == "changed" and has_matrix(adata, source):
+        correction = replace(correction, uncorrected=Excerpt.of(adata, source, columns))
+    return correction, output

@@ -1,62 +1,89 @@
 """The result shape that all methods share, also read from Scanpy's or anyone's embedding.
 
-:func:`read_embedding` is the one reader: it pairs scores with loadings and statistics only as far as the
-record of origin shows that they belong together.
+:func:`read_embedding` is the one reader: it pairs scores with a stored fit only as far as the record of
+origin shows that they belong together.
 """
 
-import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from anndata import AnnData
 
 from scpca_ext._matrix import dense
+from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
-from scpca_ext._util.types import Array
+from scpca_ext._util.types import DEFAULT, Array, Default
 
+from . import origin
 from .call import Call
-from .entries import is_ours, is_partial, plain_params, read_entry, written_by
-from .keys import METHOD_OF, METHODS, Keys, find_keys, keys_to_write, rival_keys
-from .matrix import require_anndata
-from .signature import Match, by_squares, moments, recognise, signature
+from .correction import INTEGRATION, Correction
+from .entries import is_partial, read_entry
+from .fit import SUPERSEDED, Fit
+from .keys import FITTED, METHOD_OF, METHODS, Keys, find_keys, keys_to_write, rival_keys
+from .matrix import CellMask, require_anndata, select_cells
+from .normalization import write_cell_columns
+from .signature import Match, by_squares, fingerprint, moments, recognise, signature
 
-SUPERSEDED = "superseded"  # Marks a fit whose scores a projection onto another has replaced.
 _SCANPY_AXES = {"umap": "UMAP", "tsne": "tSNE"}
-_FINGERPRINT_ROWS = 4096
 _SAME_FOREIGN = 1e-3  # Relative error allowed in the variances of other tools, which compute them in float32.
+# Other tools keep no record, but their keys in `obsm` usually name them.
+_INTEGRATORS = re.compile(
+    "harmony|sc(an)?vi|totalvi|scanorama|mnn|liger|scgen|scpoli|symphony|combat|(?<!un)integrat",
+    re.IGNORECASE,
+)
+
+Key: TypeAlias = "str | Embedding"
+"""An embedding's key, or the embedding if it has been read already."""
+Described: TypeAlias = "CellMask | Default"
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """Scores, with the loadings and stored statistics of the same components where those are known."""
+    """Scores, with the fit and the loadings of the same components where those are known."""
 
+    key: str
+    """As the user named it."""
     keys: Keys
-    scores: Array
+    all_scores: Array
     moments: Array
     """The sums and sums of squares of the score columns."""
     match: Match
-    info: Mapping[str, Any] = field(default_factory=dict)
-    """The `.uns` entry, empty unless it describes these scores."""
+    fit: Fit
+    """Empty unless it describes these scores."""
     loadings: Array | None = None
     has_same_features: bool = True
     """Whether every feature with a loading is still there."""
     unpaired: str = ""
     """Why a stored fit is not read with these scores, as a sentence."""
+    rows: Array | slice = field(default_factory=lambda: slice(None))
+    """The cells of the object that `scores` and `moments` are of."""
+    n_left_out: int | None = None
+    """How many cells that leaves out, once :func:`described` has chosen them."""
+
+    @cached_property
+    def scores(self) -> Array:
+        """Cells x components."""
+        return self.all_scores[self.rows]
 
     @property
     def method(self) -> str | None:
         """The method's name in `METHODS`, if it is one of them."""
-        if is_ours(self.info):
-            return METHOD_OF[self.info["origin"]["function"]]
-        return "pca" if "variance_ratio" in self.info or self.keys.uns == "pca" else None
+        return self.fit.method
 
     @cached_property
-    def params(self) -> Mapping[str, Any]:
-        """The arguments of the fit."""
-        return plain_params(self.info)
+    def id(self) -> str:
+        """That of the fit, or for scores without one, a hash of them."""
+        return self.fit.id or fingerprint(self.scores)
+
+    @property
+    def is_integrated(self) -> bool:
+        """Whether `tl.integrate` made it or, as far as its key tells, another tool of that kind."""
+        if self.fit.is_ours:
+            return self.fit.correction is not None and self.fit.correction.method == INTEGRATION
+        return bool(_INTEGRATORS.search(self.keys.obsm))
 
     @property
     def n_comps(self) -> int:
@@ -106,9 +133,9 @@ class Embedding:
 
     def statistic(self, name: str) -> Array | None:
         """Return a stored statistic for each column. The user may have trimmed it along with the scores."""
-        if (values := _numbers(self.info, name)) is None:
+        if (values := self.fit.statistic(name)) is None:
             return None
-        n_fitted = len(self.info["origin"]["scores"]["squares"]) if is_ours(self.info) else len(values)
+        n_fitted = len(self.fit.signature("scores").get("squares", values))
         if len(values) == n_fitted > self.match.components.max():
             return values[self.match.components]
         return values if len(values) == self.n_comps else None
@@ -122,7 +149,7 @@ class Embedding:
     @property
     def denominator(self) -> str:
         """What `variance_ratio` is a share of."""
-        if not self.params.get("zero_center", True):
+        if not self.fit.settings.zero_center:
             return "total sum of squares"
         return METHODS[self.method or "pca"].denominator
 
@@ -144,7 +171,7 @@ class Embedding:
 
     @property
     def has_same_samples(self) -> bool:
-        """Whether the rows are still those of the fit, in any order."""
+        """Whether the samples that the fit learnt from are all there, in any order, and no others were added."""
         return self.match.has_all_rows
 
     @property
@@ -152,19 +179,15 @@ class Embedding:
         """Whether the stored statistics still describe the object."""
         return self.has_same_samples and self.has_same_features
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Identifies these scores, so that results derived from others can be told apart."""
-        sample = self.scores[:: 1 + len(self.scores) // _FINGERPRINT_ROWS].astype(np.float32, order="C")
-        return hashlib.sha256(repr(self.scores.shape).encode() + sample.tobytes()).hexdigest()[:16]
-
     def as_origin(self) -> dict[str, Any]:
-        """Describe these scores as the input of another result, which also keeps their `fingerprint`."""
-        return {"matrix": f"obsm/{self.keys.obsm}"}
+        """Describe these scores as the input of another result."""
+        return {"matrix": f"obsm/{self.keys.obsm}", "fit": self.id}
 
 
-def read_embedding(adata: AnnData, key: str) -> Embedding:
-    """Read the result that `key` names."""
+def read_embedding(adata: AnnData, key: Key) -> Embedding:
+    """Read the result that `key` names, for all cells."""
+    if isinstance(key, Embedding):
+        return key
     require_anndata(adata)
     keys = find_keys(adata, key)
     scores = np.asarray(dense(adata.obsm[keys.obsm]))
@@ -172,49 +195,96 @@ def read_embedding(adata: AnnData, key: str) -> Embedding:
         raise ValueError(
             f"obsm[{keys.obsm!r}] is not a numeric samples x components matrix. Pass another key."
         )
-    sums = moments(scores)
+    sums, fit = moments(scores), Fit(keys.uns, read_entry(adata, keys.uns))
 
     def alone(why: str = "") -> Embedding:
-        return Embedding(keys, scores, sums, Match.in_order(scores.shape[1], has_all_rows=True), unpaired=why)
+        match = Match.in_order(scores.shape[1], has_all_rows=True)
+        return Embedding(key, keys, scores, sums, match, Fit(keys.uns), unpaired=why)
 
-    info, refit = read_entry(adata, keys.uns), "Fit again, and keep other embeddings under keys of their own."
+    refit = "Fit again, and keep other embeddings under keys of their own."
     if is_partial(adata, keys.uns):
         return alone(
             f"uns[{keys.uns!r}] has lost parts, as when objects with different fits are joined. Fit again."
         )
-    if is_ours(info) and written_by(info) not in METHOD_OF:
+    if fit.is_ours and not fit.method:
         return alone()
-    if info.get(SUPERSEDED):
+    if fit.result(SUPERSEDED):
         return alone(f"A projection has replaced the scores of the fit in uns[{keys.uns!r}]. {refit}")
-    if is_ours(info):
-        match = recognise(scores, sums[1], info["origin"]["scores"])
+    if fit.is_ours:
+        match = recognise(scores, sums[1], fit.signature("scores"))
     else:
-        match = _match_foreign(_variances(sums, len(scores)), len(scores), info)
+        match = _match_foreign(_variances(sums, len(scores)), len(scores), fit.statistic("variance"))
     if match is None:
         return alone(f"The scores have been changed since the fit in uns[{keys.uns!r}]. {refit}")
-    if "components" in info:  # Scanpy's PCA of a matrix in `obsm`, which leaves older loadings in place.
+    if not match.has_all_rows and fit.has_cell_mask and f"{fit.key}_{FITTED}" in adata.obs.columns:
+        # Cells that it only scored may go.
+        has_fitted = adata.obs[f"{fit.key}_{FITTED}"].sum() == fit.n_fitted
+        match = replace(match, has_all_rows=bool(has_fitted))
+    if (
+        fit.result("components") is not None
+    ):  # Scanpy's PCA of a matrix in `obsm` leaves older loadings in place.
         why = "It is a PCA of a matrix in obsm, not of the genes. Pass the key of one that is."
-        return Embedding(keys, scores, sums, match, info, unpaired=why)
+        return Embedding(key, keys, scores, sums, match, fit, unpaired=why)
     if keys.varm not in adata.varm:
-        return Embedding(keys, scores, sums, match, info)
-    loadings, is_whole = _paired_loadings(np.asarray(dense(adata.varm[keys.varm])), match, info)
+        return Embedding(key, keys, scores, sums, match, fit)
+    loadings, is_whole = _paired_loadings(np.asarray(dense(adata.varm[keys.varm])), match, fit)
     why = "Those that are there belong to other components. Fit again." if loadings is None else ""
-    return Embedding(keys, scores, sums, match, info, loadings, is_whole, why)
+    return Embedding(key, keys, scores, sums, match, fit, loadings, is_whole, why)
 
 
-def write_embedding(call: Call, scores: Array, loadings: Array | None, info: dict[str, Any]) -> None:
-    """Queue a result in place of the method's earlier one. `info` holds `params`, `origin` and the statistics."""
+def described(adata: AnnData, key: Key, mask_obs: Described = DEFAULT, *, quietly: bool = False) -> Embedding:
+    """Read an embedding for the cells that a finding describes: by default, those that its fit learnt from."""
+    embedding = read_embedding(adata, key)
+    if embedding.n_left_out is not None:
+        return embedding
+    chosen = embedding.fit.fitted_cells(adata) if mask_obs is DEFAULT else select_cells(adata, mask_obs)
+    # An object that was cut down to the left-out cells is about those.
+    if chosen is None or not 1 < chosen.sum() < len(chosen):
+        return replace(embedding, n_left_out=0)
+    rows = np.flatnonzero(chosen)
+    if mask_obs is DEFAULT and not quietly:
+        log.notice(
+            f"This describes the {len(rows):,} cells that uns[{embedding.keys.uns!r}] was fitted on, and not the "
+            f"{len(chosen) - len(rows):,} that `mask_obs` left out."
+        )
+    sums = moments(embedding.all_scores[rows])
+    return replace(embedding, moments=sums, rows=rows, n_left_out=len(chosen) - len(rows))
+
+
+def write_embedding(
+    call: Call, scores: Array, loadings: Array | None, entry: dict[str, Any], correction: Correction | None
+) -> None:
+    """Queue a fit in place of the method's earlier one, with any correction that its input had been through.
+
+    `entry` holds `params`, `origin` and the statistics.
+    """
     method = METHOD_OF[call.function]
     keys = keys_to_write(method, call.key_added)
     scores = np.ascontiguousarray(scores)
-    origin = {**info["origin"], "scores": signature(scores)}
+    record = {**entry["origin"], "scores": signature(scores)}
+    record["id"] = origin.digest(record["scores"]["squares"].tolist())
     if loadings is not None:
-        origin["loadings"] = signature(loadings[loadings.any(axis=1)])
+        record["loadings"] = signature(loadings[loadings.any(axis=1)])
+    if correction:
+        record["correction"] = correction.stored()
     write_scores(call, method, keys, scores)
     call.write("varm", keys.varm, loadings)
     for rival in rival_keys(method, keys):
         call.write("varm", rival.varm, None)
-    call.write_entry({**info, "params": {"method": method, **info["params"]}, "origin": origin})
+    call.write_entry({**entry, "params": {"method": method, **entry["params"]}, "origin": record})
+
+
+def inherit(call: Call, adata: AnnData, parent: Embedding, params: dict[str, Any]) -> dict[str, Any]:
+    """Start the entry of a fit on another's scores, which takes over its fitted cells and what it regressed out."""
+    fitted, record = parent.fit.fitted_cells(adata), parent.as_origin()
+    write_cell_columns(call, call.key, adata.uns.get(call.key), None, fitted)
+    if fitted is not None:
+        record["n_fitted"] = int(fitted.sum())
+    shared = {"mask_obs": parent.fit.argument("mask_obs") if parent.fit.has_cell_mask else None}
+    return {
+        "params": params | shared | {"regress_out": list(parent.fit.settings.regress_out)},
+        "origin": record,
+    }
 
 
 def write_scores(call: Call, method: str, keys: Keys, scores: Array) -> None:
@@ -224,9 +294,9 @@ def write_scores(call: Call, method: str, keys: Keys, scores: Array) -> None:
         call.write("obsm", rival.obsm, None)
 
 
-def _match_foreign(variances: Array, n_obs: int, info: Mapping[str, Any]) -> Match | None:
+def _match_foreign(variances: Array, n_obs: int, stored: Array | None) -> Match | None:
     """Match another tool's scores to its variances, which is all the record that it keeps."""
-    if (stored := _numbers(info, "variance")) is None or stored.ndim != 1:
+    if stored is None or stored.ndim != 1:
         return Match.in_order(len(variances), has_all_rows=True)
     for factor in (1, (n_obs - 1) / n_obs):  # scikit-learn divides by n when it does not centre.
         if match := by_squares(variances * factor, stored, _SAME_FOREIGN):
@@ -234,21 +304,21 @@ def _match_foreign(variances: Array, n_obs: int, info: Mapping[str, Any]) -> Mat
     return Match.in_order(len(variances), has_all_rows=False) if len(variances) == len(stored) else None
 
 
-def _paired_loadings(stored: Array, scores: Match, info: Mapping[str, Any]) -> tuple[Array | None, bool]:
+def _paired_loadings(stored: Array, scores: Match, fit: Fit) -> tuple[Array | None, bool]:
     """Take the loadings of each score column, and tell whether all the fit's features are there."""
     used = stored[stored.any(axis=1)]
     squares = moments(used)[1]
-    recorded = info["origin"].get("loadings", {}) if is_ours(info) else {}
+    recorded = fit.signature("loadings")
     match: Match | None
     if "squares" in recorded and "count" in recorded:
         match = recognise(used, squares, recorded)
     else:
-        is_unit = np.allclose(squares, 1, rtol=_SAME_FOREIGN) or "variance_ratio" not in info
+        is_unit = np.allclose(squares, 1, rtol=_SAME_FOREIGN) or fit.result("variance_ratio") is None
         is_whole = len(used) == recorded["count"] if "count" in recorded else is_unit
         # With no signature, loadings are in the fit's order, or trimmed as the scores were.
         if stored.shape[1] == len(scores.components) <= scores.components.max():
             return stored, is_whole
-        has_record = is_ours(info) or _numbers(info, "variance") is not None
+        has_record = fit.is_ours or fit.statistic("variance") is not None
         is_known = has_record or stored.shape[1] == len(scores.components)
         match = Match.in_order(stored.shape[1], has_all_rows=is_whole) if is_known else None
     if match is None or not np.isin(scores.components, match.components).all():
@@ -258,13 +328,6 @@ def _paired_loadings(stored: Array, scores: Match, info: Mapping[str, Any]) -> t
     if np.array_equal(columns, np.arange(len(columns))) and (signs > 0).all():
         return stored[:, : len(columns)], match.has_all_rows
     return stored[:, columns] * signs + 0.0, match.has_all_rows
-
-
-def _numbers(info: Mapping[str, Any], name: str) -> Array | None:
-    """Read an array of statistics. Other tools keep other things under these names, such as muon's dicts."""
-    values = info.get(name)
-    is_array = isinstance(values, np.ndarray | list) and np.ndim(values) and len(values)
-    return np.asarray(values, np.float64) if is_array else None
 
 
 def _variances(sums: Array, n_obs: int) -> Array:

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .keys import METHODS, RESULTS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def read_entry(adata: AnnData, key: str) -> Mapping[str, Any]:
@@ -70,7 +70,9 @@ def _migrated(adata: AnnData, key: str) -> Mapping[str, Any]:
     version = entry.get("format_version", FORMAT_VERSION)
     if version > FORMAT_VERSION:
         raise ValueError(f"uns[{key!r}] was written by a later release of scpca_ext. Upgrade the package.")
-    return _from_format_1(entry) if version == 1 else entry
+    for migrate in (_from_format_1, _from_format_2)[version - 1 :]:
+        entry = migrate(entry)
+    return entry
 
 
 def _from_format_1(entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,7 +84,16 @@ def _from_format_1(entry: Mapping[str, Any]) -> dict[str, Any]:
     if "n_features" in fit:
         origin["loadings"] = {"count": fit["n_features"]}
     kept = {name: value for name, value in entry.items() if name != "fit"}
-    return kept | {"origin": origin, "format_version": FORMAT_VERSION}
+    return kept | {"origin": origin}
+
+
+def _from_format_2(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Rename the scale of the values, and move the hash of the scores to where results that needed no more keep it."""
+    migrated = {"value_scale" if name == "units" else name: value for name, value in entry.items()}
+    if written_by(entry) in {"outliers", "pc_stability", "parallel_analysis"} and "fingerprint" in entry:
+        hashed = {} if entry["fingerprint"] == "no fit" else {"fingerprint": entry["fingerprint"]}
+        migrated["origin"] = {**entry["origin"], **hashed}
+    return migrated | {"format_version": FORMAT_VERSION}
 
 
 def _loaded(value: Any) -> Any:

@@ -40,6 +40,7 @@ METHODS = {
     "cpca": Method(Keys("cpca", "X_cpca", "cPCs"), "cPC", "contrastive_pca", "the target's variance"),
     "spca": Method(Keys("spca", "X_spca", "sPCs"), "sPC", "sparse_pca"),
     "nmf": Method(Keys("nmf", "X_nmf", "NMF"), "NMF", "nmf", "total sum of squares", "Weight"),
+    "integrated": Method(Keys("integrated", "X_integrated", "integrated_PCs"), "iPC", "integrate"),
     "mofa": Method(
         Keys("mofa", "X_mofa", "LFs"), "LF", "multiomic_factors", "variance, averaged over views", "Weight"
     ),
@@ -79,10 +80,10 @@ class Result:
 
 
 def _embedding(what: str, key: str, *fields: str, columns: tuple[str, ...] = CELL_COLUMNS) -> Result:
-    return Result(what, key, (*_FIT, *fields), ("obsm", "varm"), columns)
+    return Result(what, key, (*_SCORES, "variance_ratio", *fields), ("obsm", "varm"), columns)
 
 
-_FIT = ("origin/scores/count", "origin/scores/squares", "variance_ratio")
+_SCORES = ("origin/scores/count", "origin/scores/squares")
 _MODEL = ("model/features", "model/positions", "model/loadings", "model/scaling/coefficients", "params/dtype")
 RESULTS = {
     "pca_svd": _embedding("PCA", "pca", *_MODEL, "variance"),
@@ -94,23 +95,18 @@ RESULTS = {
     "multiomic_factors": _embedding(
         "multi-omic factors", "mofa", "views", "total_variance_ratio", columns=()
     ),
+    "integrate": Result("integration", "integrated", _SCORES, ("obsm", "varm"), ("shift", FITTED)),
     "project": Result("projection", "pca_projection", name="pca", pattern="{}_projection"),
-    "pc_association": Result(
-        "associations of components", "pc_association", ("ranking", "table", "fingerprint")
-    ),
-    "batch_check": Result("batch check", "batch_check", ("verdict", "message", "table", "fingerprint")),
+    "pc_association": Result("associations of components", "pc_association", ("ranking", "table")),
+    "batch_check": Result("batch check", "batch_check", ("verdict", "message", "table")),
     "parallel_analysis": Result(
         "parallel analysis",
         "parallel_analysis",
-        ("observed", "threshold", "rank", "n_pcs", "capped", "fingerprint"),
+        ("observed", "threshold", "rank", "n_pcs", "capped"),
     ),
-    "pc_stability": Result(
-        "stability of components", "pc_stability", ("table", "margins", "loadings", "fingerprint")
-    ),
+    "pc_stability": Result("stability of components", "pc_stability", ("table", "margins", "loadings")),
     "pseudobulk": Result("pseudobulk sums", "pseudobulk", ("params/sample_key",)),
-    "outliers": Result(
-        "outliers", "pca_outliers", ("table", "message", "fingerprint"), columns=OUTLIER_COLUMNS
-    ),
+    "outliers": Result("outliers", "pca_outliers", ("table", "message"), columns=OUTLIER_COLUMNS),
     "permanova": Result("PERMANOVA", "permanova", ("statistic",)),
     "correct_batch": Result(
         "batch correction",

@@ -12,7 +12,7 @@ from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import DEFAULT, Array, Default
 
-from .annotations import column
+from .annotations import column, names_like
 from .selection import aligned_mask
 
 HIGHLY_VARIABLE = "highly_variable"
@@ -40,7 +40,7 @@ class Features:
     def at(cls, adata: AnnData, layer: str | None, positions: Array, given: str | Array | None) -> "Features":
         """Describe some columns of a matrix."""
         names = np.asarray(genes_of(adata, layer).var_names[positions], dtype=object)
-        in_var = matched(adata.raw.var_names, adata.var_names)[positions] if layer == RAW else positions
+        in_var = raw_in_var(adata)[positions] if layer == RAW else positions
         return cls(positions, names, adata.n_vars, given, in_var)
 
     def expand(self, loadings: Array) -> Array:
@@ -92,11 +92,13 @@ def _raw_mask(adata: AnnData, mask_var: Mask) -> "Array | pd.Series | None":
     elif mask_var is None or len(mask_var) == raw.n_vars:
         return mask_var
     in_var = np.append(aligned_mask(mask_var, adata.var_names, "mask_var"), False)
-    return in_var[matched(raw.var_names, adata.var_names)]
+    return in_var[raw_in_var(adata)]
 
 
-def matched(names: pd.Index, among: pd.Index) -> Array:
-    """Find each name among the others; -1 where it is absent."""
+def raw_in_var(adata: AnnData) -> Array:
+    """Find each gene of `raw` in `var`, where it may have been renamed; -1 where it is absent."""
+    names = names_like(adata.raw, adata.var_names)
+    among = names_like(adata, names)
     if names.equals(among):
         return np.arange(len(names))
     if not (names.is_unique and among.is_unique):

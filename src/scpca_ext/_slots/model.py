@@ -19,7 +19,7 @@ from scpca_ext._util.types import Array
 from .annotations import covariate
 from .columns import label_text
 from .embedding import Embedding
-from .matrix import Features
+from .matrix import RAW, Features
 
 _ESTIMABLE = 1e-6
 
@@ -75,6 +75,12 @@ class Model:
         best = max(namings, key=lambda names: (is_among(names, var_names).sum(), pd.Index(names).is_unique))
         return _by_name(best, self.positions, var_names)
 
+    def columns(self, adata: AnnData, layer: str | None) -> Array:
+        """Find the features in a matrix of the model's own object; -1 where one is missing."""
+        if layer != RAW or adata.raw.var_names.equals(adata.var_names):
+            return self.positions
+        return self.locate(adata.raw.var_names, adata.var_names)
+
     def design(self, adata: AnnData, rows: Array | None = None, *, were_scored: bool = False) -> Design:
         """Code the regressed covariates of samples as the fit did. It has already placed those that it scored."""
         rows = np.arange(adata.n_obs) if rows is None else rows
@@ -93,17 +99,17 @@ class Model:
 
 def read_model(adata: AnnData, embedding: Embedding) -> Model:
     """Load the model of a fit by `pca_svd`, for the score columns and the features that the object has now."""
-    if embedding.method != "pca" or "model" not in embedding.info:
+    if not embedding.fit.has_model:
         why = embedding.unpaired or "Fit it with `scpca_ext.tl.pca_svd`."
         raise ValueError(
             f"uns[{embedding.keys.uns!r}] holds no PCA model of obsm[{embedding.keys.obsm!r}], so its centre and "
             f"scale are unknown. {why}"
         )
-    stored, params = embedding.info["model"], embedding.params
+    stored, settings = embedding.fit.result("model"), embedding.fit.settings
     features = np.asarray(stored["features"], dtype=object)
     loadings = stored["loadings"][:, embedding.match.components] * embedding.match.signs
     # `anndata.concat` drops empty dicts, and can add the parts of another fit, so the arguments say what belongs.
-    terms = [_load_term(stored["terms"][str(index)]) for index in range(len(params.get("regress_out", ())))]
+    terms = [_load_term(stored["terms"][str(index)]) for index in range(len(settings.regress_out))]
     return Model(
         features,
         _own_positions(features, stored["positions"], loadings, adata.var_names, embedding.loadings),
@@ -111,7 +117,7 @@ def read_model(adata: AnnData, embedding: Embedding) -> Model:
         Scaling(**stored["scaling"]),
         terms,
         stored.get("unestimable", np.empty(0)) if terms else np.empty(0),
-        Filler(**stored["filler"]) if params.get("missing") and "filler" in stored else None,
+        Filler(**stored["filler"]) if settings.missing and "filler" in stored else None,
     )
 
 

@@ -16,6 +16,8 @@ from .call import Call
 from .entries import is_ours, plain_params
 from .keys import FITTED, SIZES, TOTALS
 
+_ARRAYS = "gene_terms", "counted_genes", "shares"
+
 
 @dataclass(frozen=True)
 class Remembered:
@@ -25,6 +27,10 @@ class Remembered:
     normalization: Normalization
     gene_terms: Array
     """For the features of the fit."""
+    counted_genes: Array
+    """The genes that a PCA's totals were taken over, so that a query can be held to them."""
+    shares: Array
+    """Their rough shares of the counts."""
 
     def totals(self, adata: AnnData) -> Array:
         """Read each cell's counts of all the genes that there were."""
@@ -41,18 +47,17 @@ def stored_normalization(values: Normalized) -> dict[str, Any]:
     return {"method": method.name, **asdict(method), "gene_terms": values.gene_terms}
 
 
-def read_normalization(entry: Mapping[str, Any], key: str) -> Remembered | None:
-    """Load an entry's normalisation, if it has one. `key` begins the names of its columns."""
-    if not is_ours(entry) or not (name := plain_params(entry).get("normalize")):
-        return None
-    kind, stored = NORMALIZATIONS[name], entry.get("normalization", {})
+def read_normalization(stored: Mapping[str, Any], method: str, key: str) -> Remembered:
+    """Load what :func:`stored_normalization` gave. `key` begins the names of its columns."""
+    kind = NORMALIZATIONS[method]
     names = [field.name for field in fields(kind)]
     if not {*names, "gene_terms"} <= set(stored):
         raise ValueError(
             f"uns[{key!r}] has lost its normalisation, as when objects with different fits are joined. Fit again."
         )
     values = (np.asarray(stored[name]) for name in names)
-    return Remembered(key, kind(*(v if v.ndim else v.item() for v in values)), stored["gene_terms"])
+    normalization = kind(*(v if v.ndim else v.item() for v in values))
+    return Remembered(key, normalization, *(stored.get(name, np.empty(0)) for name in _ARRAYS))
 
 
 def write_cell_columns(

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._matrix import Recipe
 from scpca_ext._methods.pca.fit import Pca
-from scpca_ext._methods.stats.covariates import Term, balancing_weights, fit_design
 from scpca_ext._util.types import Array
 
-from .annotations import covariate, factor
 from .call import Call
-from .embedding import SUPERSEDED, Embedding, write_embedding, write_scores
+from .correction import Correction
+from .embedding import Embedding, write_embedding, write_scores
 from .entries import read_entry
+from .fit import SUPERSEDED
 from .keys import Keys
 from .matrix import HIGHLY_VARIABLE, Features
 from .model import Model
@@ -34,26 +33,14 @@ _BEYOND_INGEST = (
 )
 
 
-def read_recipe(
-    adata: AnnData, params: Mapping[str, Any], fitted: Array | None = None
-) -> tuple[Recipe, list[Term]]:
-    """Turn the arguments of `pca_svd` into a recipe for the `fitted` samples, reading the columns that they name."""
-    covariates = [
-        covariate(adata, key, categorical=params.get("is_factor", {}).get(key))
-        for key in params["regress_out"]
-    ]
-    terms, design = fit_design(covariates) if covariates else ([], None)
-    if design and fitted is not None:
-        design = design.take(fitted)
-    weights = None
-    if params["balance_by"] is not None:
-        groups = factor(adata, params["balance_by"])
-        weights = balancing_weights(groups if fitted is None else groups.take(fitted))
-    return Recipe(params["zero_center"], params["scale"], params["max_value"], design, weights), terms
-
-
 def write_pca(
-    call: Call, pca: Pca, scores: Array, model: Model, features: Features, entry: dict[str, Any]
+    call: Call,
+    pca: Pca,
+    scores: Array,
+    model: Model,
+    features: Features,
+    entry: dict[str, Any],
+    correction: Correction | None,
 ) -> None:
     """Queue the scores, loadings, variances and model. `entry` holds `params`, `origin` and the like."""
     params = entry["params"]
@@ -66,14 +53,16 @@ def write_pca(
         "total_variance": pca.total_variance,
         "model": model.stored(),
     }
-    write_embedding(call, scores.astype(params["dtype"], copy=False), features.expand(pca.loadings), info)
+    write_embedding(
+        call, scores.astype(params["dtype"], copy=False), features.expand(pca.loadings), info, correction
+    )
 
 
 def write_projection(
-    call: Call, query: AnnData, keys: Keys, fit: Embedding, scores: Array, residuals: Array
+    call: Call, query: AnnData, keys: Keys, reference: Embedding, scores: Array, residuals: Array
 ) -> None:
     """Queue projected scores. Loadings and variances of another fit stay, but are no longer read with them."""
-    is_other = not shares_model(query, keys.uns, fit)
+    is_other = not shares_model(query, keys.uns, reference)
     # The fit knows its own cells by their exact scores, so those must not change in their last bits.
     if not is_other and _differ_by_rounding(earlier := query.obsm.get(keys.obsm), scores):
         scores = np.array(earlier, scores.dtype)
@@ -83,10 +72,10 @@ def write_projection(
         call.write("uns", keys.uns, {**query.uns[keys.uns], SUPERSEDED: is_other})
 
 
-def shares_model(query: AnnData, key: str, fit: Embedding) -> bool:
+def shares_model(query: AnnData, key: str, reference: Embedding) -> bool:
     """Tell whether an object holds this very fit, as one that was cut from the reference does."""
     own = read_entry(query, key).get("model", {})
-    return np.array_equal(own.get("loadings", ()), fit.info["model"]["loadings"])
+    return np.array_equal(own.get("loadings", ()), reference.fit.result("model")["loadings"])
 
 
 def _differ_by_rounding(earlier: object, scores: Array) -> bool:

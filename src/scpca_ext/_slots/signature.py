@@ -3,6 +3,7 @@
 A signature holds the number of rows, the columns' sums of squares and a few whole rows. It needs no names.
 """
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ SAME_SQUARES = 1e-4  # Relative change in a sum of squares that a change of type
 _PROBES = 256
 # If this many probes are expected among some rows, all are absent only once in ten million times.
 _SURE_TO_FIND = 16
+_HASHED_ROWS = 4096
 _GOLDEN = (5**0.5 - 1) / 2  # Steps of this share never fall into step with a pattern in the rows.
 
 
@@ -39,8 +41,14 @@ def signature(matrix: Array) -> dict[str, Any]:
     return {
         "count": len(matrix),
         "squares": moments(matrix)[1],
-        "probes": _single(matrix[_probe_rows(len(matrix))]),
+        "probes": single(matrix[scattered(len(matrix), _PROBES)]),
     }
+
+
+def fingerprint(matrix: Array) -> str:
+    """Hash evenly spaced rows, in their order."""
+    sample = matrix[:: 1 + len(matrix) // _HASHED_ROWS].astype(np.float32, order="C")
+    return hashlib.sha256(repr(matrix.shape).encode() + sample.tobytes()).hexdigest()[:16]
 
 
 def recognise(matrix: Array, squares: Array, stored: Mapping[str, Any]) -> Match | None:
@@ -83,15 +91,15 @@ def moments(matrix: Array) -> Array:
 def _by_probes(matrix: Array, probes: Array, count: int) -> tuple[Match | None, bool]:
     """Look for the recorded rows, and say whether finding none would prove anything."""
     width = matrix.shape[1]
-    if len(matrix) == count and np.array_equal(_single(matrix[_probe_rows(count)]), probes[:, :width]):
+    if len(matrix) == count and np.array_equal(single(matrix[scattered(count, _PROBES)]), probes[:, :width]):
         return Match.in_order(width, has_all_rows=False), True
     share = len(probes) / max(count, 1)
     searched = matrix[:: max(1, int(len(matrix) * share / (4 * _SURE_TO_FIND)))]
-    leading, sizes = np.abs(_single(searched[:, 0])), np.abs(probes)
+    leading, sizes = np.abs(single(searched[:, 0])), np.abs(probes)
     candidates = np.flatnonzero(np.isin(leading, sizes[sizes > 0]))
     votes = np.zeros((width, 2 * probes.shape[1]))
     _, distinct = np.unique(leading[candidates], return_index=True)
-    for row in _single(searched[candidates[distinct]]):
+    for row in single(searched[candidates[distinct]]):
         for probe in probes[(sizes == abs(row[0])).any(axis=1)]:
             if (is_equal := row[:, None] == np.r_[probe, -probe]).any(axis=1).all():
                 votes += is_equal
@@ -102,13 +110,15 @@ def _by_probes(matrix: Array, probes: Array, count: int) -> tuple[Match | None, 
     return Match(components, 1.0 - 2 * flipped, has_all_rows=False), True
 
 
-def _probe_rows(count: int) -> Array:
-    if count <= _PROBES:
+def scattered(count: int, most: int) -> Array:
+    """Choose up to `most` of so many positions, from all over their range."""
+    if count <= most:
         return np.arange(count)
-    return (np.arange(_PROBES) * _GOLDEN % 1 * count).astype(np.intp)
+    return (np.arange(most) * _GOLDEN % 1 * count).astype(np.intp)
 
 
-def _single(values: Array) -> Array:
+def single(values: Array) -> Array:
+    """Cast to float32, in which values are recorded."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
 

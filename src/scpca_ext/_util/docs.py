@@ -29,6 +29,10 @@ _SHARED = {
         "The samples to fit on: a boolean `obs` column, a boolean array, or a Series aligned by name. All\n"
         "samples get scores."
     ),
+    "described_cells": (
+        "The samples to describe, as a mask or a boolean `obs` column. Left out, those that the embedding was\n"
+        "fitted on; `None`, all."
+    ),
     "key": "The embedding: a method's name (`'pca'`), a `key_added`, or any key of `obsm`.",
     "key_added": "Store the result under this key, in every slot, in place of the default keys.",
     "gene_symbols": (
@@ -109,6 +113,7 @@ _VARIANTS = {
     "donor_key": "sample_key",
     "n_genes_by_type": "n_top_genes",
     "gene_raw": "use_raw",
+    "described_cells": "mask_obs",
     "matched_gene_symbols": "gene_symbols",
     "found_sample_key": "sample_key",
     "batch_keys": "batch_key",

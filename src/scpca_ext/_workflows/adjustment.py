@@ -9,12 +9,13 @@ from scpca_ext._methods.stats.covariates import Covariate, group_means
 from scpca_ext._methods.stats.joint import partial_effect
 from scpca_ext._methods.stats.permutation import value_per_sample
 from scpca_ext._slots.annotations import factor, surviving
-from scpca_ext._slots.correction import Correction, correction_behind
+from scpca_ext._slots.correction import Correction
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
+from .fitted import correction_behind
 from .uncorrected import is_noticeable
 
 
@@ -25,19 +26,24 @@ class Adjustment:
     covariates: list[Covariate] = field(default_factory=list)
     correction: Correction | None = None
     is_whole: bool = True
-    """Whether a correction's columns are all still there."""
+    """Whether a correction is beyond doubt, and its columns are all still there."""
 
     @classmethod
     def of(cls, adata: AnnData, embedding: Embedding) -> "Adjustment":
         """Read the embedding's record."""
-        others = as_list(embedding.params.get("regress_out"))
-        if (correction := correction_behind(adata, embedding)) is None:
-            return cls(surviving(adata, others))
-        batch = correction.batch_key
-        others = [name for name in as_list([*correction.keep, *others]) if name != batch]
-        covariates = [factor(adata, batch)] if batch in adata.obs.columns else []
-        covariates += surviving(adata, others)
-        return cls(covariates, correction, len(covariates) == 1 + len(others))
+        others = embedding.fit.settings.regress_out
+        correction = correction_behind(adata, embedding)
+        batches = correction.batch_keys if correction else []
+        others = [
+            name
+            for name in as_list([*(correction.keep if correction else ()), *others])
+            if name not in batches
+        ]
+        covariates = [factor(adata, name) for name in batches if name in adata.obs.columns] + surviving(
+            adata, others
+        )
+        is_whole = len(covariates) == len(batches) + len(others) and not (correction and correction.doubt)
+        return cls([covariate.take(embedding.rows) for covariate in covariates], correction, is_whole)
 
     def pvalues(self, scores: Array, covariate: Covariate, samples: Covariate | None) -> Array | None:
         """Test a covariate beyond the fitted ones: NaN if that cannot be done, and `None` if it is not needed.
@@ -62,8 +68,10 @@ class Adjustment:
         """Say why these columns have no p-values."""
         if not (withheld and self.correction):
             return ""
+        found = f"There are no p-values for {listing(dict.fromkeys(withheld))}. {self.correction.summary}"
+        if self.correction.doubt:
+            return f"{found}. {self.correction.way_out_of_doubt}"
         return (
-            f"There are no p-values for {listing(dict.fromkeys(withheld))}. {self.correction.summary}, which by "
-            "itself changes how far those groups lie apart. Test them with `tl.permanova`, which goes back "
-            "to the uncorrected values."
+            f"{found}, which by itself changes how far those groups lie apart. Test them with `tl.permanova`, "
+            "which goes back to the uncorrected values."
         )

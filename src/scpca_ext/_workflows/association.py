@@ -10,9 +10,9 @@ from anndata import AnnData
 from scpca_ext._methods.stats.association import Association, associate, why_unusable
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.sample_test import permute_samples
-from scpca_ext._slots import annotations, columns, origin, units
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.outliers import outlier_columns
+from scpca_ext._slots import annotations, columns, units
+from scpca_ext._slots.derived import current_results, derived_origin, outlier_columns
+from scpca_ext._slots.embedding import Key, described
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import DEFAULT, Array, SampleKey, Seed
@@ -27,7 +27,7 @@ def association_result(
     adata: AnnData,
     keys: str | Sequence[str] | None = None,
     *,
-    key: str = "pca",
+    key: Key = "pca",
     n_pcs: int | None = None,
     batch_key: str | Sequence[str] | None = None,
     sample_key: SampleKey = DEFAULT,
@@ -36,24 +36,26 @@ def association_result(
     reuse: bool = False,
 ) -> Mapping[str, Any]:
     """Compute the entry of `tl.pc_association`, or with `reuse` find a stored one of the same inputs."""
-    embedding = read_embedding(adata, key)
+    embedding = described(adata, key)
     batches = as_list(batch_key)
     scores = embedding.leading(n_pcs)
     random = np.random.default_rng(rng)
     require_count("n_permutations", n_permutations)
-    covariates, skipped = _covariates(adata, keys, batches, sample_key)
-    samples = _units(adata, sample_key, covariates)
+    covariates, skipped = _covariates(adata, keys, batches, sample_key, embedding.rows)
+    samples = _units(adata, sample_key, covariates, embedding.rows)
     adjustment = Adjustment.of(adata, embedding)
     distinct_units = {own.name: own for own in samples if own}
-    inputs = origin.digest(
-        embedding.fingerprint,
-        embedding.score_squares[: scores.shape[1]].astype(np.float32),
+    inputs = (
+        scores.shape[1],
         [own and own.name for own in samples],
         *covariates,
         *distinct_units.values(),
         *adjustment.covariates,
+        adjustment.is_whole,
     )
-    if reuse and (stored := origin.reusable(adata, "pc_association", inputs)):
+    if reuse and (
+        stored := next(current_results(adata, "pc_association", embedding, lambda _: inputs), None)
+    ):
         return stored
 
     effects = associate(scores, covariates)
@@ -69,7 +71,7 @@ def association_result(
     whole = pd.concat([pd.DataFrame(tables[index]) for index in ranking.index], ignore_index=True)
     whole["padj"] = _benjamini_hochberg(whole["pvalue"].to_numpy())
     used = next(iter(distinct_units), None)
-    params: dict[str, Any] = {"key": key, "n_pcs": n_pcs, "batch_key": batches, "sample_key": used}
+    params: dict[str, Any] = {"key": embedding.key, "n_pcs": n_pcs, "batch_key": batches, "sample_key": used}
     params |= {"keys": None if keys is None else as_list(keys), "finds_units": sample_key is DEFAULT}
     return {
         "params": params,
@@ -78,8 +80,7 @@ def association_result(
         "denominator": f"variance in the first {scores.shape[1]} components of {embedding.keys.obsm}",
         "skipped": skipped,
         "withheld": adjustment.explain([t["covariate"] for t in tables if np.isnan(t["pvalue"]).any()]),
-        "fingerprint": embedding.fingerprint,
-        "origin": embedding.as_origin() | {"inputs": inputs},
+        "origin": derived_origin(embedding, *inputs),
     }
 
 
@@ -121,11 +122,15 @@ def _benjamini_hochberg(pvalues: Array) -> Array:
     return adjusted
 
 
-def _units(adata: AnnData, sample_key: SampleKey, covariates: list[Covariate]) -> list[Covariate | None]:
+def _units(
+    adata: AnnData, sample_key: SampleKey, covariates: list[Covariate], rows: Array | slice
+) -> list[Covariate | None]:
     """Give each covariate its independent units, or `None` for rows."""
     if sample_key is not DEFAULT:
-        return [None if sample_key is None else annotations.factor(adata, sample_key)] * len(covariates)
-    candidates = units.candidate_units(adata)
+        return [None if sample_key is None else annotations.factor(adata, sample_key).take(rows)] * len(
+            covariates
+        )
+    candidates = [candidate.take(rows) for candidate in units.candidate_units(adata)]
     found = parallel.run(lambda covariate: units.units_holding(covariate, candidates), covariates)
     for name in dict.fromkeys(own.name for own in found if own):
         held = (c.name for c, own in zip(covariates, found, strict=True) if own and own.name == name)
@@ -134,19 +139,23 @@ def _units(adata: AnnData, sample_key: SampleKey, covariates: list[Covariate]) -
 
 
 def _covariates(
-    adata: AnnData, keys: str | Sequence[str] | None, batches: list[str], sample_key: SampleKey
+    adata: AnnData,
+    keys: str | Sequence[str] | None,
+    batches: list[str],
+    sample_key: SampleKey,
+    rows: Array | slice,
 ) -> tuple[list[Covariate], list[str]]:
     """Read the columns asked for, or else all usable ones, with a sentence on each that is left out."""
     derived = outlier_columns(adata)
 
     def read(name: str) -> list[Covariate] | str:
         if name in batches:
-            return [annotations.factor(adata, name)]
+            return [annotations.factor(adata, name).take(rows)]
         if keys is not None:
-            return annotations.readings(adata, name)
+            return [reading.take(rows) for reading in annotations.readings(adata, name)]
         if name in derived:
             return "it was computed from the components"
-        return "it is the sample_key" if name == sample_key else _usable(adata, name)
+        return "it is the sample_key" if name == sample_key else _usable(adata, name, rows)
 
     names = as_list([*batches, *(adata.obs.columns if keys is None else as_list(keys))])
     results = parallel.run(read, names)
@@ -160,13 +169,13 @@ def _covariates(
     return [covariate for result in results if isinstance(result, list) for covariate in result], skipped
 
 
-def _usable(adata: AnnData, name: str) -> list[Covariate] | str:
+def _usable(adata: AnnData, name: str, rows: Array | slice) -> list[Covariate] | str:
     head = annotations.column(adata, "obs", name).iloc[:_IDENTIFIER_SAMPLE]
     try:
         # Spares sorting a million barcodes only to throw them away.
         if len(head) == _IDENTIFIER_SAMPLE and not columns.holds_numbers(head) and head.is_unique:
             return "it looks like an identifier"
-        readings = annotations.readings(adata, name)
+        readings = [reading.take(rows) for reading in annotations.readings(adata, name)]
     except TypeError:
         return "it holds neither labels nor numbers"
     usable = [c for c in readings if not why_unusable(c) and c.n_levels <= c.known.sum() / 2]

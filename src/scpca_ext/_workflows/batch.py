@@ -10,8 +10,9 @@ from anndata import AnnData
 from scpca_ext._methods.batch.message import explain
 from scpca_ext._methods.batch.separation import Separation, biology_kept
 from scpca_ext._methods.batch.verdict import VERDICTS, BatchCheck, check_batch
-from scpca_ext._slots import annotations, origin
-from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots import annotations
+from scpca_ext._slots.derived import current_results, derived_origin
+from scpca_ext._slots.embedding import Key, described
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import Seed
 
@@ -23,7 +24,7 @@ def batch_result(
     batch_key: str | Sequence[str],
     biology_key: str | None,
     *,
-    key: str,
+    key: Key,
     n_pcs: int | None,
     sample_key: str | None,
     n_permutations: int = PERMUTATIONS,
@@ -31,17 +32,17 @@ def batch_result(
     reuse: bool = False,
 ) -> Mapping[str, Any]:
     """Compute the entry of `tl.batch_check`, or with `reuse` find a stored one of the same inputs."""
-    embedding = read_embedding(adata, key)
+    embedding = described(adata, key)
     scores = embedding.leading(n_pcs)
     count = scores.shape[1]
     variances = embedding.leading_variances(count)
     require_count("n_permutations", n_permutations)
-    if not (batches := [annotations.factor(adata, name) for name in as_list(batch_key)]):
+    if not (batches := [annotations.factor(adata, name).take(embedding.rows) for name in as_list(batch_key)]):
         raise ValueError("`batch_key` names no column. Pass the obs column of batches.")
-    biology = None if biology_key is None else annotations.covariate(adata, biology_key)
-    samples = None if sample_key is None else annotations.factor(adata, sample_key)
-    inputs = origin.digest(embedding.fingerprint, variances.astype(np.float32), biology, samples, *batches)
-    if reuse and (stored := origin.reusable(adata, "batch_check", inputs)):
+    biology = None if biology_key is None else annotations.covariate(adata, biology_key).take(embedding.rows)
+    samples = None if sample_key is None else annotations.factor(adata, sample_key).take(embedding.rows)
+    inputs = count, biology, samples, *batches
+    if reuse and (stored := next(current_results(adata, "batch_check", embedding, lambda _: inputs), None)):
         return stored
 
     random, names = np.random.default_rng(rng), [embedding.axis_name(i + 1) for i in range(count)]
@@ -59,7 +60,7 @@ def batch_result(
         "params": {
             "batch_key": given,
             "biology_key": biology_key,
-            "key": key,
+            "key": embedding.key,
             "sample_key": sample_key,
             "n_pcs": count,
         },
@@ -70,28 +71,27 @@ def batch_result(
         "table": pd.DataFrame({"pc": np.arange(1, count + 1), **checks[0].effects.columns}),
         "mixing_table": _mixing_table(checks[0].separation),
         "by_batch_key": pd.DataFrame(summaries),
-        "fingerprint": embedding.fingerprint,
-        "origin": embedding.as_origin() | {"inputs": inputs},
+        "origin": derived_origin(embedding, *inputs),
     }
 
 
 def integration_row(
     adata: AnnData,
-    key: str,
+    key: Key,
     batch_key: str | Sequence[str],
     biology_key: str | None,
     n_pcs: int | None,
     sample_key: str | None,
 ) -> dict[str, Any]:
     """Judge one embedding, on at most `n_pcs` components, by both what it removed and what it kept."""
-    embedding = read_embedding(adata, key)
+    embedding = described(adata, key)
     count = embedding.n_comps if n_pcs is None else min(require_count("n_pcs", n_pcs), embedding.n_comps)
     result = batch_result(
-        adata, batch_key, biology_key, key=key, n_pcs=count, sample_key=sample_key, reuse=True
+        adata, batch_key, biology_key, key=embedding, n_pcs=count, sample_key=sample_key, reuse=True
     )
     kept = np.nan
     if biology_key is not None:
-        biology = annotations.covariate(adata, biology_key)
+        biology = annotations.covariate(adata, biology_key).take(embedding.rows)
         kept = biology_kept(embedding.leading(count), biology, np.random.default_rng(0))
     return {
         "mixing": result["mixing"],

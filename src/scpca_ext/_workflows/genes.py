@@ -7,15 +7,15 @@ import numpy as np
 from anndata import AnnData
 
 from scpca_ext._matrix import to_array
-from scpca_ext._slots.embedding import Embedding, read_embedding
-from scpca_ext._slots.entries import read_entry
+from scpca_ext._slots.embedding import Embedding, Key, read_embedding
+from scpca_ext._slots.fit import Fit
 from scpca_ext._slots.keys import holds_embedding
-from scpca_ext._slots.matrix import RAW, genes_of, has_matrix, matched
-from scpca_ext._slots.model import read_model
+from scpca_ext._slots.matrix import RAW, genes_of, has_matrix, raw_in_var
+from scpca_ext._slots.model import Model, read_model
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .fitted import StaleFitError, fitted_layer, remembered, stored_values
+from .fitted import StaleFitError, fitted_layer, holds_counts, model_of, stored_values
 
 
 @dataclass(frozen=True)
@@ -24,32 +24,42 @@ class Genes:
 
     adata: AnnData
     layer: str | None
-    fit: Embedding | None = None
+    fit: Fit | None = None
+    model: Model | None = None
 
     @classmethod
-    def to_colour(cls, adata: AnnData, key: str, layer: str | None) -> "Genes":
+    def to_colour(cls, adata: AnnData, key: Key, layer: str | None) -> "Genes":
         """Use the values of the fit if it read counts or `raw`; otherwise, or if they are gone, `layer` or `X`.
 
-        An embedding that was made from another, such as a UMAP, takes those of the default PCA.
+        An embedding that was made from another takes that one's, and a UMAP those of the default PCA.
         """
-        if layer is not None:
-            return cls(adata, layer)
-        for name in dict.fromkeys([key, "pca"]):
-            if not holds_embedding(adata, name):
+        names: list[Key] = [key, "pca"] if layer is None else []
+        for name in names:
+            if isinstance(name, str) and not holds_embedding(adata, name):
                 continue
-            fit = read_embedding(adata, name)
-            if not fit.info and remembered(adata, fit):
-                params = read_entry(adata, f"{fit.keys.uns}_projection")["params"]
-                where = RAW if params.get("use_raw") else params.get("layer")
-                return cls(adata, where, fit) if has_matrix(adata, where) else cls(adata, None)
-            if fit.params.get("normalize") or fit.params.get("use_raw"):
-                try:
-                    return cls(adata, fitted_layer(adata, fit), fit)
-                except StaleFitError:
-                    break
-            if fit.loadings is not None and fit.method != "lda":
+            embedding = read_embedding(adata, name)
+            fit = embedding.fit or Fit.behind(
+                adata, embedding.keys.uns
+            )  # Its normalisation outlives its scores.
+            if fit.settings.normalize or fit.settings.layer == RAW:
+                return cls._of_fit(adata, embedding, fit)
+            if name is key and fit.parent:
+                names.insert(1, fit.parent)
+            elif embedding.loadings is not None:
                 break
-        return cls(adata, None)
+        return cls(adata, layer)
+
+    @classmethod
+    def _of_fit(cls, adata: AnnData, embedding: Embedding, fit: Fit) -> "Genes":
+        """Look further only if the matrix that the fit names has no counts any more."""
+        layer = fit.settings.layer
+        is_there = has_matrix(adata, layer)
+        if not (is_there and fit.settings.normalize and holds_counts(adata, layer)):
+            try:
+                layer = fitted_layer(adata, embedding) if embedding.fit else layer if is_there else None
+            except StaleFitError:
+                return cls(adata, None)
+        return cls(adata, layer, fit, model_of(adata, embedding))
 
     @property
     def owner(self) -> Any:
@@ -59,7 +69,7 @@ class Genes:
     def values(self, columns: Array) -> Array:
         """Read a few distinct columns for all samples."""
         with parallel.threads(None):
-            return to_array(stored_values(self.adata, self.fit, self.layer, columns))
+            return to_array(stored_values(self.adata, self.fit, self.model, self.layer, columns))
 
 
 def all_loadings(adata: AnnData, embedding: Embedding) -> tuple[Array, Any, Array]:
@@ -68,11 +78,11 @@ def all_loadings(adata: AnnData, embedding: Embedding) -> tuple[Array, Any, Arra
     A PCA of `raw` may have used genes that `adata.var`, and so `varm`, lacks.
     """
     loadings = embedding.require_loadings()
-    if embedding.params.get("use_raw") and "model" in embedding.info and has_matrix(adata, RAW):
+    if embedding.fit.settings.layer == RAW and embedding.fit.has_model and has_matrix(adata, RAW):
         model = read_model(adata, embedding)
         if (model.positions < 0).any():
-            columns = model.locate(adata.raw.var_names, adata.var_names)
+            columns = model.columns(adata, RAW)
             loadings = np.zeros((adata.raw.n_vars, embedding.n_comps))
             loadings[columns[columns >= 0]] = model.loadings[columns >= 0]
-            return loadings, adata.raw, matched(adata.raw.var_names, adata.var_names)
+            return loadings, adata.raw, raw_in_var(adata)
     return loadings, adata, np.arange(adata.n_vars)

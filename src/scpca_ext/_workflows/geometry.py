@@ -11,11 +11,14 @@ from scpca_ext._matrix import Source, as_source, row_sums, select_rows
 from scpca_ext._methods.distances.geometry import Points, as_proportions, geometry
 from scpca_ext._methods.distances.metrics import Metric, standard_name
 from scpca_ext._methods.distances.pairwise import Distances, from_matrix
+from scpca_ext._slots.correction import Correction, correction_of, possible_correction
 from scpca_ext._slots.embedding import read_embedding
 from scpca_ext._slots.matrix import Mask, read_matrix, sample_rows, select_features
 from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
+
+from .fitted import correction_behind
 
 _INSPECTED = 200  # Samples whose block must look like distances. No table of features does so by chance.
 
@@ -76,6 +79,14 @@ class DistanceInput:
             source = as_proportions(source, self.totals(adata, rows) if is_masked else None, asked_by)
         prepared = geometry(source, self.standard_metric, self.pseudocount)
         return prepared, source if self.uses_features else None
+
+    def correction(self, adata: AnnData) -> Correction | None:
+        """Tell what correction the values behind the distances have been through."""
+        if self.obsp_key is not None:
+            return possible_correction(adata)
+        if self.representation:
+            return correction_behind(adata, read_embedding(adata, self.representation))
+        return correction_of(adata, self.layer)
 
     def totals(self, adata: AnnData, rows: Array | None) -> Array:
         """Sum each sample over all features, whatever the mask."""

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from scpca_ext._methods.n_pcs import scree_rules
 from scpca_ext._methods.n_pcs.scree_rules import NoChoiceError
-from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._slots.embedding import Embedding, described, read_embedding
 from scpca_ext._slots.keys import holds_embedding
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_choice
@@ -53,31 +53,35 @@ def _above_noise(result: Mapping[str, Any]) -> int:
 
 def _for_purpose(adata: AnnData, key: str, purpose: str) -> int:
     """Give the customary number, also where no signal is found, or where none can be counted."""
-    fit = read_embedding(adata, key) if holds_embedding(adata, key) else None
-    if fit and fit.method != "pca":
-        return scree_rules.for_purpose(fit.score_variance, 0, purpose)
+    embedding = described(adata, key, quietly=True) if holds_embedding(adata, key) else None
+    if embedding and embedding.method != "pca":
+        return scree_rules.for_purpose(embedding.score_variance, 0, purpose)
     result = current_parallel(adata, key)
     if not result["rank"]:
         log.notice("No component stands above noise, so clusters found on these may be chance.")
-    fit = fit or read_embedding(adata, result["params"]["key"])
-    return scree_rules.for_purpose(fit.score_variance, int(result["n_pcs"]), purpose)
+    embedding = embedding or described(adata, result["params"]["key"], quietly=True)
+    return scree_rules.for_purpose(embedding.score_variance, int(result["n_pcs"]), purpose)
 
 
-def _from_variances(adata: AnnData, fit: Embedding, rule: str, threshold: float) -> int:
-    ratios = fit.variance_ratio
-    variances = fit.statistic("variance")
-    require_current(adata, fit)
+def _from_variances(adata: AnnData, embedding: Embedding, rule: str, threshold: float) -> int:
+    ratios = embedding.variance_ratio
+    variances = embedding.statistic("variance")
+    require_current(embedding)
     if rule == "elbow":
-        return scree_rules.elbow(fit.fitted_variance)
+        return scree_rules.elbow(embedding.fitted_variance)
     if ratios is None or variances is None:
-        raise NoChoiceError(f"obsm[{fit.keys.obsm!r}] has no stored shares of variance. Use method='elbow'.")
+        raise NoChoiceError(
+            f"obsm[{embedding.keys.obsm!r}] has no stored shares of variance. Use method='elbow'."
+        )
     if rule == "cumulative":
         return scree_rules.cumulative(ratios, threshold)
-    n_fitted = fit.info.get("origin", {}).get("n_fitted", len(fit.scores))
-    shape = int(n_fitted), int(all_loadings(adata, fit)[0].any(axis=1).sum())
+    n_fitted = embedding.fit.n_fitted or len(embedding.scores)
+    shape = int(n_fitted), int(all_loadings(adata, embedding)[0].any(axis=1).sum())
     # The threshold rests on all the fit's variances, also those of columns that have been dropped.
-    rank = scree_rules.gavish_donoho(np.asarray(fit.info["variance"], float), variances[0] / ratios[0], shape)
-    if count := fit.columns_up_to(rank):
+    rank = scree_rules.gavish_donoho(
+        np.asarray(embedding.fit.result("variance"), float), variances[0] / ratios[0], shape
+    )
+    if count := embedding.columns_up_to(rank):
         return count
     raise NoChoiceError(
         "No component exceeds the Gavish–Donoho threshold, which can miss weak signal. Use method='parallel'."

@@ -1,53 +1,62 @@
 """The outliers among the samples of a stored PCA, as a table and in words."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import standardize
+from scpca_ext._matrix import select_rows, standardize
 from scpca_ext._methods.outliers import FEWEST_SAMPLES, MOST_SAMPLES, default_group, find_outliers
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.pca import read_recipe
+from scpca_ext._slots.derived import cell_keys, derived_origin
+from scpca_ext._slots.embedding import Embedding, Key, described
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from .fitted import filled_values, fitted_columns, fitted_input, stored_pca
+from .fitted import filled_values, fitted_columns, fitted_settings, stored_pca
 
 _IN_A_GROUP = "apart with others"
 
 
-def outliers_entry(adata: AnnData, key: str, min_group: int | None) -> dict[str, Any]:
+def outliers_entry(adata: AnnData, key: Key, min_group: int | None) -> dict[str, Any]:
     """Compute the entry of `tl.outliers`, on all that the PCA saw, however few components it kept."""
-    fit = stored_pca(adata, key) or read_embedding(adata, key)
-    require_few_samples(adata.n_obs)
-    if adata.n_obs < FEWEST_SAMPLES:
+    pca = described(adata, stored_pca(adata, key) or key)
+    names, fitted = adata.obs_names[pca.rows], pca.fit.fitted_cells(adata) if pca.n_left_out else None
+    require_few_samples(len(names))
+    if len(names) < FEWEST_SAMPLES:
         raise ValueError(
-            f"Among {adata.n_obs} samples, none can be told from the rest: at least {FEWEST_SAMPLES} are needed. "
+            f"Among {len(names)} samples, none can be told from the rest: at least {FEWEST_SAMPLES} are needed. "
             "Look at `pl.scores` instead."
         )
-    min_group = default_group(adata.n_obs) if min_group is None else require_count("min_group", min_group, 2)
-    params = fitted_input(adata, fit).params
-    columns = fitted_columns(adata, fit, params["layer"])
-    what = f"The values of {adata.n_obs:,} samples x {len(columns):,} features"
-    require_memory(8 * adata.n_obs * len(columns), what, "Fit the PCA on fewer features, with `n_top_genes`.")
-    source = filled_values(adata, fit, params["layer"], columns)
-    recipe, _ = read_recipe(adata, params | {"balance_by": None, "zero_center": True})
-    matrix, _ = standardize(source, recipe, np.float64)
+    min_group = default_group(len(names)) if min_group is None else require_count("min_group", min_group, 2)
+    settings = replace(fitted_settings(adata, pca), balance_by=None, zero_center=True)
+    columns = fitted_columns(adata, pca, settings.layer)
+    what = f"The values of {len(names):,} samples x {len(columns):,} features"
+    require_memory(8 * len(names) * len(columns), what, "Fit the PCA on fewer features, with `n_top_genes`.")
+    source = filled_values(adata, pca, settings.layer, columns)
+    source = source if fitted is None else select_rows(source, fitted)
+    matrix, _ = standardize(source, settings.recipe(adata, fitted)[0], np.float64)
 
-    table = outlier_table(matrix.to_array(np.float64), len(columns), adata.obs_names, min_group)
+    table = outlier_table(matrix.to_array(np.float64), len(columns), names, min_group)
 
     return {
-        "params": {"key": key, "min_group": min_group},
+        "params": {"key": pca.key, "min_group": min_group},
         "table": table.reset_index(),
         "n_components": table.attrs["n_components"],
         "message": _message(table, min_group),
-        "fingerprint": fit.fingerprint,
-        "origin": fit.as_origin(),
+        "origin": derived_origin(pca) | {"cell_keys": cell_keys(pca)},
     }
+
+
+def for_all_samples(adata: AnnData, pca: Embedding, table: pd.DataFrame) -> pd.DataFrame:
+    """Index an entry's table by the samples' present names, with rows too for those that the fit left out."""
+    table = pd.DataFrame(table).drop(columns="sample").set_axis(np.arange(adata.n_obs)[pca.rows])
+    flags = table["outlier"].reindex(range(adata.n_obs), fill_value=False)
+    reasons = table["reason"].astype(object).reindex(range(adata.n_obs), fill_value="left out of the fit")
+    return table.reindex(range(adata.n_obs)).assign(outlier=flags, reason=reasons).set_axis(adata.obs_names)
 
 
 def require_few_samples(n_samples: int) -> None:

@@ -16,15 +16,15 @@ from scpca_ext._methods.distances.plan import ConfoundedError, Plan, plan_test
 from scpca_ext._methods.stats.association import require_usable
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots import origin
-from scpca_ext._slots.annotations import covariate, factor
-from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.annotations import covariate, factor, only_among
+from scpca_ext._slots.embedding import described, read_embedding
 from scpca_ext._slots.matrix import read_matrix
 from scpca_ext._slots.units import independent_units
 from scpca_ext._util import log
 from scpca_ext._util.types import Array, SampleKey
 
 from .geometry import DistanceInput
-from .uncorrected import Testable, testable_embedding, testable_layer
+from .uncorrected import Testable, testable_embedding, testable_values
 
 _SIGNIFICANT = 0.05
 _OF_ABUNDANCE = ("braycurtis", "jaccard_quantitative")
@@ -43,7 +43,10 @@ def permanova_entry(
     random: np.random.Generator,
 ) -> dict[str, Any]:
     """Check the design, which is cheap, and only then read the distances and test them."""
-    variable = require_usable(covariate(adata, groupby))
+    variable = covariate(adata, groupby)
+    if given.representation:
+        variable = only_among(variable, described(adata, given.representation).rows)
+    variable = require_usable(variable)
     known = variable.known
     if given.obsp_key is not None or given.standard_metric not in EUCLIDEAN_METRICS:
         require_square(int(known.sum()), TOO_MANY)
@@ -104,13 +107,11 @@ def permanova_entry(
 
 
 def _testable(adata: AnnData, given: DistanceInput, groupby: str, n_units: int) -> Testable:
-    if given.uses_features:
-        is_euclidean = given.standard_metric == "euclidean" and not given.proportions
-        return testable_layer(adata, given.layer, is_euclidean)
     if given.obsp_key is not None or given.representation is None:
-        return Testable()
+        is_euclidean = given.uses_features and given.standard_metric == "euclidean" and not given.proportions
+        return testable_values(adata, given.correction(adata), given.layer, is_euclidean)
     embedding = read_embedding(adata, given.representation)
-    if embedding.method == "lda" and embedding.params.get("groupby") == groupby:
+    if embedding.method == "lda" and embedding.fit.argument("groupby") == groupby:
         return Testable(obstacle="These axes were fitted to separate its groups. Test it on the PCA instead.")
     return testable_embedding(adata, embedding, embedding.leading(given.n_pcs).shape[1], n_units)
 

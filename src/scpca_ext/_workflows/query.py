@@ -7,10 +7,9 @@ from anndata import AnnData
 from scpca_ext._matrix import Source
 from scpca_ext._methods.counts.normalizations import Pearson, Vst
 from scpca_ext._methods.counts.prepare import Normalized, normalized_like
-from scpca_ext._methods.counts.value_scale import ValueScale
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._slots.matrix import genes_of, read_counts
-from scpca_ext._slots.normalization import read_normalization
+from scpca_ext._slots.normalization import Remembered
 from scpca_ext._slots.pca import shares_model
 from scpca_ext._util import log
 from scpca_ext._util.arrays import is_among
@@ -22,16 +21,16 @@ _SLIGHT_LOSS = 0.02  # Totals that are lower by less than this share move no cel
 
 
 def normalized_query(
-    query: AnnData, reference: AnnData, fit: Embedding, layer: str | None, columns: Array, max_missing: float
+    query: AnnData, reference: AnnData, pca: Embedding, layer: str | None, columns: Array, max_missing: float
 ) -> Normalized | None:
     """Normalise a query's counts, if the fit was made from counts. `columns` locates its features, or is -1."""
-    if not (known := read_normalization(fit.info, fit.keys.uns)):
+    if not (known := pca.fit.normalization):
         return None
     is_found, sizes = columns >= 0, None
     names, method = genes_of(query, layer).var_names, known.normalization
-    is_counted, lost, as_fitted = _counted(names, reference, fit, columns[is_found])
+    is_counted, lost, as_fitted = _counted(names, reference, known, columns[is_found])
     if lost > _SLIGHT_LOSS and not isinstance(method, Pearson):
-        if shares_model(query, fit.keys.uns, fit):
+        if shares_model(query, pca.keys.uns, pca):
             # These are cells of the fit, which were measured before genes were removed.
             sizes = known.sizes(query)
         else:
@@ -44,13 +43,10 @@ def normalized_query(
     return normalized_like(counts, among_counted, method, known.gene_terms[is_found], sizes)
 
 
-def require_same_scale(query: AnnData, fit: Embedding, layer: str | None, source: Source) -> None:
+def require_same_scale(query: AnnData, pca: Embedding, layer: str | None, source: Source) -> None:
     """Refuse prepared values on another scale than those of the fit."""
-    stored = fit.info.get("units", {})
-    if not {"kind", "total", "part"} <= set(stored):
-        return
-    fitted = ValueScale(str(stored["kind"]), float(stored["total"]), float(stored["part"]))
-    if fault := fitted.mismatch(scale_of(query, layer, source, is_query=True)):
+    fitted = pca.fit.value_scale
+    if fitted and (fault := fitted.mismatch(scale_of(query, layer, source, is_query=True))):
         raise ValueError(
             f"The query is on another scale than the reference: {fault}. Normalise both in the same way, with the "
             "same `target_sum`, or fit the reference from counts with `normalize`. If the difference is real, pass "
@@ -59,15 +55,14 @@ def require_same_scale(query: AnnData, fit: Embedding, layer: str | None, source
 
 
 def _counted(
-    names: pd.Index, reference: AnnData, fit: Embedding, needed: Array
+    names: pd.Index, reference: AnnData, known: Remembered, needed: Array
 ) -> tuple[Array, float, pd.Index | None]:
     """Mark the query's genes that the fit counted. Also give the share of counts in the rest, and the fit's names."""
-    stored = fit.info["normalization"]
-    as_fitted = pd.Index(np.asarray(stored["counted_genes"], object))
+    as_fitted = pd.Index(np.asarray(known.counted_genes, object))
     renamed = [reference.var_names] if reference.n_vars == len(as_fitted) else []
     for counted in (as_fitted, *renamed):
         if (is_counted := is_among(names, counted))[needed].all():
-            return is_counted, float(stored["shares"][~is_among(counted, names)].sum()), counted
+            return is_counted, float(known.shares[~is_among(counted, names)].sum()), counted
     # The reference's genes have been both renamed and subset, so only their number is known.
     return np.ones(len(names), bool), max(0.0, 1 - len(names) / len(as_fitted)), None
 

@@ -10,15 +10,13 @@ from scpca_ext._matrix import select_rows
 from scpca_ext._methods.stability.agreement import Stability, stability
 from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import factor
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.model import read_model
-from scpca_ext._slots.pca import read_recipe
-from scpca_ext._slots.stability import units_digest
+from scpca_ext._slots.derived import derived_origin, grouping
+from scpca_ext._slots.embedding import described
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array, Seed
 
-from .fitted import filled_values, fitted_cells, fitted_columns, fitted_input, stored_pca
+from .fitted import filled_values, fitted_columns, fitted_settings, model_of, stored_pca
 
 _LEAST_ROWS = 4  # Two for each half.
 _FEW_UNITS = 6
@@ -31,26 +29,25 @@ def stability_entry(
     """Refit halves of just what the stored PCA was fitted on."""
     if require_count("n_resamples", n_resamples, 4, _MOST_RESAMPLES) % 2:
         raise ValueError(f"n_resamples={n_resamples} must be even, because each split gives two halves.")
-    fit = stored_pca(adata, key) or read_embedding(adata, key)
-    components = fit.match.components[: fit.leading(n_pcs).shape[1]]
-    params, rows = fitted_input(adata, fit).params, fitted_cells(adata, fit)
+    pca = described(adata, stored_pca(adata, key) or key, quietly=True)
+    components = pca.match.components[: pca.leading(n_pcs).shape[1]]
+    settings, rows = fitted_settings(adata, pca), pca.fit.fitted_cells(adata)
     units = _units(adata, sample_key, rows)
-    columns = fitted_columns(adata, fit, params["layer"])
-    source = filled_values(adata, fit, params["layer"], columns)
-    loadings = read_model(adata, fit).loadings if "model" in fit.info else fit.require_loadings()[columns]
+    columns = fitted_columns(adata, pca, settings.layer)
+    source = filled_values(adata, pca, settings.layer, columns)
+    loadings = model.loadings if (model := model_of(adata, pca)) else pca.require_loadings()[columns]
     source = source if rows is None else select_rows(source, rows)
-    recipe, _ = read_recipe(adata, params, rows)
+    recipe, _ = settings.recipe(adata, rows)
 
     result = stability(source, recipe, components.max() + 1, units, n_resamples, np.random.default_rng(rng))
 
-    record = origin.of_matrix(adata, params["layer"], columns)
+    record = derived_origin(pca, grouping(adata, pca, sample_key))
     return {
         "params": {"key": key, "sample_key": sample_key, "n_resamples": n_resamples},
         "table": _table(result, components),
         "loadings": loadings[:, : len(components)].copy(),
         "margins": result.margins[:, components].astype(np.float32),
-        "fingerprint": fit.fingerprint,
-        "origin": record | {"units": units_digest(adata, sample_key)},
+        "origin": record | origin.of_matrix(adata, settings.layer, columns),
     }
 
 

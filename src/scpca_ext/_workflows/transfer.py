@@ -36,7 +36,7 @@ class Placed:
     """The samples' values, what standardises them, and the loadings of their features."""
 
     @classmethod
-    def of(cls, query: AnnData, source: Source, fit: Embedding, model: Model, found: Array) -> "Placed":
+    def of(cls, query: AnnData, source: Source, pca: Embedding, model: Model, found: Array) -> "Placed":
         """Project the rows of `source`, whose columns are the features `found` of the model."""
         source = model.filler.select(found).apply(source) if model.filler else source
         scaling, loadings = model.scaling.select(found), model.loadings[found]
@@ -44,7 +44,7 @@ class Placed:
         if new := groups and NewLevels.fit(source, scaling, design, groups):
             scaling, design = new.scaling, new.design
         scores, residuals = project(source, scaling, design, loadings)
-        space = cache(partial(_reference_space, fit, model))
+        space = cache(partial(_reference_space, pca, model))
         scores = new.aligned(scores, loadings, space()) if new else scores
         return cls(scores, residuals, space, (source, scaling, design, loadings))
 
@@ -63,12 +63,13 @@ class Placed:
         return self.space().neighbors(self.scores)
 
 
-def _reference_space(fit: Embedding, model: Model) -> Reference:
+def _reference_space(pca: Embedding, model: Model) -> Reference:
     """Describe the samples that the reference has now."""
-    variances = fit.fitted_variance
-    n_rows = fit.info["origin"].get("n_fitted", fit.info["origin"]["scores"]["count"])
-    total = fit.info.get("total_variance", variances.sum())
-    return Reference.of(fit.leading(None), variances, float(total), int(n_rows), len(model.features))
+    variances = pca.fitted_variance
+    total = pca.fit.result("total_variance", variances.sum())
+    return Reference.of(
+        pca.leading(None), variances, float(total), pca.fit.n_fitted or 1, len(model.features)
+    )
 
 
 def _query_design(query: AnnData, model: Model) -> tuple[Design, Covariate | None]:
@@ -112,9 +113,9 @@ def _groups(covariates: Sequence[Covariate], unseen: Array, is_new: Array) -> Co
     return Covariate(columns, codes, tuple(names))
 
 
-def reference_labels(reference: AnnData, name: str) -> pd.Categorical:
+def reference_labels(reference: AnnData, name: str, rows: Array | slice) -> pd.Categorical:
     """Read a column to transfer."""
-    values = column(reference, "obs", name)
+    values = column(reference, "obs", name).iloc[rows]
     if values.isna().all():
         raise ValueError(f"The reference's obs[{name!r}] is empty. Pass a column with labels as `obs`.")
     if reading(values) == "numbers":

@@ -9,16 +9,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from anndata import AnnData
 
-from scpca_ext._methods.pca.fit import fit_pca
+from scpca_ext._matrix import select_rows
+from scpca_ext._methods.pca.fit import fit_pca, score_all
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots.annotations import factor, surviving
-from scpca_ext._slots.correction import Correction, correction_behind, correction_of
-from scpca_ext._slots.embedding import Embedding
+from scpca_ext._slots.correction import INTEGRATION, Correction
+from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._slots.keys import holds_embedding
 from scpca_ext._slots.matrix import read_matrix
-from scpca_ext._slots.pca import read_recipe
+from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-from .fitted import pca_recipe, regressing_batch
+from .fitted import StaleFitError, correction_behind, fitted_columns, fitted_layer
 
 _NOTICEABLE = 0.005  # Losing a smaller share of the degrees of freedom does not move a p-value.
 
@@ -29,7 +31,7 @@ class Testable:
 
     layer: str | None = None
     scores: Array | None = None
-    """Of a PCA that was fitted again, with its loadings."""
+    """Of a PCA that was fitted again, or of the one before an integration, with its loadings."""
     loadings: Array | None = None
     covariates: list[Covariate] = field(default_factory=list)
     remark: str = ""
@@ -43,56 +45,115 @@ def is_noticeable(removed: list[Covariate], n_units: int) -> bool:
     return sum(max(1, covariate.n_levels - 1) for covariate in removed) > _NOTICEABLE * n_units
 
 
-def testable_layer(adata: AnnData, layer: str | None, is_euclidean: bool) -> Testable:
-    """Find the values to test for `X` or a layer."""
-    if (correction := correction_of(adata, layer)) is None:
+def testable_values(
+    adata: AnnData, correction: Correction | None, layer: str | None, is_euclidean: bool
+) -> Testable:
+    """Find the values to test in place of a matrix."""
+    if correction is None:
         return Testable(layer)
     # limma only shifts each batch, and a linear model with batch in it does not see that.
-    return _for_correction(adata, correction, layer, is_euclidean and correction.method == "limma")
+    hides_shift = is_euclidean and correction.method == "limma"
+    return _for_correction(
+        adata, correction, correction.uncorrected_layers(adata), [layer] * hides_shift, layer
+    )
 
 
 def testable_embedding(adata: AnnData, embedding: Embedding, n_comps: int, n_units: int) -> Testable:
     """Find the scores to test for an embedding's leading components."""
-    regressed = surviving(adata, embedding.params.get("regress_out", ()))
+    regressed = surviving(adata, embedding.fit.settings.regress_out)
     regressed = regressed if is_noticeable(regressed, n_units) else []
     if (correction := correction_behind(adata, embedding)) is None:
         return Testable(covariates=regressed)
-    is_pca = embedding.method == "pca" and embedding.loadings is not None
-    if not (is_pca and correction.keep):  # Components that no label has shaped can be tested as they are.
-        correction = replace(correction, has_uncorrected=False)
-    layer = embedding.params.get("layer")
-    found = _for_correction(adata, correction, layer, is_pca and correction.method == "limma")
+    if (
+        correction.keep
+        and correction.method == INTEGRATION
+        and (earlier := _before_integration(adata, embedding))
+    ):
+        return _on_earlier_scores(adata, correction, earlier, n_comps, n_units)
+    # Components that no label has shaped can be tested as they are. Others are fitted again.
+    can_refit = bool(correction.keep) and embedding.method == "pca" and embedding.loadings is not None
+    before = correction.uncorrected_layers(adata) if can_refit else []
+    shifted = (
+        _layers_of(adata, embedding) if can_refit and correction.method == "limma" and not before else []
+    )
+    found = _for_correction(adata, correction, before, shifted, None)
     found = replace(found, covariates=[*found.covariates, *regressed])
     if found.obstacle or not correction.keep:
         return found
-    scores, loadings = _pca_within_batches(adata, embedding, found.layer, correction.batch_key, n_comps)
+    scores, loadings = _pca_within_batches(adata, embedding, found.layer, correction.batch_keys, n_comps)
     remark = f"{found.remark} The PCA was fitted again for that."
     return replace(found, scores=scores, loadings=loadings, remark=remark)
 
 
-def _for_correction(adata: AnnData, correction: Correction, layer: str | None, hides_shift: bool) -> Testable:
-    made = f"{correction.summary}, which can by itself set groups apart"
-    if correction.batch_key not in adata.obs.columns:
-        return Testable(layer, obstacle=f"{made}, and that column is gone from obs. Put it back.")
-    batch = [factor(adata, correction.batch_key)]
-    if correction.has_uncorrected:
-        remark = f"{made}, so the uncorrected values were used, with {correction.batch_key!r} in the model."
-        return Testable(correction.uncorrected_layer, covariates=batch, remark=remark)
-    if hides_shift or not correction.keep:
-        remark = f"{made}, so {correction.batch_key!r} is in the model."
-        return Testable(layer, covariates=batch, remark=remark)
-    remedy = f"Use the uncorrected values, or a PCA of them, and name {correction.batch_key!r} in the call."
-    return Testable(layer, obstacle=f"{made}, and that cannot be undone here. {remedy}")
+def _for_correction(
+    adata: AnnData,
+    correction: Correction,
+    before: list[str | None],
+    shifted: list[str | None],
+    own: str | None,
+) -> Testable:
+    """Choose the values from `before` if they are there, or else those whose batches were only `shifted`."""
+    made, batches = (
+        f"{correction.summary}, which can by itself set groups apart",
+        listing(correction.batch_keys),
+    )
+    if correction.doubt:
+        return Testable(own, obstacle=f"{made}. {correction.way_out_of_doubt}")
+    if lost := [name for name in correction.batch_keys if name not in adata.obs.columns]:
+        return Testable(own, obstacle=f"{made}, and {listing(lost)} is gone from obs. Put it back.")
+    covariates = [factor(adata, name) for name in correction.batch_keys]
+    if before:
+        remark = f"{made}, so the uncorrected values were used, with {batches} in the model."
+        return Testable(before[0], covariates=covariates, remark=remark)
+    if shifted or not correction.keep:
+        return Testable(
+            [*shifted, own][0], covariates=covariates, remark=f"{made}, so {batches} is in the model."
+        )
+    remedy = f"Use the uncorrected values, or a PCA of them, and name {batches} in the call."
+    return Testable(own, obstacle=f"{made}, and that cannot be undone here. {remedy}")
+
+
+def _before_integration(adata: AnnData, embedding: Embedding) -> Embedding | None:
+    fit = embedding.fit
+    if fit.method != "integrated" or not holds_embedding(adata, str(fit.parent)):
+        return None
+    earlier = read_embedding(adata, str(fit.parent))
+    return earlier if earlier.id == fit.parent_id else None
+
+
+def _on_earlier_scores(
+    adata: AnnData, correction: Correction, earlier: Embedding, n_comps: int, n_units: int
+) -> Testable:
+    found, own = (
+        testable_embedding(adata, earlier, n_comps, n_units),
+        _for_correction(adata, correction, [None], [], None),
+    )
+    if found.scores is None:
+        found = replace(found, scores=earlier.all_scores[:, :n_comps], loadings=earlier.loadings)
+    obstacle = own.obstacle or found.obstacle
+    return replace(
+        found, covariates=[*own.covariates, *found.covariates], remark=own.remark, obstacle=obstacle
+    )
+
+
+def _layers_of(adata: AnnData, pca: Embedding) -> list[str | None]:
+    try:
+        return [fitted_layer(adata, pca)]
+    except StaleFitError:
+        return []
 
 
 def _pca_within_batches(
-    adata: AnnData, fit: Embedding, layer: str | None, batch_key: str, n_comps: int
+    adata: AnnData, stored: Embedding, layer: str | None, batch_keys: list[str], n_comps: int
 ) -> tuple[Array, Array]:
     """Repeat a PCA with batch regressed out. It sees no labels, so it cannot turn towards them."""
-    recipe = pca_recipe(adata, fit)
-    params = regressing_batch(recipe.params, batch_key) | {"zero_center": True}
-    source = read_matrix(adata, layer, recipe.columns)
-    pca = fit_pca(source, read_recipe(adata, params)[0], min(n_comps, *source.shape))
+    settings = replace(stored.fit.settings.regressing(batch_keys), zero_center=True)
+    columns, fitted = fitted_columns(adata, stored, layer), stored.fit.fitted_cells(adata)
+    source = read_matrix(adata, layer, columns)
+    to_fit = source if fitted is None else select_rows(source, fitted)
+    pca = fit_pca(to_fit, settings.recipe(adata, fitted)[0], min(n_comps, *to_fit.shape))
     loadings = np.zeros((adata.n_vars, pca.loadings.shape[1]))
-    loadings[recipe.columns] = pca.loadings
-    return pca.scores, loadings
+    loadings[columns] = pca.loadings
+    if fitted is None:
+        return pca.scores, loadings
+    return score_all(pca, source, replace(settings, balance_by=None).recipe(adata)[0].design), loadings

@@ -8,19 +8,22 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import Source, as_source, select_rows, sparse_head, spread_rows, to_array, whole_rows
+from scpca_ext._matrix import Source, select_rows, sparse_head, spread_rows, to_array, whole_rows
 from scpca_ext._methods.counts import checks
 from scpca_ext._methods.counts.prepare import Normalized, Request, normalized, variable_logarithms
 from scpca_ext._methods.counts.value_scale import ValueScale
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import Call
+from scpca_ext._slots.correction import Correction, correction_of
 from scpca_ext._slots.matrix import (
     HIGHLY_VARIABLE,
+    RAW,
     CellMask,
     Features,
     Mask,
     genes_of,
     matrix_name,
+    raw_in_var,
     read_counts,
     read_matrix,
     select_cells,
@@ -43,16 +46,29 @@ class Values:
     fitted: Array | None
     """Marks the samples to fit on, unless that is all of them."""
     normalized: Normalized | None
-    record: dict[str, Any]
+    counts: Source | None
+    """The whole matrix, if it was normalised."""
+    layer: str | None
+    params: dict[str, Any]
 
     @cached_property
     def to_fit(self) -> Source:
         """The rows of the fitted samples."""
         return self.source if self.fitted is None else select_rows(self.source, self.fitted)
 
-    def entry(self, params: dict[str, Any]) -> dict[str, Any]:
+    def entry(self, adata: AnnData, params: dict[str, Any], *, excerpt: bool = True) -> dict[str, Any]:
         """Return the fields of the result's entry that describe its input, with the method's own `params`."""
-        return {**self.record, "params": params | self.record["params"]}
+        record = (origin.of_values if excerpt else origin.of_matrix)(
+            adata, self.layer, self.features.positions
+        )
+        if self.fitted is not None:
+            record["n_fitted"] = int(self.fitted.sum())
+        entry = {"params": params | self.params, "origin": record}
+        return entry | ({"normalization": stored_normalization(self.normalized)} if self.normalized else {})
+
+    def correction(self, adata: AnnData) -> Correction | None:
+        """Tell what correction they have been through. Counts have been through none."""
+        return None if self.normalized else correction_of(adata, self.layer)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,33 +88,33 @@ class Input:
         # Genes that are to be chosen are not limited to an earlier choice.
         mask_var = None if request.n_top_genes and self.mask_var is DEFAULT else self.mask_var
         features = select_features(adata, mask_var, name)
-        result, columns, record = None, features.positions, {}
-        if request.normalize or request.n_top_genes:
-            counts = read_counts(adata, name)
-            groups = np.zeros(adata.n_obs, int) if fitted is None else fitted.astype(int) - 1
-            if request.normalize:
-                result = normalized(counts, request, columns, groups)
-                source, columns = result.source, result.columns
-                record["normalization"] = stored_normalization(result)
-                if call.function == "pca_svd":
-                    record["normalization"] |= _counted_genes(counts, genes_of(adata, name).var_names)
-            else:
-                source, columns = variable_logarithms(counts, request, columns, groups)
-            as_stored = as_source(sparse_head(counts, origin.FIRST_ROWS)[:, columns].toarray())
+        if name == RAW:
+            _require_named_alike(adata)
+        result, counts, columns = None, None, features.positions
+        groups = np.zeros(adata.n_obs, int) if fitted is None else fitted.astype(int) - 1
+        if request.normalize:
+            result = normalized(counts := read_counts(adata, name), request, columns, groups)
+            source, columns = result.source, result.columns
+        elif request.n_top_genes:
+            source, columns = variable_logarithms(read_counts(adata, name), request, columns, groups)
         else:
-            source = as_stored = read_matrix(adata, name, columns)
+            source = read_matrix(adata, name, columns)
         if request.n_top_genes:
             features = _chosen(call, adata, name, columns)
         write_cell_columns(call, call.key, adata.uns.get(call.key), result, fitted)
         mask_obs = self.mask_obs if isinstance(self.mask_obs, str) else "an array"
         params = {"layer": self.layer, "use_raw": bool(self.use_raw), **asdict(request)}
-        record["params"] = params | {"mask_obs": None if fitted is None else mask_obs}
-        # A PCA is checked against its scores, and needs no record of the values.
-        recorded = None if call.function == "pca_svd" else as_stored
-        record["origin"] = origin.of_matrix(adata, name, columns, recorded)
-        if fitted is not None:
-            record["origin"]["n_fitted"] = int(fitted.sum())
-        return Values(source, features, fitted, result, record)
+        params["mask_obs"] = None if fitted is None else mask_obs
+        return Values(source, features, fitted, result, counts, name, params)
+
+
+def _require_named_alike(adata: AnnData) -> None:
+    if 2 * (raw_in_var(adata) >= 0).sum() < min(adata.n_vars, adata.raw.n_vars):
+        raise ValueError(
+            f"The genes of `var` ({log.listing(adata.var_names, 2)}) are not named as those of `raw` "
+            f"({log.listing(adata.raw.var_names, 2)}), so they cannot be given their loadings. Keep their names from "
+            "`raw` in a column of `var`, or fit `adata.raw.to_adata()`."
+        )
 
 
 def stabilized(adata: AnnData, layer: str | None) -> Array:
@@ -131,7 +147,7 @@ def _chosen(call: Call, adata: AnnData, layer: str | None, columns: Array) -> Fe
     return features
 
 
-def _counted_genes(counts: Source, names: pd.Index) -> dict[str, Array]:
+def counted_genes(counts: Source, names: pd.Index) -> dict[str, Array]:
     """Record the genes that totals were taken over, with their rough shares, so that a query can be held to them."""
     sums = sparse_head(counts, checks.SAMPLE_ROWS).sum(axis=0)
     return {

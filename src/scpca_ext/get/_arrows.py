@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots.annotations import feature_labels
-from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.embedding import Key, read_embedding
 from scpca_ext._util.arguments import require_count
 from scpca_ext._workflows.genes import all_loadings
 
@@ -17,7 +17,7 @@ _BESIDE_ANOTHER = 0.25
 
 
 def covering_loadings(
-    adata: AnnData, components: Sequence[int], n_genes: int, key: str, gene_symbols: str | None
+    adata: AnnData, components: Sequence[int], n_genes: int, key: Key, gene_symbols: str | None
 ) -> pd.DataFrame:
     """Tabulate long loadings on two components, each time taking the longest in a direction that has none yet."""
     embedding = read_embedding(adata, key)

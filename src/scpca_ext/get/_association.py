@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from scpca_ext._methods.stats.association import associate
 from scpca_ext._methods.stats.covariates import Covariate
-from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.embedding import Key, described
 from scpca_ext._slots.entries import plain_params, read_entry
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
@@ -59,7 +59,7 @@ def pc_association(
 def current_association(
     adata: AnnData,
     keys: str | Sequence[str] | None,
-    key: str | None,
+    key: "Key | None",
     batch_key: str | Sequence[str] | None,
     sample_key: SampleKey,
 ) -> Mapping[str, Any]:
@@ -70,7 +70,7 @@ def current_association(
         settings["sample_key"] = sample_key
     given = {"keys": keys, "key": key, "batch_key": batch_key}
     settings |= {name: value for name, value in given.items() if value is not None}
-    embedding = read_embedding(adata, settings["key"])
+    embedding = settings["key"] = described(adata, settings["key"])
     settings["n_pcs"] = min(settings.get("n_pcs") or embedding.n_comps, embedding.n_comps)
     names = [embedding.axis_name(i + 1) for i in range(settings["n_pcs"])]
     return {**association_result(adata, **settings, reuse=True), "names": names}

@@ -9,14 +9,14 @@ from scipy import sparse
 from scpca_ext._methods.batch import separation
 from scpca_ext._methods.batch.confounding import classify
 from scpca_ext._slots import annotations
-from scpca_ext._slots.correction import correction_behind
-from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.embedding import Key, described, read_embedding
 from scpca_ext._slots.matrix import require_anndata
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._workflows.batch import batch_result, integration_row
 from scpca_ext._workflows.before_after import before_and_after
+from scpca_ext._workflows.fitted import correction_behind
 
 MIXED, MIXED_IN_GROUP = separation.MIXED, separation.MIXED_IN_GROUP
 _PICTURE_COLUMNS = 3  # An embedding with no more, such as a UMAP or positions on a slide, is not passed on.
@@ -160,7 +160,7 @@ def before_after(
     rows = {}
     with parallel.threads(n_jobs):
         for when, side in zip(("before", "after"), before_and_after(adata, corrected, key), strict=True):
-            rows[when] = integration_row(side.adata, side.key, batch_key, biology_key, n_pcs, sample_key)
+            rows[when] = integration_row(adata, side.embedding, batch_key, biology_key, n_pcs, sample_key)
             if biology_key in side.protected:
                 rows[when]["biology_kept"] = np.nan
     return _compared(rows)
@@ -170,24 +170,30 @@ def batch_verdict(
     adata: AnnData,
     batches: list[str],
     colors: Sequence[str],
-    key: str,
+    key: Key,
     n_pcs: int | None,
     sample_key: str | None,
 ) -> Mapping[str, Any]:
     """Check batch against the first `obs` column among the colours, or against one that it is confounded with."""
+    embedding = described(adata, key)
 
     def is_confounded(name: str) -> bool:
-        biology = annotations.readings(adata, name)[0]
-        return any(classify(annotations.factor(adata, batch), biology).is_confounded for batch in batches)
+        biology = annotations.readings(adata, name)[0].take(embedding.rows)
+        return any(
+            classify(annotations.factor(adata, batch).take(embedding.rows), biology).is_confounded
+            for batch in batches
+        )
 
     columns = [name for name in colors if name in adata.obs.columns]
     biology = columns[0] if columns else None
     if len(columns) > 1:
         biology = next(filter(is_confounded, columns), biology)
-    return batch_result(adata, batches, biology, key=key, n_pcs=n_pcs, sample_key=sample_key, reuse=True)
+    return batch_result(
+        adata, batches, biology, key=embedding, n_pcs=n_pcs, sample_key=sample_key, reuse=True
+    )
 
 
-def protected_columns(adata: AnnData, key: str) -> list[str]:
+def protected_columns(adata: AnnData, key: Key) -> list[str]:
     """List the `obs` columns that a correction behind this embedding was told to keep."""
     correction = correction_behind(adata, read_embedding(adata, key))
     return correction.keep if correction else []

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots import annotations, columns
+from scpca_ext._slots.embedding import Key
 from scpca_ext._slots.matrix import RAW, has_matrix
 from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.log import listing
@@ -21,7 +22,7 @@ def sample_values(
     key: str,
     *,
     categorical: bool = False,
-    fit_key: str = "pca",
+    fit_key: Key = "pca",
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
@@ -48,7 +49,7 @@ def sample_values(
 
 
 def _feature(
-    adata: Any, key: str, fit_key: str, layer: str | None, use_raw: bool | None, gene_symbols: str | None
+    adata: Any, key: str, fit_key: Key, layer: str | None, use_raw: bool | None, gene_symbols: str | None
 ) -> np.ndarray:
     """Read a feature for all samples. In a MuData, those that its modality lacks get NaN."""
     parts = dict(adata.mod) if hasattr(adata, "mod") else {"": adata}
@@ -58,7 +59,9 @@ def _feature(
         parts, name = {prefix: parts[prefix]}, rest
     found, known = {}, [*adata.obs.columns]
     for modality, part in parts.items():
-        for genes in _matrices(part, fit_key, layer, use_raw):
+        for genes in _matrices(
+            part, fit_key if part is adata or isinstance(fit_key, str) else fit_key.key, layer, use_raw
+        ):
             has_symbols = gene_symbols in genes.owner.var.columns or genes.owner is adata
             labels = annotations.feature_labels(genes.owner, gene_symbols if has_symbols else None)
             matches = np.flatnonzero(labels == name)
@@ -90,7 +93,7 @@ def _feature(
     return pd.Series(values, genes.adata.obs_names).reindex(adata.obs_names).to_numpy()
 
 
-def _matrices(adata: AnnData, fit_key: str, layer: str | None, use_raw: bool | None) -> list[Genes]:
+def _matrices(adata: AnnData, fit_key: Key, layer: str | None, use_raw: bool | None) -> list[Genes]:
     """List where to look for a feature, in order."""
     if use_raw is not None and require_flag("use_raw", use_raw):
         if layer is not None:
@@ -101,5 +104,5 @@ def _matrices(adata: AnnData, fit_key: str, layer: str | None, use_raw: bool | N
         return [Genes(adata, None)]
     if use_raw is not None or layer is not None or genes.layer == RAW or not has_matrix(adata, RAW):
         return [genes]
-    is_normalised = genes.fit is not None and (genes.fit.params.get("normalize") or not genes.fit.info)
+    is_normalised = genes.fit is not None and genes.fit.settings.normalize
     return [genes, Genes(adata, RAW)] if is_normalised else [Genes(adata, RAW), genes]

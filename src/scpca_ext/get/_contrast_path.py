@@ -1,8 +1,5 @@
 """The pictures behind `pl.contrast_path`."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -10,6 +7,7 @@ from anndata import AnnData
 from scpca_ext._slots.annotations import column
 from scpca_ext._slots.columns import as_labels
 from scpca_ext._slots.embedding import read_embedding
+from scpca_ext._slots.fit import Fit
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.types import Array
 
@@ -21,20 +19,22 @@ def distinct_contrasts(adata: AnnData, key: str, count: int) -> tuple[list[pd.Da
         raise ValueError(
             f"key={key!r} has no path. Run `tl.contrastive_pca` with alpha='auto' or a list of alphas."
         )
-    info, params = embedding.info, embedding.params
-    rows = np.flatnonzero(as_labels(column(adata, "obs", params["groupby"])).isin(list(params["target"])))
+    fit = embedding.fit
+    rows = np.flatnonzero(
+        as_labels(column(adata, "obs", fit.argument("groupby"))).isin(list(fit.argument("target")))
+    )
     if len(rows) < 3:
         raise ValueError(
             "Fewer than 3 samples of the target are left in adata. Plot the object that was fitted."
         )
-    alphas = np.asarray(info["alphas"])
+    alphas = np.asarray(fit.result("alphas"))
     pictures = np.split(np.asarray(adata.obsm[embedding.keys.path])[rows], len(alphas), axis=1)
-    stored = int(np.argmax(alphas == info["alpha"]))
+    stored = int(np.argmax(alphas == fit.result("alpha")))
     chosen = _most_distinct(pictures, [stored, int(alphas.argmin())], require_count("n_panels", count))
     tables = []
     for index in sorted(chosen, key=alphas.__getitem__):
         table = pd.DataFrame(pictures[index])
-        table.attrs = {"labels": [embedding.axis_name(i + 1) for i in table], "title": _title(info, index)}
+        table.attrs = {"labels": [embedding.axis_name(i + 1) for i in table], "title": _title(fit, index)}
         tables.append(table)
     return tables, rows
 
@@ -51,10 +51,10 @@ def _most_distinct(pictures: list[Array], first: list[int], count: int) -> list[
     return chosen
 
 
-def _title(info: Mapping[str, Any], index: int) -> str:
-    title = f"α = {info['alphas'][index]:g}"
-    if "held_out_ratio" not in info:
+def _title(fit: Fit, index: int) -> str:
+    title = f"α = {fit.result('alphas')[index]:g}"
+    if fit.result("held_out_ratio") is None:
         return title
-    if info["alphas"][index] == info["alpha"]:
-        title += " (chosen)" if info["contrast_found"] else " (no contrast)"
-    return f"{title}\nheld-out variance ratio {info['held_out_ratio'][index]:.3g}"
+    if fit.result("alphas")[index] == fit.result("alpha"):
+        title += " (chosen)" if fit.result("contrast_found") else " (no contrast)"
+    return f"{title}\nheld-out variance ratio {fit.result('held_out_ratio')[index]:.3g}"

@@ -3,7 +3,6 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._methods.stats.enrichment import rank_test
-from scpca_ext._slots import origin
 from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.gene_sets import GeneSets, read_gene_sets
 from scpca_ext._util import log
@@ -101,9 +100,5 @@ def enrichment(
 
 def _fitted_genes(adata: AnnData, embedding: Embedding, loadings: Array) -> Array:
     """Find the genes that have a loading or, as a sparse PCA gives most of them none, those that it was given."""
-    if embedding.method == "spca" and (recorded := embedding.info["origin"].get("genes")):
-        given = recorded["positions"]
-        is_in_range = given.max() < adata.n_vars == len(loadings)
-        if is_in_range and origin.of_matrix(adata, None, given)["genes"]["digest"] == recorded["digest"]:
-            return given
-    return np.flatnonzero(loadings.any(axis=1))
+    given = embedding.fit.given_genes(adata) if embedding.method == "spca" else None
+    return np.flatnonzero(loadings.any(axis=1)) if given is None else given

@@ -2,13 +2,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.matrix import RAW, matched
+from scpca_ext._slots.annotations import names_like
+from scpca_ext._slots.embedding import Key, described
+from scpca_ext._slots.matrix import RAW
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import DEFAULT, Default
-from scpca_ext._workflows.fitted import fitted_layer
+from scpca_ext._workflows.fitted import fitted_layer, model_of
 from scpca_ext._workflows.genes import Genes
 
 from ._loadings import top_loadings
@@ -21,7 +22,7 @@ def extremes(
     *,
     n_cells: int = 250,
     n_genes: int = 10,
-    key: str = "pca",
+    key: Key = "pca",
     layer: str | Default | None = DEFAULT,
     gene_symbols: str | None = None,
 ) -> pd.DataFrame:
@@ -51,24 +52,31 @@ def extremes(
     >>> sx.get.extremes(adata, 2, n_cells=50, n_genes=5).shape
     (10, 100)
     """
-    embedding = read_embedding(adata, key)
-    genes = top_loadings(adata, component, n_genes=n_genes, per_sign=True, gene_symbols=gene_symbols, key=key)
+    embedding = described(adata, key)
+    genes = top_loadings(
+        adata, component, n_genes=n_genes, per_sign=True, gene_symbols=gene_symbols, key=embedding
+    )
     if genes.empty:
         raise ValueError(f"{embedding.axis_name(component)} has no loadings. Choose an earlier component.")
     genes = genes.sort_values("loading", ascending=False)
     cells = extreme_rows(embedding.scores[:, component - 1], n_cells)
     where = fitted_layer(adata, embedding) if layer is DEFAULT else layer
-    matrix = Genes(adata, where, embedding if layer is DEFAULT else None)
+    matrix = (
+        Genes(adata, where, embedding.fit, model_of(adata, embedding))
+        if layer is DEFAULT
+        else Genes(adata, where)
+    )
     columns = genes["position"].to_numpy()
     if matrix.layer == RAW and not adata.raw.var_names.equals(adata.var_names):
-        columns = matched(pd.Index(genes["var_name"]), adata.raw.var_names)
+        names = pd.Index(genes["var_name"])
+        columns = names_like(adata.raw, names).get_indexer(names)
     if (columns < 0).any():
         lacking = listing(genes["gene"][columns < 0])
         raise KeyError(f"That matrix lacks {lacking}. Leave `layer` out, to use the values of the fit.")
-    values = matrix.values(columns)
+    values = matrix.values(columns)[embedding.rows]
     everyone = pd.DataFrame(values, copy=False)  # Its statistics pass over missing values.
     z = (everyone.iloc[cells] - everyone.mean()) / everyone.std().replace(0, 1)
-    table = pd.DataFrame(z.to_numpy().T, index=genes["gene"], columns=adata.obs_names[cells])
+    table = pd.DataFrame(z.to_numpy().T, index=genes["gene"], columns=adata.obs_names[embedding.rows][cells])
     table.attrs["name"] = embedding.axis_name(component)
     return table
 

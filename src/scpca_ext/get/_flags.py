@@ -7,14 +7,14 @@ from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.flags import DEPTH_R2, FAMILIES, are_genotypes, family_enrichment
 from scpca_ext._slots import annotations
 from scpca_ext._slots.columns import holds_numbers
-from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._slots.embedding import Embedding, Key, described
+from scpca_ext._slots.fit import Fit
 from scpca_ext._slots.gene_sets import GeneSets, read_gene_sets
 from scpca_ext._slots.keys import TOTALS
 from scpca_ext._slots.matrix import detected_features, has_matrix, sample_rows
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Array
-from scpca_ext._workflows.fitted import remembered
 from scpca_ext._workflows.genes import all_loadings
 
 _DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA", "n_genes_by_counts", "n_genes", "nFeature_RNA")
@@ -26,7 +26,7 @@ def technical_flags(
     adata: AnnData,
     n_pcs: int | None = None,
     *,
-    key: str = "pca",
+    key: Key = "pca",
     depth_key: str | None = None,
     gene_sets: GeneSets | None = None,
     gene_symbols: str | None = None,
@@ -61,7 +61,7 @@ def technical_flags(
        component   flag
     0          1  depth
     """
-    embedding = read_embedding(adata, key)
+    embedding = described(adata, key, quietly=True)
     scores, rows = embedding.leading(n_pcs), []
     with parallel.threads(None):
         depth = _depth(adata, embedding, depth_key)
@@ -84,7 +84,9 @@ def technical_flags(
 
 
 def _depth(adata: AnnData, embedding: Embedding, depth_key: str | None) -> Covariate | None:
-    own = [f"{embedding.keys.uns}_{TOTALS}"] if remembered(adata, embedding) else []
+    own = (
+        [f"{embedding.keys.uns}_{TOTALS}"] if Fit.behind(adata, embedding.keys.uns).settings.normalize else []
+    )
     name = depth_key or next((name for name in (*own, *_DEPTH_COLUMNS) if name in adata.obs.columns), None)
     if name is None:
         values = None if _holds_genotypes(adata) else detected_features(adata)
@@ -94,7 +96,7 @@ def _depth(adata: AnnData, embedding: Embedding, depth_key: str | None) -> Covar
         raise ValueError(f"obs[{name!r}] holds labels, not depths. Pass a numeric column as `depth_key`.")
     if values is None:
         return None
-    return Covariate(name or "depth", values if (values < 0).any() else np.log1p(values))
+    return Covariate(name or "depth", values if (values < 0).any() else np.log1p(values)).take(embedding.rows)
 
 
 def _holds_genotypes(adata: AnnData) -> bool:

@@ -1,15 +1,17 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots.annotations import feature_labels
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.stability import current_stability, margins_of
+from scpca_ext._slots.derived import current_stability
+from scpca_ext._slots.embedding import Key, read_embedding
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import Array
 from scpca_ext._workflows.genes import all_loadings
 
 
@@ -21,7 +23,7 @@ def top_loadings(
     n_genes: int = 20,
     per_sign: bool = False,
     gene_symbols: str | None = None,
-    key: str = "pca",
+    key: Key = "pca",
 ) -> pd.DataFrame:
     """List the features with the largest loadings, of either sign.
 
@@ -65,7 +67,15 @@ def top_loadings(
         table = {"component": column + 1, "rank": np.arange(1, len(top) + 1), "gene": labels[top]}
         table |= {"var_name": genes.var_names[top], "position": positions[top], "loading": values[top]}
         if stability:
-            margins = margins_of(stability, column, values[top])
+            margins = _margins_of(stability, column, values[top])
             table |= {"low": values[top] - margins, "high": values[top] + margins}
         tables.append(pd.DataFrame(table))
     return pd.concat(tables, ignore_index=True)
+
+
+def _margins_of(entry: Mapping[str, Any], column: int, loadings: Array) -> Array:
+    """Find the margins of error of some genes by their loadings, which follow them through renaming and subsetting."""
+    if column >= entry["margins"].shape[1]:
+        return np.full(len(loadings), np.nan)
+    margins = pd.Series(entry["margins"][:, column], entry["loadings"][:, column])
+    return margins[~margins.index.duplicated()].reindex(loadings).to_numpy()

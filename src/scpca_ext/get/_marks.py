@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots import annotations, columns
+from scpca_ext._slots.embedding import Key
 from scpca_ext._slots.keys import holds_embedding
 from scpca_ext._util.log import listing
 
@@ -21,11 +22,13 @@ def sample_groups(adata: AnnData, key: str) -> pd.Series:
     return pd.Series(columns.as_labels(annotations.column(adata, "obs", key)), name=key)
 
 
-def named_samples(adata: AnnData, label: bool | str | Sequence[str] | None, key: str) -> pd.Series:
+def named_samples(adata: AnnData, label: bool | str | Sequence[str] | None, key: Key) -> pd.Series:
     """Read the `label` of a plot as texts, indexed by row. By default, name any outliers that were found."""
     texts = adata.obs_names
     if label is None:
-        outliers = flagged_samples(adata, key) if holds_embedding(adata, key) else None
+        outliers = (
+            None if isinstance(key, str) and not holds_embedding(adata, key) else flagged_samples(adata, key)
+        )
         label = False if outliers is None or len(outliers) > _MOST_UNASKED else outliers.tolist()
     if isinstance(label, bool | np.bool_):
         is_named = np.full(adata.n_obs, label)

@@ -2,13 +2,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._slots.embedding import read_embedding
-from scpca_ext._slots.outliers import stored_outliers
+from scpca_ext._slots.derived import current_outliers
+from scpca_ext._slots.embedding import Key, described
 from scpca_ext._util import parallel
-from scpca_ext._workflows.outliers import outliers_entry
+from scpca_ext._workflows.outliers import for_all_samples, outliers_entry
 
 
-def outliers(adata: AnnData, *, key: str = "pca") -> pd.DataFrame:
+def outliers(adata: AnnData, *, key: Key = "pca") -> pd.DataFrame:
     """Tabulate what :func:`~scpca_ext.tl.outliers` finds. A stored result is used if it is current.
 
     Parameters
@@ -31,14 +31,15 @@ def outliers(adata: AnnData, *, key: str = "pca") -> pd.DataFrame:
     >>> sx.get.outliers(bulk).attrs["message"]
     'None of the 12 samples is an outlier.'
     """
+    pca = described(adata, key)
     with parallel.threads(None):
-        entry = stored_outliers(adata, read_embedding(adata, key)) or outliers_entry(adata, key, None)
-    table = pd.DataFrame(entry["table"]).drop(columns="sample").set_axis(adata.obs_names)
+        entry = current_outliers(adata, pca) or outliers_entry(adata, pca, None)
+    table = for_all_samples(adata, pca, entry["table"])
     table.attrs = {"message": str(entry["message"])}
     return table
 
 
-def flagged_samples(adata: AnnData, key: str) -> pd.Index | None:
+def flagged_samples(adata: AnnData, key: Key) -> pd.Index | None:
     """Name the outliers, if `tl.outliers` has looked for them in these scores."""
-    entry = stored_outliers(adata, read_embedding(adata, key))
-    return None if entry is None else adata.obs_names[np.asarray(entry["table"]["outlier"], bool)]
+    entry = current_outliers(adata, pca := described(adata, key, quietly=True))
+    return None if entry is None else adata.obs_names[pca.rows][np.asarray(entry["table"]["outlier"], bool)]

@@ -48,7 +48,7 @@ def reconstruction(
     """
     embedding = read_embedding(adata, key)
     model = read_model(adata, embedding)
-    if adata.n_obs > embedding.info["origin"]["scores"]["count"]:
+    if adata.n_obs > (embedding.fit.n_obs or 0):
         fitted_layer(adata, embedding)  # Refuses added cells that have scores of another fit.
     scores = embedding.leading(n_pcs)
     rows = positions(adata.obs_names, cells, "cells")

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._slots.embedding import Embedding, read_embedding
+from scpca_ext._slots.embedding import Described, Embedding, Key, described, read_embedding
 from scpca_ext._slots.keys import METHODS
 from scpca_ext._util.docs import shared_parameters
+
+__all__ = ["Described", "Key", "described"]  # For the plots, which read nothing for themselves.
 
 
 @shared_parameters
@@ -35,10 +37,13 @@ def scores(
     >>> sx.get.scores(adata, [1, 3]).columns.tolist()
     ['PC1', 'PC3']
     """
-    embedding = read_embedding(adata, key)
+    return _table(adata, read_embedding(adata, key), components)
+
+
+def _table(adata: AnnData, embedding: Embedding, components: int | Sequence[int] | None) -> pd.DataFrame:
     columns = range(embedding.n_comps) if components is None else embedding.columns(components)
     names = [embedding.axis_name(column + 1) for column in columns]
-    table = pd.DataFrame(embedding.scores[:, columns], index=adata.obs_names, columns=names)
+    table = pd.DataFrame(embedding.scores[:, columns], index=adata.obs_names[embedding.rows], columns=names)
     table.attrs["labels"] = [axis_label(embedding, column) for column in columns]
     return table
 
@@ -53,13 +58,13 @@ def axis_label(embedding: Embedding, column: int) -> str:
 
 
 def plotted_scores(
-    adata: AnnData, components: int | Sequence[int] | None, key: str, default: int = 2
+    adata: AnnData, components: int | Sequence[int] | None, key: Key, default: int = 2
 ) -> pd.DataFrame:
     """Tabulate a plot's components. `attrs` has their numbers, and a `note` to show with them."""
-    embedding = read_embedding(adata, key)
+    embedding = described(adata, key)
     rank = int(np.flatnonzero(embedding.score_squares).max(initial=0)) + 1
     chosen = range(1, min(default, rank) + 1) if components is None else components
-    table = scores(adata, chosen, key=key)
+    table = _table(adata, embedding, chosen)
     table.attrs |= {"components": (embedding.columns(chosen) + 1).tolist(), "note": _note(embedding)}
     return table
 
@@ -67,22 +72,22 @@ def plotted_scores(
 def _note(embedding: Embedding) -> str:
     """Say what held-out data make of a picture that was fitted to labels."""
     if embedding.method == "cpca":
-        if np.isnan(embedding.info.get("pvalues", 0)).all():
+        if np.isnan(embedding.fit.result("pvalues", 0)).all():
             return "Contrast not tested"
-        return "" if embedding.info.get("contrast_found", True) else "No contrast on held-out data"
+        return "" if embedding.fit.result("contrast_found", True) else "No contrast on held-out data"
     if embedding.method != "lda":
         return ""
-    if np.isnan(accuracy := embedding.info["cv_accuracy"]):
+    if np.isnan(accuracy := embedding.fit.result("cv_accuracy")):
         return "Not validated on held-out data"
     scope = "" if embedding.has_same_samples else " of the fit"
-    return f"Held-out accuracy{scope} {accuracy:.0%} (chance {embedding.info['chance']:.0%})"
+    return f"Held-out accuracy{scope} {accuracy:.0%} (chance {embedding.fit.result('chance'):.0%})"
 
 
-def has_loadings(adata: AnnData, key: str) -> bool:
+def has_loadings(adata: AnnData, key: Key) -> bool:
     """Tell whether the embedding has loadings."""
     return read_embedding(adata, key).loadings is not None
 
 
-def loading_name(adata: AnnData, key: str) -> str:
+def loading_name(adata: AnnData, key: Key) -> str:
     """Say what the method's loadings are."""
     return METHODS[read_embedding(adata, key).method or "pca"].loading

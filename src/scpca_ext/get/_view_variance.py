@@ -34,6 +34,9 @@ def view_variance(adata: AnnData, *, key: str = "mofa") -> pd.DataFrame:
         remedy = embedding.unpaired or "Run `tl.multiomic_factors`, or use `pl.scree`."
         raise ValueError(f"key={key!r} has no shares of variance by view. {remedy}")
     names = [embedding.axis_name(i + 1) for i in range(len(ratios))]
-    table = pd.DataFrame(ratios.T, index=list(embedding.info["views"]), columns=names)
-    table.attrs = {"total": list(embedding.info["total_variance_ratio"]), "current": embedding.is_current}
+    table = pd.DataFrame(ratios.T, index=list(embedding.fit.result("views")), columns=names)
+    table.attrs = {
+        "total": list(embedding.fit.result("total_variance_ratio")),
+        "current": embedding.is_current,
+    }
     return table

@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import DEFAULT
+from scpca_ext.get._scores import Described, described
 
 from ._batch_view import BatchView, batch_colors
 from ._figure import Drawn, Page, finish, given_panels
@@ -22,6 +24,7 @@ def batch_first_pca(
     *,
     components: Sequence[int] | None = None,
     key: str = "pca",
+    mask_obs: Described = DEFAULT,
     n_pcs: int | None = None,
     sample_key: str | None = None,
     layer: str | None = None,
@@ -48,7 +51,7 @@ def batch_first_pca(
         first column, or against any that is confounded with it.
     components
         The two axes, numbered from 1. By default the first two, or the first and the one that batch explains most.
-    {key, passed_n_pcs, sample_key, layer, gene_raw, gene_symbols, size, n_jobs, width}
+    {key, described_cells, passed_n_pcs, sample_key, layer, gene_raw, gene_symbols, size, n_jobs, width}
     axes
         Draw here, in place of a new figure: one for each batch column and each colour, one for the strip and, if you
         want it, one for mixing.
@@ -61,13 +64,21 @@ def batch_first_pca(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> figure = sx.pl.batch_first_pca(adata, "batch", "cell_type", return_fig=True)
     """
+    embedding = described(adata, key, mask_obs)
     batches, colors = batch_colors(
-        adata, batch_key, color, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
+        adata, batch_key, color, fit_key=embedding, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
     )
-    looks = looks_of(adata, colors, key, size=size, **controls)
+    looks = looks_of(adata, colors, embedding, size=size, **controls)
     with parallel.threads(n_jobs):
         view = BatchView.of(
-            adata, batches, colors, looks, key, components=components, n_pcs=n_pcs, sample_key=sample_key
+            adata,
+            batches,
+            colors,
+            looks,
+            embedding,
+            components=components,
+            n_pcs=n_pcs,
+            sample_key=sample_key,
         )
     if axes is None:
         page = Page.of(width, view.natural_width)

@@ -13,7 +13,7 @@ from scpca_ext._util.arguments import as_list
 from scpca_ext.get._association import explained_shares
 from scpca_ext.get._batch import MIXED_IN_GROUP, batch_verdict, protected_columns
 from scpca_ext.get._colors import sample_values
-from scpca_ext.get._scores import plotted_scores
+from scpca_ext.get._scores import Key, described, plotted_scores
 
 from ._colors import is_categorical
 from ._figure import BLUE, INK, RED, Band, Page, font_size
@@ -60,7 +60,7 @@ class BatchView:
         batches: list[str],
         colors: list[pd.Series],
         looks: list[Look],
-        key: str,
+        key: Key,
         *,
         components: Sequence[int] | None = None,
         n_pcs: int | None = None,
@@ -68,6 +68,11 @@ class BatchView:
         protected: list[str] | None = None,
     ) -> "BatchView":
         """Compute the view."""
+        key = described(adata, key)
+        colors, looks = (
+            [values.iloc[key.rows] for values in colors],
+            [look.of_rows(key.rows) for look in looks],
+        )
         protected = protected_columns(adata, key) if protected is None else protected
         biology = [values.name for values in colors[len(batches) :]]
         check = batch_verdict(adata, batches, biology, key, n_pcs, sample_key)

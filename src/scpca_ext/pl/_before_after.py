@@ -62,7 +62,7 @@ def before_after(
         sides = before_and_after(adata, corrected, key)
         options: dict[str, Any] = {"components": components, "n_pcs": n_pcs, "sample_key": sample_key}
         views = [
-            BatchView.of(s.adata, batches, colors, looks, s.key, protected=s.protected, **options)
+            BatchView.of(adata, batches, colors, looks, s.embedding, protected=s.protected, **options)
             for s in sides
         ]
     verdicts = [view.verdict(when) for view, when in zip(views, _WHEN, strict=True)]

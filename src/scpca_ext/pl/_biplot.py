@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._arrows import covering_loadings
 from scpca_ext.get._colors import sample_values
-from scpca_ext.get._scores import plotted_scores
+from scpca_ext.get._scores import described, plotted_scores
 
 from ._figure import INK, Drawn, finish
 from ._look import Controls, looks_of
@@ -67,7 +67,8 @@ def biplot(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> ax = sx.pl.biplot(adata, "cell_type", show=False)
     """
-    table = plotted_scores(adata, components, key)
+    embedding = described(adata, key)
+    table = plotted_scores(adata, components, embedding)
     if table.shape[1] != 2:
         raise ValueError(f"components={components!r} must name two axes. For one, use `pl.loadings`.")
     if not table.to_numpy().any(axis=0).all():
@@ -75,11 +76,11 @@ def biplot(
     values = None
     if color is not None:
         values = sample_values(
-            adata, color, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
+            adata, color, fit_key=embedding, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
         )
     controls.setdefault("alpha", 0.5 if len(table) > 500 else 0.9)  # The arrows must read over the points.
-    [look] = looks_of(adata, [values], key, size=size, **controls)
-    arrows = covering_loadings(adata, components, n_genes, key, gene_symbols)
+    look = looks_of(adata, [values], embedding, size=size, **controls)[0].of_rows(embedding.rows)
+    arrows = covering_loadings(adata, components, n_genes, embedding, gene_symbols)
     [panel] = scatter_panels(ax, [look], width, scale=_LARGER)
     labels = draw_scores(panel, table, look)
     reach = np.abs(table.to_numpy()).max(axis=0)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from scpca_ext import get
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext.get._scores import loading_name, plotted_scores
+from scpca_ext.get._scores import Key, described, loading_name, plotted_scores
 from scpca_ext.get._stability import stored_stability
 
 from ._figure import BLUE, INK, RED, Drawn, finish, panels
@@ -76,10 +76,11 @@ class LoadingsView:
         adata: AnnData,
         components: int | Sequence[int] | None,
         n_genes: int,
-        key: str,
+        key: Key,
         gene_symbols: str | None,
     ) -> "LoadingsView":
         """Compute the view."""
+        key = described(adata, key, quietly=True)
         shown = plotted_scores(adata, components, key, default=3).attrs
         numbers = shown["components"]
         table = get.top_loadings(

@@ -17,6 +17,7 @@ from matplotlib.patches import Patch
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 from scpca_ext.get._marks import named_samples, sample_groups
+from scpca_ext.get._scores import Key
 
 from ._colors import MISSING_COLOR, Palette, categories_in_use, category_colors, is_categorical
 from ._figure import INK
@@ -113,8 +114,10 @@ class Look:
             raise ValueError("An ellipse needs two components. Pass two, or leave `ellipse` out.")
         return replace(self, is_strip=True)
 
-    def of_rows(self, rows: Array) -> "Look":
-        """Keep some of the samples, given in rising order."""
+    def of_rows(self, rows: Array | slice) -> "Look":
+        """Keep some of the samples, given in rising order, or all as a slice."""
+        if isinstance(rows, slice):
+            return self
         series: dict[str, Any] = {name: getattr(self, name) for name in ("values", "shapes", "ellipses")}
         kept: dict[str, Any] = {name: one.iloc[rows] for name, one in series.items() if one is not None}
         if self.ellipses is self.values:
@@ -136,7 +139,7 @@ def marker_of(code: int) -> str:
 def looks_of(
     adata: AnnData,
     colors: Sequence[pd.Series | None],
-    key: str,
+    key: Key,
     *,
     size: float | None = None,
     label: bool | str | Sequence[str] | None = None,

@@ -9,7 +9,7 @@ from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT
 from scpca_ext.get._association import current_association
 from scpca_ext.get._outliers import flagged_samples
-from scpca_ext.get._scores import has_loadings
+from scpca_ext.get._scores import Key, described, has_loadings
 
 from ._association import draw_association, row_names
 from ._batch_view import LEAST_WIDTH, BatchView, batch_colors
@@ -59,22 +59,25 @@ def overview(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> figure = sx.pl.overview(adata, "batch", "cell_type", return_fig=True)
     """
+    embedding = described(adata, key)
     batches, colors = batch_colors(
-        adata, batch_key, color, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
+        adata, batch_key, color, fit_key=embedding, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols
     )
-    looks = looks_of(adata, colors, key, **controls)
+    looks = looks_of(adata, colors, embedding, **controls)
     with parallel.threads(n_jobs):
-        view = BatchView.of(adata, batches, colors, looks, key, sample_key=sample_key)
-        association = current_association(adata, None, key, batch_key, sample_key or DEFAULT)
+        view = BatchView.of(adata, batches, colors, looks, embedding, sample_key=sample_key)
+        association = current_association(adata, None, embedding, batch_key, sample_key or DEFAULT)
     rows = row_names(association, 10)
     page = Page.of(width, max(view.natural_width, _WIDTH * font_size() / 10))
     middle = page.band(2, lambda room, size: max(shares_height(rows, room, size), 0.26 * size), LEAST_WIDTH)
     bands = [*view.bands(page), middle]
     genes = None
-    if has_loadings(adata, key):
-        genes = LoadingsView.of(adata, range(1, min(_COMPONENTS, len(view.strip)) + 1), 7, key, gene_symbols)
+    if has_loadings(adata, embedding):
+        genes = LoadingsView.of(
+            adata, range(1, min(_COMPONENTS, len(view.strip)) + 1), 7, embedding, gene_symbols
+        )
         bands.append(page.band(len(genes.tops), genes.height, genes.least_width, _COMPONENTS))
-    if outliers := _outliers(adata, key):
+    if outliers := _outliers(adata, embedding):
         bands.append(page.band(1, outliers.height, LEAST_WIDTH))
     header, panels, below, (left, right), *bottom = page.open(*bands)
     axes = [*view.draw(header, panels, below), left, right]
@@ -88,7 +91,7 @@ def overview(
     return finish(axes, "overview", given=None, show=show, return_fig=return_fig)
 
 
-def _outliers(adata: AnnData, key: str) -> Notice | None:
+def _outliers(adata: AnnData, key: Key) -> Notice | None:
     if (names := flagged_samples(adata, key)) is None:
         return None
     return Notice("Outliers", get.outliers(adata, key=key).attrs["message"], RED if len(names) else INK)

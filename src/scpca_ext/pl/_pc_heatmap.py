@@ -11,7 +11,7 @@ from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Array
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._extremes import extreme_rows
-from scpca_ext.get._scores import plotted_scores
+from scpca_ext.get._scores import described, plotted_scores
 
 from ._colors import Palette, is_categorical
 from ._figure import INK, Drawn, color_bar, finish, panels
@@ -66,17 +66,20 @@ def pc_heatmap(
     >>> sx.tl.pca_svd(adata, scale=True)
     >>> axes = sx.pl.pc_heatmap(adata, [1, 20], color="cell_type", n_cells=50, show=False)
     """
-    shown_scores = plotted_scores(adata, components, key, default=3)
+    embedding = described(adata, key)
+    shown_scores = plotted_scores(adata, components, embedding, default=3)
     shown = shown_scores.attrs
     tables = [
-        get.extremes(adata, number, n_cells=n_cells, n_genes=n_genes, key=key, gene_symbols=gene_symbols)
+        get.extremes(
+            adata, number, n_cells=n_cells, n_genes=n_genes, key=embedding, gene_symbols=gene_symbols
+        )
         for number in shown["components"]
     ]
     look, legend = None, None
     ends = [extreme_rows(scores.to_numpy(), n_cells) for _, scores in shown_scores.items()]
     if color is not None:
-        values = sample_values(adata, color, fit_key=key, gene_symbols=gene_symbols)
-        [look] = looks_of(adata, [values], key, palette=palette, label=False)
+        values = sample_values(adata, color, fit_key=embedding, gene_symbols=gene_symbols)
+        look = looks_of(adata, [values], embedding, palette=palette, label=False)[0].of_rows(embedding.rows)
         legend = _bar_legend(look, np.unique(np.concatenate(ends)))
 
     def height(room: float, size: float) -> float:
@@ -91,7 +94,7 @@ def pc_heatmap(
         )
         if look is not None:
             _draw_bar(panel, look, rows)
-        has_gap = table.shape[1] < adata.n_obs
+        has_gap = table.shape[1] < len(shown_scores)
         if has_gap:
             panel.axvline(n_cells - 0.5, color=INK, linewidth=0.8)
         name_rows(panel, table.index)

@@ -8,8 +8,9 @@ from matplotlib.colors import Colormap
 
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import DEFAULT
 from scpca_ext.get._colors import sample_values
-from scpca_ext.get._scores import plotted_scores
+from scpca_ext.get._scores import Described, described, plotted_scores
 
 from ._colors import Palette
 from ._figure import Band, Drawn, Given, Page, finish, font_size, given_panels
@@ -28,6 +29,7 @@ def scores(
     *,
     components: int | Sequence[int] | None = None,
     key: str = "pca",
+    mask_obs: Described = DEFAULT,
     label: bool | str | Sequence[str] | None = None,
     ellipse: bool | float | str = False,
     shape: str | None = None,
@@ -56,7 +58,7 @@ def scores(
     components
         Numbered from 1; by default the first two. One gives a strip plot. Three or more give every pair,
         for a single `color`.
-    {key}
+    {key, described_cells}
     label
         Write names beside up to 200 points: `True` for all of `obs_names`, a list of some, a boolean `obs`
         column that picks them, or any other column for its own texts. By default, the samples that
@@ -94,15 +96,16 @@ def scores(
     >>> ax = sx.pl.scores(adata, "cell_type", shape="batch", ellipse=True, width=3.5, show=False)
     >>> pairs = sx.pl.scores(adata, "cell_type", components=[1, 2, 3], show=False)
     """
-    table = plotted_scores(adata, components, key)
+    embedding = described(adata, key, mask_obs)
+    table = plotted_scores(adata, components, embedding)
     colors = [
-        sample_values(adata, name, fit_key=key, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+        sample_values(adata, name, fit_key=embedding, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
         for name in as_list(color)
     ]
     looks = looks_of(
         adata,
         colors or [None],
-        key,
+        embedding,
         label=label,
         ellipse=ellipse,
         shape=shape,
@@ -114,6 +117,7 @@ def scores(
         alpha=alpha,
         size=size,
     )
+    looks = [look.of_rows(embedding.rows) for look in looks]
     if table.shape[1] > 2:
         if len(looks) > 1:
             raise ValueError("A view of all pairs takes one `color`. Pass one, or only two `components`.")

@@ -5,9 +5,10 @@ from anndata import AnnData
 
 from scpca_ext._methods.batch import correction
 from scpca_ext._methods.counts.checks import looks_like_counts
+from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import covariate, factor
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.correction import correction_origin
+from scpca_ext._slots.correction import Correction, record_correction
 from scpca_ext._slots.matrix import Mask, read_matrix, select_features
 from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
@@ -82,5 +83,8 @@ def correct_batch(
         corrected = correction.correct_batch(source, columns, batch, kept, method)
         call.write("layers", key_added or "corrected", corrected)
         params = {"batch_key": batch_key, "keep": as_list(keep), "method": method, "layer": layer}
-        call.write_entry({"params": params, "origin": correction_origin(adata, layer, source, corrected)})
+        record = record_correction(
+            adata, layer, columns, Correction([batch_key], as_list(keep), method), corrected
+        )
+        call.write_entry({"params": params, "origin": origin.of_matrix(adata, layer, columns) | record})
     return call.result

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from anndata import AnnData
 
 from scpca_ext._slots.call import computing
+from scpca_ext._slots.embedding import Described, described
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, SampleKey, Seed
@@ -16,6 +17,7 @@ def pc_association(
     keys: str | Sequence[str] | None = None,
     *,
     key: str = "pca",
+    mask_obs: Described = DEFAULT,
     n_pcs: int | None = None,
     batch_key: str | Sequence[str] | None = None,
     sample_key: SampleKey = DEFAULT,
@@ -35,7 +37,7 @@ def pc_association(
     {adata}
     keys
         The columns. By default all but the constant ones and those that look like identifiers.
-    {key}
+    {key, described_cells}
     n_pcs
         How many leading components to test. By default, all.
     batch_key
@@ -72,7 +74,7 @@ def pc_association(
         result = association_result(
             adata,
             keys,
-            key=key,
+            key=described(adata, key, mask_obs),
             n_pcs=n_pcs,
             batch_key=batch_key,
             sample_key=sample_key,
@@ -94,6 +96,7 @@ def batch_check(
     biology_key: str | None = None,
     *,
     key: str = "pca",
+    mask_obs: Described = DEFAULT,
     n_pcs: int | None = None,
     sample_key: str | None = None,
     n_permutations: int = PERMUTATIONS,
@@ -125,7 +128,7 @@ def batch_check(
 
     Parameters
     ----------
-    {adata, batch_keys, biology_key, key, passed_n_pcs}
+    {adata, batch_keys, biology_key, key, described_cells, passed_n_pcs}
     sample_key
         The `obs` column of independent units, such as donors. An effect then counts only if it is larger than
         differences between those would make it.
@@ -168,7 +171,7 @@ def batch_check(
             adata,
             batch_key,
             biology_key,
-            key=key,
+            key=described(adata, key, mask_obs),
             n_pcs=n_pcs,
             sample_key=sample_key,
             n_permutations=n_permutations,

@@ -108,9 +108,9 @@ def contrastive_pca(
         if lone and result.search:
             result = replace(result, search=replace(result.search, pvalues=np.full(len(ALPHAS), np.nan)))
         params = {"groupby": groupby, **labels, "scale": scale, "sample_key": samples and samples.name}
-        info = values.entry(params) | _statistics(result)
+        info = values.entry(adata, params) | _statistics(result)
         scores = result.scores.astype(values.source.precision)
-        write_embedding(call, scores, values.features.expand(result.loadings), info)
+        write_embedding(call, scores, values.features.expand(result.loadings), info, values.correction(adata))
         path = None if result.path is None else result.path[1].astype(np.float32)
         call.write("obsm", keys_to_write("cpca", key_added).path, path)
     return call.result

@@ -5,13 +5,14 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._methods.lda import require_classes
-from scpca_ext._slots.annotations import factor
+from scpca_ext._slots.annotations import factor, only_among
 from scpca_ext._slots.call import computing
-from scpca_ext._slots.embedding import read_embedding, write_embedding
+from scpca_ext._slots.embedding import described, inherit, read_embedding, write_embedding
 from scpca_ext._slots.units import independent_units
 from scpca_ext._util.arguments import require_choice
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, SampleKey, Seed
+from scpca_ext._workflows.fitted import correction_behind
 from scpca_ext._workflows.lda import validated_lda
 
 
@@ -84,10 +85,10 @@ def lda_scores(
     """
     with computing("lda_scores", adata, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         _check_options(use_rep, shrinkage, priors)
-        classes = require_classes(factor(adata, groupby))
+        embedding = read_embedding(adata, use_rep)
+        classes = require_classes(only_among(factor(adata, groupby), described(adata, embedding).rows))
         batches = None if batch_key is None else factor(adata, batch_key).complete()
         samples = independent_units(adata, sample_key, classes)
-        embedding = read_embedding(adata, use_rep)
 
         random = np.random.default_rng(rng)
         lda, batch_keys = validated_lda(
@@ -95,17 +96,17 @@ def lda_scores(
         )
 
         names = np.array(classes.levels, dtype=object)
-        info = {
-            "params": {
-                "groupby": groupby,
-                "use_rep": embedding.keys.obsm,
-                "n_pcs": len(lda.scaling),
-                "priors": priors,
-                "shrinkage": lda.shrinkage,
-                "batch_key": batch_key,
-                "batches_in_model": batch_keys,
-                "sample_key": samples and samples.name,
-            },
+        params = {
+            "groupby": groupby,
+            "use_rep": embedding.keys.obsm,
+            "n_pcs": len(lda.scaling),
+            "priors": priors,
+            "shrinkage": lda.shrinkage,
+            "batch_key": batch_key,
+            "batches_in_model": batch_keys,
+            "sample_key": samples and samples.name,
+        }
+        info = inherit(call, adata, embedding, params) | {
             "variance": lda.variance,
             "variance_ratio": lda.variance / (lda.variance.sum() or 1),
             "cv_accuracy": lda.accuracy.mean,
@@ -114,10 +115,8 @@ def lda_scores(
             "class_accuracy": lda.accuracy.by_class,
             "confusion": lda.accuracy.confusion,
             "scaling": lda.scaling,
-            "fingerprint": embedding.fingerprint,
-            "origin": embedding.as_origin(),
         }
-        write_embedding(call, lda.scores, lda.weights, info)
+        write_embedding(call, lda.scores, lda.weights, info, correction_behind(adata, embedding))
         call.write("obs", f"{key_added or 'lda'}_predicted", pd.Categorical.from_codes(lda.predicted, names))
     return call.result
 

@@ -7,6 +7,7 @@ from scpca_ext._methods.multiomic.view_data import tiles_of
 from scpca_ext._slots import origin
 from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.call import computing
+from scpca_ext._slots.correction import correction_of
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.matrix import Mask
 from scpca_ext._slots.views import read_views
@@ -114,5 +115,5 @@ def multiomic_factors(
             "converged": result.converged,
             "origin": origin.of_matrix(data, layer, np.concatenate([view.columns for view in views])),
         }
-        write_embedding(call, result.factors, weights, info)
+        write_embedding(call, result.factors, weights, info, correction_of(data, layer))
     return call.result

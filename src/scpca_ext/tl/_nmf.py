@@ -84,7 +84,7 @@ def nmf(
             log.warn(f"NMF did not converge in {max_iter} iterations. Raise max_iter.")
         info = {
             **values.entry(
-                {"sparsity": sparsity, "n_restarts": n_restarts, "max_iter": max_iter, "tol": tol}
+                adata, {"sparsity": sparsity, "n_restarts": n_restarts, "max_iter": max_iter, "tol": tol}
             ),
             "variance_ratio": result.shares,
             "reconstruction_error": result.error,
@@ -93,5 +93,5 @@ def nmf(
             **({} if result.stability is None else {"stability": result.stability}),
         }
         scores = result.usages.astype(source.precision)
-        write_embedding(call, scores, values.features.expand(result.programs), info)
+        write_embedding(call, scores, values.features.expand(result.programs), info, values.correction(adata))
     return call.result

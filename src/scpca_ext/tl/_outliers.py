@@ -1,11 +1,12 @@
 from anndata import AnnData
 
 from scpca_ext._slots.call import computing
+from scpca_ext._slots.embedding import described
 from scpca_ext._slots.keys import OUTLIER_COLUMNS, find_keys
 from scpca_ext._slots.matrix import require_anndata
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._workflows.outliers import outliers_entry
+from scpca_ext._workflows.outliers import for_all_samples, outliers_entry
 
 
 @shared_parameters
@@ -61,8 +62,9 @@ def outliers(
     prefix = find_keys(adata, key).uns if key_added is None else key_added
     entry_key = f"{prefix}_outliers" if key_added is None else key_added
     with computing("outliers", adata, n_jobs=n_jobs, copy=copy, key_added=entry_key) as call:
-        entry = outliers_entry(adata, key, min_group)
-        table = entry["table"]
+        pca = described(adata, key)
+        entry = outliers_entry(adata, pca, min_group)
+        table = for_all_samples(adata, pca, entry["table"])
         (log.notice if table["outlier"].any() else log.info)(entry["message"])
         for name in OUTLIER_COLUMNS:
             call.write("obs", f"{prefix}_{name}", table[name].to_numpy())

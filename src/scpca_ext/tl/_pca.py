@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,15 +13,16 @@ from scpca_ext._methods.pca.fit import Pca, fit_pca, require_arguments, score_al
 from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._methods.stats.flags import DEPTH_R2
 from scpca_ext._slots.call import computing
+from scpca_ext._slots.fit import Settings
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import CellMask, Features, Mask, matrix_name, select_cells
+from scpca_ext._slots.matrix import CellMask, Features, Mask, genes_of, select_cells
 from scpca_ext._slots.model import Model
-from scpca_ext._slots.pca import read_recipe, write_pca
+from scpca_ext._slots.pca import write_pca
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default, Normalize, Seed
-from scpca_ext._workflows.values import Input, scale_of
+from scpca_ext._workflows.values import Input, counted_genes, scale_of
 
 _SCANPY_IGNORES_PCA = 50  # Up to this many features.
 
@@ -130,36 +131,38 @@ def pca_svd(
             "regress_out": as_list(regress_out),
             "balance_by": balance_by,
             "missing": missing,
-            "missing_at_random": require_flag("missing_at_random", missing_at_random),
-            "dtype": np.dtype(dtype).name,
         }
-        recipe, terms = read_recipe(adata, params, select_cells(adata, mask_obs))
+        settings, at_random = Settings(**params), require_flag("missing_at_random", missing_at_random)
+        recipe, terms = settings.recipe(adata, select_cells(adata, mask_obs))
         require_arguments(recipe, n_comps, svd_solver or "auto")
         given = Input(layer=layer, use_raw=use_raw, mask_var=mask_var, mask_obs=mask_obs, request=request)
         values = given.read(call, adata)
 
-        filler = fit_filler(values.to_fit, missing, rng, at_random=params["missing_at_random"])
+        filler = fit_filler(values.to_fit, missing, rng, at_random=at_random)
         fill = filler.apply if filler else lambda source: source
         pca = fit_pca(fill(values.to_fit), recipe, n_comps, svd_solver or "auto", rng)
         scores = pca.scores
         if values.fitted is not None:
-            of_all, _ = read_recipe(adata, params | {"balance_by": None})
+            of_all, _ = replace(settings, balance_by=None).recipe(adata)
             scores = score_all(pca, fill(values.source), of_all.design)
 
         log.info(f"    with n_comps={scores.shape[1]} and svd_solver={pca.solver!r}")
         _hint_dominant_feature(pca, values.features)
-        entry = values.entry(params)
-        if not values.normalized:
-            entry["units"] = asdict(scale_of(adata, matrix_name(layer, use_raw), values.source))
-            if entry["units"]["kind"] == COUNTS:
+        params |= {"missing_at_random": at_random, "dtype": np.dtype(dtype).name}
+        entry = values.entry(adata, params, excerpt=False)
+        if values.counts:
+            entry["normalization"] |= counted_genes(values.counts, genes_of(adata, values.layer).var_names)
+        else:
+            entry["value_scale"] = asdict(scale_of(adata, values.layer, values.source))
+            if entry["value_scale"]["kind"] == COUNTS:
                 log.warn(
                     "The values look like raw counts, so the components will mostly follow sequencing depth and "
                     "the most abundant genes. Pass normalize='log', or fit normalised values."
                 )
-        elif normalize == "tfidf":
+        if values.normalized and normalize == "tfidf":
             entry["depth_correlation"] = _flag_depth(scores, values.normalized.totals)
         model = Model.of(pca, values.features, recipe.design, terms, filler)
-        write_pca(call, pca, scores, model, values.features, entry)
+        write_pca(call, pca, scores, model, values.features, entry, values.correction(adata))
         _note_few_features(adata, keys_to_write("pca", key_added).obsm)
     return call.result
 

@@ -105,7 +105,7 @@ def pcoa(
             **result.details,
         }
         info["origin"] = origin.of_distances(adata, given.params(geometry), mask_var)
-        write_embedding(call, result.scores, loadings, info)
+        write_embedding(call, result.scores, loadings, info, given.correction(adata))
     return call.result
 
 

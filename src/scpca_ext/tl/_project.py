@@ -1,24 +1,13 @@
 from collections.abc import Sequence
 
-import numpy as np
 from anndata import AnnData
 
-from scpca_ext._slots import origin
 from scpca_ext._slots.call import computing, require_free_key
-from scpca_ext._slots.embedding import Embedding, read_embedding
-from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import RAW, genes_of, has_matrix, matrix_name, read_matrix
-from scpca_ext._slots.model import Model, read_model
-from scpca_ext._slots.normalization import stored_normalization, write_cell_columns
-from scpca_ext._slots.pca import write_projection
-from scpca_ext._util import log
-from scpca_ext._util.arguments import as_list, require_flag
+from scpca_ext._slots.embedding import described
+from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import DEFAULT, Array, Default
-from scpca_ext._workflows.query import normalized_query, require_same_scale
-from scpca_ext._workflows.transfer import Placed, reference_labels, write_labels
-
-_QUICK_PAIRS = 500_000_000  # Beyond this, a search that no one asked for would be felt.
+from scpca_ext._util.types import DEFAULT, Default
+from scpca_ext._workflows.projection import QueryInput, write_projected
 
 
 @shared_parameters
@@ -105,81 +94,10 @@ def project(
     >>> list(query.obs.filter(like="cell_type_"))
     ['cell_type_predicted', 'cell_type_confidence']
     """
-    fit = read_embedding(reference, key)
-    model = read_model(reference, fit)
-    key_added = key_added or (None if fit.keys.uns == "pca" else fit.keys.uns)
-    keys = keys_to_write("pca", key_added)
+    target = described(reference, key, quietly=True)
+    key_added = key_added or (None if target.keys.uns == "pca" else target.keys.uns)
     with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=key_added) as call:
         require_free_key(query, "pca_svd", key_added)
-        labels = {name: reference_labels(reference, name) for name in as_list(obs)}
-        novelty = _wants_novelty(novelty, query, reference, fit, has_labels=bool(labels))
-        if use_raw is None:
-            use_raw = bool(layer is DEFAULT and fit.params.get("use_raw") and has_matrix(query, RAW))
-        if layer is DEFAULT:
-            layer = None if use_raw else fit.params.get("layer")
-        name = matrix_name(layer, use_raw)
-        columns = model.locate(genes_of(query, name).var_names, reference.var_names)
-        found = np.flatnonzero(columns >= 0)
-        _report_missing(model, columns < 0, fit.fitted_variance, max_missing)
-        values = normalized_query(query, reference, fit, name, columns, max_missing)
-        source = values.source if values else read_matrix(query, name, columns[found])
-        if require_flag("check_scale", check_scale) and not values:
-            require_same_scale(query, fit, name, source)
-
-        placed = Placed.of(query, source, fit, model, found)
-        call.write("obs", f"{keys.uns}_novelty", placed.novelty() if novelty else None)
-        for column, known in labels.items():
-            write_labels(call, reference, column, known, placed.voters(known))
-        scores = np.ascontiguousarray(placed.scores, fit.params["dtype"])
-        write_projection(call, query, keys, fit, scores, placed.residuals)
-        write_cell_columns(call, keys.uns, None, values, None)
-        params = {
-            "obs": list(labels),
-            "key": key,
-            "layer": layer,
-            "use_raw": use_raw,
-            "max_missing": max_missing,
-        }
-        record = origin.of_matrix(query, name, columns[found]) | {"reference": fit.fingerprint}
-        entry = {"params": params | {"normalize": fit.params.get("normalize")}, "origin": record}
-        call.write_entry(entry | ({"normalization": stored_normalization(values)} if values else {}))
+        given = QueryInput(layer, use_raw, max_missing, check_scale)
+        write_projected(call, query, reference, target, given, as_list(obs), novelty)
     return call.result
-
-
-def _wants_novelty(
-    novelty: bool | None, query: AnnData, reference: AnnData, fit: Embedding, *, has_labels: bool
-) -> bool:
-    if novelty is None:
-        novelty = has_labels or query.n_obs * reference.n_obs <= _QUICK_PAIRS
-        if not novelty:
-            log.notice(
-                "With this many cells, novelty is left out to save time. To get it, pass novelty=True."
-            )
-    is_wanted = require_flag("novelty", novelty)
-    if (is_wanted or has_labels) and 2 * reference.n_obs < fit.info["origin"]["scores"]["count"]:
-        log.notice(
-            f"The reference now has only {reference.n_obs:,} of its samples, and novelty and labels are judged "
-            "by those alone. For scores only, pass novelty=False."
-        )
-    return is_wanted
-
-
-def _report_missing(model: Model, missing: Array, variance: Array, max_missing: float) -> None:
-    if not 0 <= max_missing < 1:
-        raise ValueError(f"max_missing={max_missing!r} must be at least 0 and below 1.")
-    if not missing.any():
-        return
-    lost = (model.loadings[missing] ** 2).sum(axis=0)
-    share = float(np.average(lost, weights=variance))
-    facts = (
-        f"The query lacks {missing.sum():,} of the fit's {len(missing):,} features "
-        f"({log.listing(model.features[missing], 5)}), which hold {share:.1%} of the loadings' weight"
-    )
-    if share > max_missing or missing.all():
-        raise ValueError(
-            f"{facts}. Check that both objects use the same kind of names, refit on the shared features, "
-            f"or raise max_missing={max_missing}."
-        )
-    log.warn(
-        f"{facts}, and {lost.max():.1%} of PC{lost.argmax() + 1}'s. They are set to the reference's mean."
-    )

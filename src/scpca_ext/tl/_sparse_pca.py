@@ -78,12 +78,14 @@ def sparse_pca(
                 f"Sparse PCA was still improving after {method.MAX_SWEEPS} sweeps. Try fewer components."
             )
         info = {
-            **values.entry({"n_genes": n_genes, "scale": scale, "max_value": max_value}),
+            **values.entry(adata, {"n_genes": n_genes, "scale": scale, "max_value": max_value}),
             "variance": result.variance,
             "variance_ratio": result.variance / result.total_variance,
             "converged": result.converged,
         }
         scores = result.scores if values.fitted is None else result.score(values.source)
         loadings = values.features.expand(result.loadings)
-        write_embedding(call, scores.astype(values.source.precision), loadings, info)
+        write_embedding(
+            call, scores.astype(values.source.precision), loadings, info, values.correction(adata)
+        )
     return call.result

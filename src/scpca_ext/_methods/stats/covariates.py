@@ -37,19 +37,21 @@ class Covariate:
 
     def take(self, rows: Array | slice) -> "Covariate":
         """Keep some samples, and only the levels that they use."""
-        values = self.values[rows]
-        if self.levels is None:
-            return Covariate(self.name, values)
-        used = np.flatnonzero(np.bincount(values + 1, minlength=self.n_levels + 1)[1:])
-        if len(used) == self.n_levels:
-            return Covariate(self.name, values, self.levels)
-        codes = np.full(self.n_levels + 1, -1)
-        codes[used] = np.arange(len(used))
-        return Covariate(self.name, codes[values], tuple(self.levels[level] for level in used))
+        if isinstance(rows, slice) and rows == slice(None):
+            return self
+        return Covariate(self.name, self.values[rows], self.levels).without_unused_levels()
 
     def without_unused_levels(self) -> "Covariate":
         """Keep only the levels that some sample has."""
-        return self.take(slice(None))
+        values = self.values
+        if self.levels is None:
+            return self
+        used = np.flatnonzero(np.bincount(values + 1, minlength=self.n_levels + 1)[1:])
+        if len(used) == self.n_levels:
+            return self
+        codes = np.full(self.n_levels + 1, -1)
+        codes[used] = np.arange(len(used))
+        return Covariate(self.name, codes[values], tuple(self.levels[level] for level in used))
 
     def complete(self) -> "Covariate":
         """Refuse missing values."""
