@@ -22,7 +22,7 @@ MOST_GROUPS = 5_000
 
 _LEAST_SAMPLE, _MOST_SAMPLE, _SAMPLED_SHARE = 16_000, 100_000, 0.06
 _LEAST_POPULATION = 10  # Cells. Fewer are not reported as left apart.
-_PRIVATE = 0.1  # A cluster is one group's own if the others have less than this part of their fair share.
+_SCARCE = 0.1  # Cells count as absent from a place that has less than this part of their fair share.
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def integrate(
 
     census = Census.of_blocks(groups, blocks, parallel.run(place_and_count, blocks))
     regions = Regions(census, matching.centres)
-    likeness_of = partial(_likeness_to_matches, census, matching, sampled, sampled_points)
+    likeness_of = partial(_likeness_to_matches, regions, matching, sampled, sampled_points)
     trust = trust_in_offsets(regions, matching.alike, likeness_of)
     shifts, real = fit_shifts(census, census.cells * trust)
     offsets = (shifts * real)[groups.batch, None] + fit_deviations(census, shifts, trust)
@@ -111,36 +111,32 @@ def integrate(
 
 
 def _likeness_to_matches(
-    census: Census, matching: Matching, blocks: Sequence[Block], points: Sequence[Array], group: int
+    regions: Regions, matching: Matching, blocks: Sequence[Block], points: Sequence[Array], group: int
 ) -> float:
-    """Compare the shapes of a group and of its peers, in the clusters that they share."""
-    groups = census.groups
+    """Compare the shapes of a group and of its peers, in the regions where both have cells."""
+    groups, cells = regions.census.groups, regions.census.cells
     is_peer = groups.level == groups.level[group]
-    sides = np.stack(
-        [census.cells[is_peer & (np.arange(len(groups)) != group)].sum(axis=0), census.cells[group]]
-    )
-    overlap = (sides / sides.sum(axis=1, keepdims=True)).min(axis=0)
-    relevance = overlap * sides.sum(axis=1, keepdims=True) / sides
-    chosen = [index for index, block in enumerate(blocks) if is_peer[block.group]]
+    sides = np.stack([cells[is_peer & (np.arange(len(groups)) != group)].sum(axis=0), cells[group]])
+    shares = sides / sides.sum(axis=1, keepdims=True) @ regions.near
+    # Closer weights would force one shape on both sides.
+    relevance = np.minimum(shares[::-1] / shares / _SCARCE, 1)
+    side = {index: int(block.group == group) for index, block in enumerate(blocks) if is_peer[block.group]}
 
     def measure(index: int) -> Array:
         own, part = blocks[index].group, points[index]
-        weights = matching.memberships(matching.place(part, own), own) @ relevance[int(own == group)]
-        return moments(part, weights)
+        weights = matching.memberships(matching.place(part, own), own) @ relevance[side[index]]
+        return moments(part - matching.shifts[own], weights)
 
-    shapes = Shapes.of_parts(
-        len(groups), [blocks[index].group for index in chosen], parallel.run(measure, chosen)
-    )
-    own, size = shapes.scatters[[group]], shapes.sizes[[group]]
-    return float(likeness(own, shapes.scatters.sum(axis=0) - own, size, shapes.sizes.sum() - size)[0])
+    shapes = Shapes.of_parts(2, list(side.values()), parallel.run(measure, side))
+    return float(likeness(*shapes.scatters[:, None], *shapes.sizes[:, None])[0])
 
 
 def _left_apart(regions: Regions, trust: Array, group: Array, cluster: Array) -> Array:
-    """Number the populations, largest first: a group's adjoining clusters that are distrusted, or its own."""
+    """Give the populations numbers, largest first: a group's adjoining clusters that are distrusted, or its own."""
     census = regions.census
     level_cells = census.groups.over_peers(census.cells)
     fair_share = level_cells - census.expected
-    is_apart = (trust < 0.5) | (level_cells - census.cells < _PRIVATE * fair_share - 1)
+    is_apart = (trust < 0.5) | (level_cells - census.cells < _SCARCE * fair_share - 1)
     counts = np.bincount(group * len(regions.near) + cluster, minlength=trust.size).reshape(trust.shape)
     is_apart &= counts > 0
     found = []

@@ -48,7 +48,7 @@ class Groups:
         return _totals(values, self.batch)
 
     def others(self, weights: Array) -> Array:
-        """The share of a level's weight that lies outside each group."""
+        """Return the share of a level's weight that lies outside each group."""
         return np.maximum(1 - weights / nonzero(self.over_peers(weights)), 1e-4)
 
     def centred(self, means: Array, weights: Array) -> Array:

@@ -64,12 +64,13 @@ def match(
         weights[index] = memberships(moved, centres, appeal[group], sharpness)
         return weighted_sums(part, weights[index])
 
-    offsets = None
+    # A group of other cell types is not pushed to mix, but drawn to the clusters that it fills, as in a mixture model.
+    offsets, diversity = None, _DIVERSITY * alike - (1 - alike)
     for sharpness in _SHARPNESS:
         sums = parallel.run(partial(count, sharpness, offsets), range(len(blocks)))
         census = Census.of_blocks(groups, blocks, sums)
         shifts, real = fit_shifts(census, census.cells, shifts)
         deviations = fit_deviations(census, shifts, np.ones_like(appeal))
         offsets = (shifts * real)[groups.batch, None] + deviations
-        centres, appeal = census.centres(offsets), census.next_appeal(appeal, _DIVERSITY * alike)
+        centres, appeal = census.centres(offsets), census.next_appeal(appeal, diversity)
     return Matching(centres, appeal, (shifts * real)[groups.batch], deviations, alike)

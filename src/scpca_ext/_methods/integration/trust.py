@@ -18,8 +18,8 @@ _OF_SPREAD, _OF_ELSEWHERE, _LEAST_ECHO = 0.3, 2.5, 0.12
 # The size allowed to a deviation, by the batch's median one, its shift, its variance along it, and the spread.
 _BY_MEDIAN, _BY_SHIFT, _BY_DIRECTION, _BY_SPREAD = 2, 0.2, 3, 0.1
 # The size allowed to the shift of a batch unlike the others, by theirs and by the total variance, unless its cells
-# have the shape of those that they met: one type has a likeness of 0.5 or more, and two types mostly under 0.3.
-_BY_OTHERS, _BY_VARIANCE, _SAME_SHAPE = 2, 0.3, 0.42
+# have the shape of those that they met: one type has a likeness of mostly over 0.4, and two types under 0.3.
+_BY_OTHERS, _BY_VARIANCE, _SAME_SHAPE = 2, 0.1, 0.33
 _FEW_CELLS = 2  # Of a group in a cluster: so many have little say.
 
 
@@ -62,7 +62,7 @@ class Regions:
 def trust_in_offsets(regions: Regions, alike: Array, likeness_to_matches: Callable[[int], float]) -> Array:
     """Return, for each group and cluster, how far its offset is taken for a batch effect: from 0 to 1."""
     trust = 1 - _differs_alone(regions)
-    trust = trust * (1 - _is_another_type(regions, trust, alike, likeness_to_matches))[:, None]
+    trust = trust * ~_is_another_type(regions, trust, alike, likeness_to_matches)[:, None]
     # The outsized deviations bend the first estimate of the shifts and of what is usual.
     outsized = _is_outsized(regions, trust, trust)
     return trust * (1 - _is_outsized(regions, trust, trust * (1 - outsized)))
@@ -104,9 +104,8 @@ def _is_another_type(regions: Regions, trust: Array, alike: Array, likeness: Cal
     sizes = _shift_sizes(census, fit_shifts(census, census.cells * trust)[0])
     usual = sizes @ alike / alike.sum() if alike.sum() > 1 else 0
     variance = np.average(census.spread + squares(regions.centres), weights=census.cluster_sizes)
-    marks = (1 - alike) * over(sizes / (_BY_OTHERS * usual + _BY_VARIANCE * variance))
-    for group in np.flatnonzero(marks):
-        marks[group] *= 1 - over(np.asarray(likeness(int(group)) / _SAME_SHAPE))
+    marks = (alike < 0.5) & (sizes > _BY_OTHERS * usual + _BY_VARIANCE * variance)
+    marks[marks] = [likeness(int(group)) < _SAME_SHAPE for group in np.flatnonzero(marks)]
     return marks
 
 
