@@ -80,12 +80,13 @@ def study():
     return reference, shifts[4]
 
 
-def test_a_new_sample_like_the_others_loses_its_own_mean(study):
+def test_a_new_sample_lands_where_it_would_have_been_fitted(study):
     reference, _ = study
     query = reference[:600].copy()
     query.obs["sample"] = np.repeat(["s0", "new"], 300)
     sx.tl.project(query, reference)
-    assert_columns_close(query.obsm["X_pca"], reference.obsm["X_pca"][:600], 1e-5)
+    assert_columns_close(query.obsm["X_pca"][:300], reference.obsm["X_pca"][:300], 1e-5)
+    assert_columns_close(query.obsm["X_pca"][300:, :2], reference.obsm["X_pca"][300:600, :2], 0.1)
 
 
 @pytest.mark.parametrize(

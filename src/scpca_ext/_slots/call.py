@@ -106,6 +106,7 @@ def require_free_key(adata: AnnData, function: str, key_added: str | None) -> No
     is_same_kind = key == result.key or is_ours(entry)
     if function == "pca_svd":
         is_same_kind |= isinstance(entry, Mapping) and "variance_ratio" in entry
+    if function in {"pca_svd", "integrate"}:
         is_same_kind |= entry is None and RESULTS["project"].entry_key(key) in adata.uns
     if owner == function or (owner is None and is_same_kind):
         return

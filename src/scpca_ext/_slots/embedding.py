@@ -22,7 +22,7 @@ from .call import Call
 from .correction import INTEGRATION, Correction
 from .entries import is_partial, read_entry
 from .fit import SUPERSEDED, Fit
-from .keys import FITTED, METHOD_OF, METHODS, Keys, find_keys, keys_to_write, rival_keys
+from .keys import FITTED, METHOD_OF, METHODS, Keys, find_keys, holds_embedding, keys_to_write, rival_keys
 from .matrix import CellMask, require_anndata, select_cells
 from .normalization import write_cell_columns
 from .signature import Match, by_squares, fingerprint, moments, recognise, signature
@@ -230,6 +230,13 @@ def read_embedding(adata: AnnData, key: Key) -> Embedding:
     loadings, is_whole = _paired_loadings(np.asarray(dense(adata.varm[keys.varm])), match, fit)
     why = "Those that are there belong to other components. Fit again." if loadings is None else ""
     return Embedding(key, keys, scores, sums, match, fit, loadings, is_whole, why)
+
+
+def parent_of(adata: AnnData, embedding: Embedding) -> Embedding | None:
+    """Read the embedding that another was made from, if it is still that one."""
+    key = embedding.fit.parent
+    parent = read_embedding(adata, key) if key and holds_embedding(adata, key) else None
+    return parent if parent and parent.id == embedding.fit.parent_id else None
 
 
 def described(adata: AnnData, key: Key, mask_obs: Described = DEFAULT, *, quietly: bool = False) -> Embedding:

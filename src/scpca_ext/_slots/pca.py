@@ -13,7 +13,7 @@ from .call import Call
 from .correction import Correction
 from .embedding import Embedding, write_embedding, write_scores
 from .entries import read_entry
-from .fit import SUPERSEDED
+from .fit import SUPERSEDED, Fit
 from .keys import Keys
 from .matrix import HIGHLY_VARIABLE, Features
 from .model import Model
@@ -62,20 +62,19 @@ def write_projection(
     call: Call, query: AnnData, keys: Keys, reference: Embedding, scores: Array, residuals: Array
 ) -> None:
     """Queue projected scores. Loadings and variances of another fit stay, but are no longer read with them."""
-    is_other = not shares_model(query, keys.uns, reference)
+    is_other = not (reference.fit.has_model and shares_fit(query, keys.uns, reference))
     # The fit knows its own cells by their exact scores, so those must not change in their last bits.
     if not is_other and _differ_by_rounding(earlier := query.obsm.get(keys.obsm), scores):
         scores = np.array(earlier, scores.dtype)
-    write_scores(call, "pca", keys, scores)
+    write_scores(call, str(reference.method), keys, scores)
     call.write("obs", f"{keys.uns}_residual", residuals)
     if (own := read_entry(query, keys.uns)) and (is_other or SUPERSEDED in own):
         call.write("uns", keys.uns, {**query.uns[keys.uns], SUPERSEDED: is_other})
 
 
-def shares_model(query: AnnData, key: str, reference: Embedding) -> bool:
+def shares_fit(query: AnnData, key: str, reference: Embedding) -> bool:
     """Tell whether an object holds this very fit, as one that was cut from the reference does."""
-    own = read_entry(query, key).get("model", {})
-    return np.array_equal(own.get("loadings", ()), reference.fit.result("model")["loadings"])
+    return Fit(key, read_entry(query, key)).id == reference.id
 
 
 def _differ_by_rounding(earlier: object, scores: Array) -> bool:

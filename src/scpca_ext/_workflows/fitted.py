@@ -125,6 +125,10 @@ def correction_behind(adata: AnnData, embedding: Embedding) -> Correction | None
     fit = embedding.fit
     if fit.knows_lineage:
         return fit.correction
+    if not fit and (
+        recorded := Fit.behind(adata, fit.key).correction
+    ):  # Of a projection, or of overwritten scores.
+        return recorded
     if not (possible := possible_correction(adata)) or fit.settings.normalize:
         return None
     if fit.parent and holds_embedding(adata, fit.parent):

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from scpca_ext._methods.lda import Lda, fit_lda, safe_component_count
 from scpca_ext._methods.stats.accuracy import balanced_accuracy
-from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.covariates import Covariate, crossed
 from scpca_ext._methods.stats.permutation import value_per_sample
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._util import log
@@ -37,7 +37,7 @@ def validated_lda(
     if reason := _confounding(classes, factors):
         testable, factors = Testable(obstacle=f"{reason} Their effect was removed from the values."), named
 
-    batches = _crossed(factors)
+    batches = crossed(factors) if factors else None
     values = embedding.scores if testable.scores is None else testable.scores
     values = values[:, : n_pcs or min(n_comps, safe_component_count(classes, batches))]
     basis = embedding.loadings if testable.loadings is None else testable.loadings
@@ -54,15 +54,8 @@ def validated_lda(
     return lda, [factor.name for factor in factors]
 
 
-def _crossed(factors: list[Covariate]) -> Covariate | None:
-    if len(factors) < 2:
-        return factors[0] if factors else None
-    rows, codes = np.unique(np.column_stack([f.values for f in factors]), axis=0, return_inverse=True)
-    return Covariate(" and ".join(f.name for f in factors), codes.ravel(), tuple(map(str, rows)))
-
-
 def _confounding(classes: Covariate, factors: list[Covariate]) -> str:
-    batches, known = _crossed(factors), classes.known
+    batches, known = crossed(factors) if factors else None, classes.known
     if batches is None or value_per_sample(classes.take(known), batches.take(known)) is None:
         return ""
     return f"Each batch of {batches.name!r} holds a single class, so classes cannot be told from batches."

@@ -1,8 +1,8 @@
 """Placing new samples among a reference's: their scores, offsets for new levels, novelty and labels."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from scpca_ext._matrix import Design, Scaling, Source
+from scpca_ext._methods.integration.mapping import Mapped, freeze, map_query
 from scpca_ext._methods.pca.fit import project
-from scpca_ext._methods.pca.new_levels import NewLevels
 from scpca_ext._methods.pca.transfer import Neighbors, Reference
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots.annotations import column, covariate, stored_colors
@@ -27,13 +27,18 @@ _LEAST_ROWS = 3  # One sample less its own mean is nothing, and two are mirror i
 
 @dataclass(frozen=True)
 class Placed:
-    """New samples in a stored PCA. The reference's own samples are looked at only if something asks for them."""
+    """New samples in a stored embedding. The reference's own are looked at only if something asks for them."""
 
     scores: Array
     residuals: Array
-    space: Callable[[], Reference]
+    pca: Embedding
+    target: Embedding
+    """That PCA, or an integration of it."""
     standardized: tuple[Source, Scaling, Design, Array]
     """The samples' values, what standardises them, and the loadings of their features."""
+    groups: Covariate | None = None
+    """The groups of samples whose offsets were estimated, and what that did."""
+    mapped: Mapped | None = None
 
     @classmethod
     def of(cls, query: AnnData, source: Source, pca: Embedding, model: Model, found: Array) -> "Placed":
@@ -41,35 +46,47 @@ class Placed:
         source = model.filler.select(found).apply(source) if model.filler else source
         scaling, loadings = model.scaling.select(found), model.loadings[found]
         design, groups = _query_design(query, model)
-        if new := groups and NewLevels.fit(source, scaling, design, groups):
-            scaling, design = new.scaling, new.design
-        scores, residuals = project(source, scaling, design, loadings)
-        space = cache(partial(_reference_space, pca, model))
-        scores = new.aligned(scores, loadings, space()) if new else scores
-        return cls(scores, residuals, space, (source, scaling, design, loadings))
+        placed = cls(
+            *project(source, scaling, design, loadings), pca, pca, (source, scaling, design, loadings)
+        )
+        return placed.moved_onto(pca, groups) if groups else placed
+
+    def moved_onto(
+        self, target: Embedding, groups: Covariate, levels: tuple[Array, Array] | None = None
+    ) -> "Placed":
+        """Remove each group's offset from the matching states of a reference. `levels` are its own and the query's."""
+        known, own = levels or (None, None)
+        rows, scores = groups.known, self.scores[:, : target.n_comps].copy()
+        mapped = map_query(freeze(target.leading(None), known), scores[rows], groups.values[rows], own)
+        scores[rows] = mapped.scores
+        return replace(self, scores=scores, target=target, groups=groups, mapped=mapped)
 
     def novelty(self) -> Array:
         """Measure each sample's distance from the reference, which is about 1 for the reference's own."""
-        return self.space().novelty(self._neighbors, self.space().residual_scores(*self.standardized))
+        outside = self._space.residual_scores(*self.standardized)
+        if groups := self.groups:  # What a whole group shares is its offset.
+            medians = pd.DataFrame(outside).groupby(groups.values).transform("median").to_numpy()
+            outside = outside - medians * groups.known[:, None]
+        return self._space.novelty(self._neighbors, outside)
 
     def voters(self, labels: pd.Categorical) -> Neighbors:
         """Find the nearest reference samples that have a label."""
         if labels.isna().any():
-            return self.space().neighbors(self.scores, labels.codes >= 0)
+            return self._space.neighbors(self.scores, labels.codes >= 0)
         return self._neighbors
 
     @cached_property
     def _neighbors(self) -> Neighbors:
-        return self.space().neighbors(self.scores)
+        return self._space.neighbors(self.scores)
 
-
-def _reference_space(pca: Embedding, model: Model) -> Reference:
-    """Describe the samples that the reference has now."""
-    variances = pca.fitted_variance
-    total = pca.fit.result("total_variance", variances.sum())
-    return Reference.of(
-        pca.leading(None), variances, float(total), pca.fit.n_fitted or 1, len(model.features)
-    )
+    @cached_property
+    def _space(self) -> Reference:
+        fit, variances = self.pca.fit, self.pca.fitted_variance[: self.target.n_comps]
+        total, n_features = (
+            fit.result("total_variance", variances.sum()),
+            len(fit.result("model")["features"]),
+        )
+        return Reference.of(self.target.leading(None), variances, float(total), fit.n_fitted or 1, n_features)
 
 
 def _query_design(query: AnnData, model: Model) -> tuple[Design, Covariate | None]:
@@ -109,7 +126,7 @@ def _groups(covariates: Sequence[Covariate], unseen: Array, is_new: Array) -> Co
             f"{facts} {log.listing(names[sizes < _LEAST_ROWS])}. Making one takes at least {_LEAST_ROWS} rows of each. "
             "Project more of them at once, or refit on all samples together."
         )
-    log.notice(f"{facts} {log.listing(names)}, so the offset of each is estimated from its own rows.")
+    log.notice(f"{facts} {log.listing(names)}, so the offset of each is estimated from matching states.")
     return Covariate(columns, codes, tuple(names))
 
 

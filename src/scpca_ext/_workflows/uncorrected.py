@@ -13,9 +13,8 @@ from scpca_ext._matrix import select_rows
 from scpca_ext._methods.pca.fit import fit_pca, score_all
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots.annotations import factor, surviving
-from scpca_ext._slots.correction import INTEGRATION, Correction
-from scpca_ext._slots.embedding import Embedding, read_embedding
-from scpca_ext._slots.keys import holds_embedding
+from scpca_ext._slots.correction import Correction
+from scpca_ext._slots.embedding import Embedding, parent_of
 from scpca_ext._slots.matrix import read_matrix
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
@@ -64,11 +63,7 @@ def testable_embedding(adata: AnnData, embedding: Embedding, n_comps: int, n_uni
     regressed = regressed if is_noticeable(regressed, n_units) else []
     if (correction := correction_behind(adata, embedding)) is None:
         return Testable(covariates=regressed)
-    if (
-        correction.keep
-        and correction.method == INTEGRATION
-        and (earlier := _before_integration(adata, embedding))
-    ):
+    if correction.keep and embedding.method == "integrated" and (earlier := parent_of(adata, embedding)):
         return _on_earlier_scores(adata, correction, earlier, n_comps, n_units)
     # Components that no label has shaped can be tested as they are. Others are fitted again.
     can_refit = bool(correction.keep) and embedding.method == "pca" and embedding.loadings is not None
@@ -111,14 +106,6 @@ def _for_correction(
         )
     remedy = f"Use the uncorrected values, or a PCA of them, and name {batches} in the call."
     return Testable(own, obstacle=f"{made}, and that cannot be undone here. {remedy}")
-
-
-def _before_integration(adata: AnnData, embedding: Embedding) -> Embedding | None:
-    fit = embedding.fit
-    if fit.method != "integrated" or not holds_embedding(adata, str(fit.parent)):
-        return None
-    earlier = read_embedding(adata, str(fit.parent))
-    return earlier if earlier.id == fit.parent_id else None
 
 
 def _on_earlier_scores(

@@ -5,7 +5,9 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._slots.embedding import Described, Embedding, Key, described, read_embedding
-from scpca_ext._slots.keys import METHODS
+from scpca_ext._slots.entries import entries_by
+from scpca_ext._slots.keys import METHODS, holds_embedding
+from scpca_ext._slots.signature import fingerprint
 from scpca_ext._util.docs import shared_parameters
 
 __all__ = ["Described", "Key", "described"]  # For the plots, which read nothing for themselves.
@@ -67,6 +69,26 @@ def plotted_scores(
     table = _table(adata, embedding, chosen)
     table.attrs |= {"components": (embedding.columns(chosen) + 1).tolist(), "note": _note(embedding)}
     return table
+
+
+def projected_scores(
+    query: AnnData, reference: AnnData, components: Sequence[int], key: str
+) -> tuple[str, pd.DataFrame, pd.DataFrame]:
+    """Find the key of a query's projection onto an embedding, and tabulate two components of both."""
+    target = described(reference, key, quietly=True)
+    if len(target.columns(components)) != 2:
+        raise ValueError(f"components={components!r} must name two axes.")
+    known, ids = _table(reference, target, components), (target.id, fingerprint(target.all_scores))
+    for name, entry in entries_by(query, "project"):
+        if entry["origin"].get("reference") in ids and holds_embedding(
+            query, own := name.removesuffix("_projection")
+        ):
+            table = _table(query, read_embedding(query, own), components)
+            table.attrs = known.attrs
+            return own, table, known
+    raise ValueError(
+        f"The query has not been projected onto the reference's {key!r}. Run `tl.project` with that key first."
+    )
 
 
 def _note(embedding: Embedding) -> str:

@@ -10,6 +10,7 @@ from ._loadings import loadings
 from ._overview import overview
 from ._parallel_analysis import parallel_analysis
 from ._pc_heatmap import pc_heatmap
+from ._projection import projection
 from ._sample_pca import sample_pca
 from ._scores import scores
 from ._scree import scree
@@ -26,6 +27,7 @@ __all__ = [
     "parallel_analysis",
     "pc_association",
     "pc_heatmap",
+    "projection",
     "sample_pca",
     "scores",
     "scree",

@@ -26,28 +26,31 @@ def project(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Place new samples in a PCA that :func:`pca_svd` fitted, and transfer labels to them.
+    """Place new samples in a stored PCA or integration, and transfer labels to them.
 
     The stored normalisation, filling of missing values, regression, centre, scale and clipping are applied, so
-    a sample's place does not depend on the others. Features are matched by name. If the fit was made with
-    `normalize`, pass raw counts of all genes; if not, normalise the query as the reference was.
+    a sample's place in a PCA does not depend on the others. Features are matched by name, or through a column of
+    `var` such as their symbols. If the fit was made with `normalize`, pass raw counts of all genes; if not,
+    normalise the query as the reference was.
 
-    The one exception is a level of a `regress_out` column that the fit has not seen, such as a new donor. Its offset
-    is estimated from its own rows, so project them all at once.
+    With `key='integrated'`, each batch of the query is then moved onto the matching states of the reference, which
+    stays where it is. So is a level of a `regress_out` column that the fit has not seen, such as a new donor. Project
+    all the cells of such a batch at once.
 
     Parameters
     ----------
     query
         The new samples.
     reference
-        Holds the fit. It may have been subset, saved and reloaded since, and its genes renamed.
+        Holds the fit. It may have been subset, saved without its matrix and reloaded since, and its genes renamed.
     obs
         The reference's columns of labels to transfer, by a vote of the 15 nearest samples that have one.
     novelty
         Compute `obs['pca_novelty']`, which takes about ten times as long as the scores. By default it is computed
         with `obs`, and for up to 500 million pairs of query and reference samples.
     key
-        The fit's `key_added`, if it had one. The result then has the same key.
+        `'pca'`, `'integrated'`, or the `key_added` of either. The result has the same key. The query's batches, and
+        any labels that were kept, are in the columns that :func:`integrate` was given.
     layer
         The query's layer. Left out, the one that the fit used; `None`, `X`.
     use_raw
@@ -66,7 +69,8 @@ def project(
     The copy if `copy=True`. Writes to `query`:
 
     `obsm['X_pca']`
-        Scores.
+        Scores. With `key='integrated'` they are `obsm['X_integrated']`, the names below start with `integrated`,
+        and `obs['integrated_shift']` says how far each cell was moved.
     `obs['<name>_predicted']`, `obs['<name>_confidence']`
         For each name in `obs`, the winning label and its share of the votes. A type that the reference lacks
         can get a wrong label with full confidence, so check its novelty.
@@ -97,7 +101,7 @@ def project(
     target = described(reference, key, quietly=True)
     key_added = key_added or (None if target.keys.uns == "pca" else target.keys.uns)
     with computing("project", query, n_jobs=n_jobs, copy=copy, key_added=key_added) as call:
-        require_free_key(query, "pca_svd", key_added)
+        require_free_key(query, "integrate" if target.method == "integrated" else "pca_svd", key_added)
         given = QueryInput(layer, use_raw, max_missing, check_scale)
         write_projected(call, query, reference, target, given, as_list(obs), novelty)
     return call.result

@@ -108,6 +108,18 @@ class Term:
         return Covariate(self.name, codes, self.levels).indicators()[:, 1:]
 
 
+def crossed(factors: Sequence[Covariate]) -> Covariate:
+    """Make one factor of every combination of some complete ones that occurs."""
+    first, *others = factors
+    for other in others:
+        pairs, codes = np.unique(first.values * other.n_levels + other.values, return_inverse=True)
+        levels = tuple(
+            f"{first.label(p // other.n_levels)}, {other.label(p % other.n_levels)}" for p in pairs
+        )
+        first = Covariate(f"{first.name} and {other.name}", codes, levels)
+    return first
+
+
 def design_matrix(terms: Sequence[Term], covariates: Sequence[Covariate], n_rows: int) -> Design:
     """Put an intercept and the coded covariates side by side."""
     if not terms:
