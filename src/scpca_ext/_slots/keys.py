@@ -95,7 +95,13 @@ RESULTS = {
     "multiomic_factors": _embedding(
         "multi-omic factors", "mofa", "views", "total_variance_ratio", columns=()
     ),
-    "integrate": Result("integration", "integrated", _SCORES, ("obsm", "varm"), ("shift", FITTED)),
+    "integrate": Result(
+        "integration",
+        "integrated",
+        (*_SCORES, "batches", "shifts"),
+        ("obsm", "varm"),
+        ("shift", "apart", "controls", FITTED),
+    ),
     "project": Result("projection", "pca_projection", name="pca", pattern="{}_projection"),
     "pc_association": Result("associations of components", "pc_association", ("ranking", "table")),
     "batch_check": Result("batch check", "batch_check", ("verdict", "message", "table")),

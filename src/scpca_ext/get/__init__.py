@@ -2,6 +2,7 @@
 
 from ._association import pc_association
 from ._batch import batch_check, before_after, integration
+from ._batch_shifts import batch_shifts
 from ._enrichment import enrichment
 from ._extremes import extremes
 from ._flags import technical_flags
@@ -16,6 +17,7 @@ from ._view_variance import view_variance
 
 __all__ = [
     "batch_check",
+    "batch_shifts",
     "before_after",
     "enrichment",
     "extremes",

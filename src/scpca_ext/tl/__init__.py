@@ -2,6 +2,7 @@
 
 from ._association import batch_check, pc_association
 from ._contrastive import contrastive_pca
+from ._integrate import integrate
 from ._lda import lda_scores
 from ._multiomic import multiomic_factors
 from ._n_pcs import choose_n_pcs, parallel_analysis
@@ -18,6 +19,7 @@ __all__ = [
     "batch_check",
     "choose_n_pcs",
     "contrastive_pca",
+    "integrate",
     "lda_scores",
     "multiomic_factors",
     "nmf",

@@ -4,15 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scpca_ext._methods.stats.neighbors import nearest, nearest_others
 from scpca_ext._util.types import Array
 
-from .clusters import squares
 from .fit import integrate
 from .groups import even_sample
 
 _LANDMARKS = 5_000  # Enough for the mean of a state with 1% of the cells, in a megabyte.
-_PROBES, _NEIGHBORS = 1_000, 10  # For the distance of a whole query.
 
 
 @dataclass(frozen=True)
@@ -32,10 +29,6 @@ class Mapped:
     moved: Array
     shifts: Array
     """As in `Integration`."""
-    distance: float
-    """The median distance to the nearest reference cells before the move, over that of the reference's own cells."""
-    remaining: float
-    """The same after the move."""
 
 
 def freeze(scores: Array, level: Array | None = None) -> Reference:
@@ -61,16 +54,4 @@ def map_query(
         random=random,
         is_anchored=True,
     )
-    moved = joint.scores[n_known:]
-    known = reference.scores.astype(np.float64)
-    own, probes = random.permutation(n_known)[:_PROBES], random.permutation(len(scores))[:_PROBES]
-    count = min(_NEIGHBORS, n_known - 1)
-
-    def median_gap(points: Array, neighbors: Array) -> float:
-        return float(np.median(np.sqrt(squares(known[neighbors] - points[:, None])).mean(axis=1)))
-
-    usual = median_gap(known[own], nearest_others([(known, own)], count)[0]) or 1.0
-    before, after = (
-        median_gap(part, nearest(known, part, count)) for part in (scores[probes], moved[probes])
-    )
-    return Mapped(moved, joint.moved[n_known:], joint.shifts[1:], before / usual, after / usual)
+    return Mapped(joint.scores[n_known:], joint.moved[n_known:], joint.shifts[1:])
