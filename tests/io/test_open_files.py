@@ -168,12 +168,26 @@ def test_what_users_do_next(study):
     assert adata.X[5, 7] == whole.X[5, 7]
     assert type(fitted.to_memory()) is ad.AnnData
     assert (pickle.loads(pickle.dumps(fitted)).to_memory().X != whole.X).nnz == 0
-    for step in (sc.pp.log1p, sc.pp.normalize_total, sc.pp.pca):
-        with (
-            quietly(),
-            pytest.raises((TypeError, AttributeError, NotImplementedError), match=r"to_memory|FileMatrix"),
-        ):
-            step(adata.copy())
+
+
+SCANPYS_STEPS = {
+    "log1p": sc.pp.log1p,
+    "normalize_total": sc.pp.normalize_total,
+    "scale": sc.pp.scale,
+    "pca": sc.pp.pca,
+    "filter_cells": lambda adata: sc.pp.filter_cells(adata, min_genes=1),
+    "qc": lambda adata: sc.pp.calculate_qc_metrics(adata, percent_top=None),
+    "seurat_v3": lambda adata: sc.pp.highly_variable_genes(adata, flavor="seurat_v3", n_top_genes=9),
+    "pearson": sc.experimental.pp.normalize_pearson_residuals,
+    "markers": lambda adata: sc.tl.rank_genes_groups(adata, "file"),
+    "aggregate": lambda adata: sc.get.aggregate(adata, "file", "sum"),
+}
+
+
+@pytest.mark.parametrize("step", SCANPYS_STEPS.values(), ids=SCANPYS_STEPS)
+def test_scanpys_steps_say_how_to_load_the_matrix(study, step):
+    with quietly(), pytest.raises(Exception, match=r"still in its files.*adata\.to_memory"):
+        step(sx.io.open_files(study[0]))
 
 
 def test_results_are_saved_without_the_matrix_and_move_with_it(study, tmp_path):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import anndata as ad
 import numpy as np
@@ -23,13 +23,8 @@ from .damage import blaming
 from .disk import file_reader
 from .hdf5 import open_unlocked
 from .spill import Scratch
+from .still_on_disk import StillOnDisk
 from .stream import Reader
-
-_STILL_ON_DISK = (
-    "The matrix is still in its files. The functions of scpca_ext read it there, and `tl.pca_svd` can "
-    "normalise it and choose genes. For any other, load it with `adata.to_memory()`, or a part with "
-    "`adata[cells, genes].to_memory()`."
-)
 
 
 @contextmanager
@@ -117,7 +112,7 @@ def _no_columns(rows: slice) -> list[Block]:
     return [SparseBlock(rows, 0, indptr, np.zeros(0, np.uint16), np.zeros(0, np.float32))]
 
 
-class FileMatrix(ad.abc.CSRDataset):
+class FileMatrix(StillOnDisk):
     """A read-only matrix in files. As with anndata's own backed matrices, indexing loads what is indexed."""
 
     def __init__(self, files: Sequence[MatrixFile], recipe: dict[str, Any]) -> None:
@@ -141,21 +136,6 @@ class FileMatrix(ad.abc.CSRDataset):
     def backend(self) -> str:
         """The format of the first file."""
         return "zarr" if self.files[0].path.is_dir() else "hdf5"
-
-    @property
-    def group(self) -> NoReturn:
-        """Refuse: there is no one open group."""
-        raise AttributeError(_STILL_ON_DISK)
-
-    def append(self, sparse_matrix: Any) -> NoReturn:
-        """Refuse: the files are only read."""
-        raise TypeError(_STILL_ON_DISK)
-
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError(_STILL_ON_DISK)
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"There is no {name!r}. {_STILL_ON_DISK}")
 
     def __repr__(self) -> str:
         where = self.files[0].path if len(self.files) == 1 else f"{len(self.files):,} files"
