@@ -1,9 +1,10 @@
 """Whether values are counts. Fractions alone prove nothing: salmon and ambient correction give them too.
 
-What needs counts refuses only where `why_not_counts` finds a fault. What needs other values objects only where
-`looks_like_counts` is sure. Between the two, the user is believed.
+`judge` alone decides. What needs counts refuses only where it finds a fault, and what needs other values objects
+only where it is sure of counts. Between the two, the user is believed.
 """
 
+from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -21,31 +22,73 @@ _WHOLE, _LEAST_MULTIPLES = 2e-3, 4
 _UNEQUAL_UNITS = 2.0  # Removing a share of ambient counts changes a cell's unit by less.
 # Counts have a variance of at least their mean. Logarithms of abundant genes have about a tenth of it.
 _LEAST_DISPERSION, _ABUNDANT_MEAN, _LEAST_ABUNDANT, _LEAST_ROWS = 0.4, 1.5, 5, 4
+_PER_MILLION = 1e6
+_LEAST_TOTALS = 3
+
+# The kinds of values, in the words of messages and of stored fits.
+COUNTS, SMALL_WHOLE, NORMALISED = "raw counts", "small whole numbers", "normalised values"
+LOGARITHMS, CENTRED, OTHER = "logarithms of counts", "centred values", "other values"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What some rows of a matrix hold."""
+
+    kind: str
+    fault: str | None = None
+    """What shows that they are not counts, if anything does."""
+
+
+def judge(sample: sparse.csr_array) -> Judgement:
+    """Judge some rows. Counts with fractions are told by being mostly zeros, and too large for logarithms."""
+    values = sample.data
+    if not (np.isfinite(values).all() and values.any()):
+        return Judgement(OTHER)  # The pass names the values that are not finite.
+    if values.min() >= 0 and _are_whole(values):
+        if _are_rounded_per_million(sample):
+            return _SHARED_TOTAL
+        return Judgement(COUNTS if values.max() >= _LEAST_LARGEST_COUNT else SMALL_WHOLE)
+    rows = [row for row in np.split(values, sample.indptr[1:-1]) if row.any()]
+    if found := next(filter(None, map(_row_fault, rows)), None) or _joint_fault(sample, rows):
+        return found
+    is_sure = (
+        len(rows) >= _LEAST_TOTALS and values.max() > LARGEST_LOG and _is_mostly_zeros(values, sample.shape)
+    )
+    return Judgement(COUNTS if is_sure else OTHER)
+
+
+_SHARED_TOTAL = Judgement(
+    NORMALISED,
+    "every sample has the same total, as after `sc.pp.normalize_total` or in CPM, TPM or proportions",
+)
+
+
+def why_not_counts(sample: sparse.csr_array) -> str | None:
+    """Say what shows that these rows are not counts, if anything does."""
+    return judge(sample).fault
+
+
+def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
+    """Tell from the first rows whether nobody has normalised a matrix, or some of its columns."""
+    first = source.head(_LEAST_TOTALS)
+    first = first if columns is None else first.select_columns(columns)
+    values = first.stored()
+    if not (_are_whole(values) or _is_mostly_zeros(values, first.shape)):
+        return False  # Such rows, as a microarray's, take long to make sparse.
+    sample = sparse_head(source, SAMPLE_ROWS)
+    return judge(sample if columns is None else sample[:, columns]).kind == COUNTS
 
 
 def require_counts(source: Source) -> None:
     """Refuse a matrix whose first rows show that it has been normalised or scaled."""
-    if (fault := why_not_counts(sparse_head(source, SAMPLE_ROWS))) is not None:
+    if fault := why_not_counts(sparse_head(source, SAMPLE_ROWS)):
         _refuse(fault)
 
 
 def require_count_row(values: Array) -> None:
     """Refuse what one row's values show. A pass calls this for rows all through the matrix."""
-    if (fault := _row_fault(values.astype(np.float64))) is not None:
-        _refuse(fault)
-
-
-def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
-    """Tell from the first rows whether nobody has normalised a matrix, or some of its columns.
-
-    Counts with fractions are told by being mostly zeros, and too large for logarithms.
-    """
-    sample = sparse_head(source, SAMPLE_ROWS)
-    sample = sample if columns is None else sample[:, columns]
-    if are_raw_counts(sample.data):
-        return True
-    is_sparse = 2 * sample.count_nonzero() < sample.shape[0] * sample.shape[1]
-    return bool(is_sparse and sample.data.max(initial=0) > LARGEST_LOG and why_not_counts(sample) is None)
+    if (found := _row_fault(values.astype(np.float64))) and found.fault:
+        _refuse(found.fault)
 
 
 def require_any_counts(totals: Array) -> None:
@@ -54,37 +97,9 @@ def require_any_counts(totals: Array) -> None:
         raise ValueError("The matrix has no counts: every value is zero. Check `layer` and `mask_obs`.")
 
 
-def why_not_counts(sample: sparse.csr_array) -> str | None:
-    """Say what shows that these rows are not counts, if anything does."""
-    values = sample.data
-    if not np.isfinite(values).all() or ((values >= 0) & (values == np.floor(values))).all():
-        return None  # The pass names the values that are not finite.
-    rows = [row for row in np.split(values, sample.indptr[1:-1]) if row.any()]
-    if fault := next(filter(None, map(_row_fault, rows)), None):
-        return fault
-    if common_total(np.array([row.sum() for row in rows])):
-        return (
-            "every sample has the same total, as after `sc.pp.normalize_total` or in CPM, TPM or proportions"
-        )
-    if values.max() < LARGEST_LOG and common_total(np.array([np.expm1(row).sum() for row in rows])):
-        return "they are logarithms of normalised values, as after `sc.pp.log1p`"
-    units = np.array([unit for unit in map(_unit, rows) if unit])
-    if len(units) > len(rows) / 2 and units.max() > _UNEQUAL_UNITS * units.min():
-        return "each sample's values are multiples of its own unit, as after `sc.pp.normalize_total`"
-    means = sample.mean(axis=0)
-    abundant = np.flatnonzero(means > _ABUNDANT_MEAN)
-    if len(rows) >= _LEAST_ROWS and len(abundant) >= _LEAST_ABUNDANT:
-        dispersions = sample[:, abundant].toarray().var(axis=0, ddof=1) / means[abundant]
-        if np.median(dispersions) < _LEAST_DISPERSION:
-            return "abundant genes vary less than counts can, as on a logarithmic scale"
-    return None
-
-
 def are_raw_counts(values: Array) -> bool:
     """Tell whether stored values are plainly raw counts: whole, not negative, and some of them large."""
-    if not values.size or not values.min() >= 0 or values.max() < _LEAST_LARGEST_COUNT:
-        return False
-    return bool((values == np.floor(values)).all())
+    return judge(sparse.csr_array(values.reshape(1, -1))).kind == COUNTS
 
 
 def are_logarithms_of_counts(values: Array) -> bool:
@@ -94,20 +109,53 @@ def are_logarithms_of_counts(values: Array) -> bool:
 
 def common_total(totals: Array, spread: float = _SAME_TOTAL) -> float | None:
     """Return the total that nearly all of at least three samples have, if there is one."""
-    if len(totals) < 3:
+    if len(totals) < _LEAST_TOTALS:
         return None
     ranked, outer = np.sort(totals), len(totals) // 10
     low, middle, high = ranked[[outer, len(totals) // 2, -1 - outer]]
     return float(middle) if high - low < spread * middle else None
 
 
-def _row_fault(values: Array) -> str | None:
+def _are_whole(values: Array) -> bool:
+    return bool((values == np.floor(values)).all())
+
+
+def _is_mostly_zeros(stored: Array, shape: tuple[int, int]) -> bool:
+    return bool(2 * np.count_nonzero(stored) < shape[0] * shape[1])
+
+
+def _are_rounded_per_million(sample: sparse.csr_array) -> bool:
+    """Tell totals that miss a million only by rounding. Rarefied counts share a total too, but exactly."""
+    if abs(sample.data[: sample.indptr[1]].sum() - _PER_MILLION) > sample.shape[1] / 2:
+        return False
+    totals = sample.sum(axis=1)
+    return bool(np.ptp(totals) > 0 and common_total(totals))
+
+
+def _row_fault(values: Array) -> Judgement | None:
     if values.min(initial=0) < 0:
-        return "some are negative, as after `sc.pp.scale` or a batch correction"
-    if (values == np.floor(values)).all():
-        return None
-    if are_logarithms_of_counts(values) or are_logarithms_of_counts(values * np.log(2)):
-        return "they are logarithms of counts, as after `sc.pp.log1p`"
+        return Judgement(CENTRED, "some are negative, as after `sc.pp.scale` or a batch correction")
+    if not _are_whole(values) and any(map(are_logarithms_of_counts, (values, values * np.log(2)))):
+        return Judgement(LOGARITHMS, "they are logarithms of counts, as after `sc.pp.log1p`")
+    return None
+
+
+def _joint_fault(sample: sparse.csr_array, rows: list[Array]) -> Judgement | None:
+    """Find what shows only when rows are compared."""
+    if common_total(np.array([row.sum() for row in rows])):
+        return _SHARED_TOTAL
+    if sample.data.max() < LARGEST_LOG and common_total(np.array([np.expm1(row).sum() for row in rows])):
+        return Judgement(LOGARITHMS, "they are logarithms of normalised values, as after `sc.pp.log1p`")
+    units = np.array([unit for unit in map(_unit, rows) if unit])
+    if len(units) > len(rows) / 2 and units.max() > _UNEQUAL_UNITS * units.min():
+        fault = "each sample's values are multiples of its own unit, as after `sc.pp.normalize_total`"
+        return Judgement(NORMALISED, fault)
+    means = sample.mean(axis=0)
+    abundant = np.flatnonzero(means > _ABUNDANT_MEAN)
+    if len(rows) >= _LEAST_ROWS and len(abundant) >= _LEAST_ABUNDANT:
+        dispersions = sample[:, abundant].toarray().var(axis=0, ddof=1) / means[abundant]
+        if np.median(dispersions) < _LEAST_DISPERSION:
+            return Judgement(OTHER, "abundant genes vary less than counts can, as on a logarithmic scale")
     return None
 
 

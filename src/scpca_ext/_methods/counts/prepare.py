@@ -110,9 +110,9 @@ def variable_logarithms(
     source: Source, request: Request, columns: Array, groups: Array
 ) -> tuple[Source, Array]:
     """Choose among the genes of log-normalised values as Scanpy does by default, and copy them."""
-    sample = sparse_head(source, checks.SAMPLE_ROWS).data
-    is_out_of_range = sample.min(initial=0) < 0 or sample.max(initial=0) > checks.LARGEST_LOG
-    if is_out_of_range or checks.are_raw_counts(sample):
+    sample = sparse_head(source, checks.SAMPLE_ROWS)
+    is_out_of_range = sample.data.min(initial=0) < 0 or sample.data.max(initial=0) > checks.LARGEST_LOG
+    if is_out_of_range or checks.judge(sample).kind == checks.COUNTS:
         raise ValueError(
             "Without `normalize`, n_top_genes needs log-normalised values, and these are not. For raw counts, "
             "pass normalize='log'. For other values, choose the features with `mask_var`."

@@ -5,10 +5,21 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from scpca_ext._util.types import Array
 
-from .checks import LARGEST_LOG, are_logarithms_of_counts, are_raw_counts, common_total
+from .checks import (
+    CENTRED,
+    COUNTS,
+    LARGEST_LOG,
+    LOGARITHMS,
+    NORMALISED,
+    OTHER,
+    are_logarithms_of_counts,
+    are_raw_counts,
+    common_total,
+)
 
 Rows: TypeAlias = Callable[[int], Sequence[Array]]
 """Reads the stored values of at most so many rows."""
@@ -16,7 +27,6 @@ Rows: TypeAlias = Callable[[int], Sequence[Array]]
 # The fewest that show a common total; enough to meet a large count; and enough to steady a median.
 _FIRST_ROWS, _COUNT_ROWS, _TOTAL_ROWS = 3, 64, 16
 _FIRST_VALUES = 1000  # So many of a row show whether they are multiples, and sorting more takes time.
-COUNTS, LOGARITHMS, CENTRED, OTHER = "raw counts", "logarithms of counts", "centred values", "other values"
 _ALIKE_TOTALS = 0.05  # Relative spread. It allows for rare genes that were removed after normalising.
 _SAME_TOTAL = 1.5  # Two similar data sets that were each normalised to their own median differ by less.
 # Over variable genes alone, totals differ between cell types too: single types of pbmc_facs, mixology and
@@ -59,7 +69,7 @@ class ValueScale:
         if OTHER not in (self.kind, query.kind) and self.kind != query.kind:
             return f"the reference held {self.kind}, and the query holds {query.kind}"
         if self.total and query.total:
-            if not 1 / _SAME_TOTAL < query.total / self.total < _SAME_TOTAL:
+            if unlike_totals([self.total, query.total]):
                 return (
                     f"the reference was normalised to {self.total:,.0f} counts a cell, and the query to "
                     f"{query.total:,.0f}"
@@ -69,6 +79,19 @@ class ValueScale:
         if not 1 / _SAME_PART < ratio < _SAME_PART:
             return f"before the logarithm, the query's values are {ratio:.2g} times the reference's"
         return None
+
+
+def unlike_totals(totals: Sequence[float]) -> bool:
+    """Tell whether matrices that were normalised to these totals are on different scales."""
+    return max(totals) >= _SAME_TOTAL * min(totals)
+
+
+def normalised_total(sample: sparse.csr_array, kind: str) -> float | None:
+    """Return the total that rows of this kind were normalised to, if they show one."""
+    if kind not in {LOGARITHMS, NORMALISED}:
+        return None
+    rows = np.split(sample.data, sample.indptr[1:-1])
+    return common_total(_totals(rows) if kind == LOGARITHMS else sample.sum(axis=1), _ALIKE_TOTALS)
 
 
 def _are_logarithms(first: Sequence[Array], whole: Rows) -> bool:
