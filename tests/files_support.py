@@ -1,8 +1,12 @@
 """Small files for the tests of `io`."""
 
+import io
+from contextlib import contextmanager
+
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from scipy import sparse
 
 from support import quietly
@@ -24,3 +28,14 @@ def tiny(genes, n_cells=3, **obs):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextmanager
+def notices():
+    """Collect what shows at Scanpy's default verbosity."""
+    before, stream = (sc.settings.verbosity, sc.settings.logfile), io.StringIO()
+    sc.settings.logfile, sc.settings.verbosity = stream, 1
+    try:
+        yield stream
+    finally:
+        sc.settings.verbosity, sc.settings.logfile = before

@@ -6,10 +6,10 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scpca_ext._matrix.sources import hdf5
+from scpca_ext._matrix.sources import fingerprint, hdf5
 
 GZIP = {"compression": "gzip"}
 VALUES = np.arange(1000, dtype=np.float32)
@@ -47,6 +47,34 @@ def test_other_layouts_are_left_to_h5py(tmp_path, file_options, options):
     with h5py.File(tmp_path / "a.h5") as file:
         rows = hdf5.open_rows(file["a"], by_name=True)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(rows))[100:900], VALUES[100:900])
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize(
+    "maxshape", [(25, None), (None, 40), (None, None), (None, 90), (60, 90), (60, None)], ids=str
+)
+def test_matrices_that_can_grow(tmp_path, libver, maxshape):
+    values = VALUES.reshape(25, 40)
+    with h5py.File(tmp_path / "a.h5", "w", libver=libver) as file:
+        file.create_dataset("a", data=values, chunks=(4, 7), maxshape=maxshape, **GZIP)
+    with h5py.File(tmp_path / "a.h5") as file:
+        np.testing.assert_array_equal(hdf5.open_rows(file["a"], by_name=False)[3:24], values[3:24])
+
+
+@settings(max_examples=12)
+@given(strings=st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1), max_size=40), min_size=1))
+@pytest.mark.parametrize("options", [{}, GZIP], ids=str)
+def test_text_is_hashed_by_what_it_says_and_not_by_where_it_lies(tmp_path, strings, options):
+    strings = np.array([*strings * 200, "ab", "c"], object)
+    others = [strings[::-1], [*strings[:-2], "a", "bc"], [strings[0] + "x", *strings[1:]]]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for at, values in enumerate([strings, *others]):
+            file.create_dataset(str(at), data=values, dtype=h5py.string_dtype(), **options)
+        file.create_dataset("same", data=others[2], dtype=h5py.string_dtype())[0] = strings[0]
+    with h5py.File(tmp_path / "a.h5") as file:
+        *hashes, same = map(fingerprint.hash_of_text, file.values())
+    assert same == hashes[0]
+    assert len({0, *hashes}) == 5
 
 
 def test_unwritten_and_unfiltered_chunks(tmp_path):

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from scpca_ext._matrix import FileMatrix
 from scpca_ext._util import parallel
+from scpca_ext._util.types import Array
 
 from ._replace import replacing, require_no_source
 
@@ -27,8 +28,21 @@ class FileAnnData(ad.AnnData):
     """What `open_files` returns. Indexing it gives a view of this type, whose `X` is loaded when it is used."""
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(view := super().__getitem__(index), ad.AnnData):
+        whole = _whole(self)
+        raw = whole.raw if whole.raw is not None and isinstance(whole.raw.X, FileMatrix) else None
+        try:
+            if raw is not None:
+                whole._raw = None  # anndata slices it at once, which would load it.
+            view = super().__getitem__(index)
+        finally:
+            if raw is not None:
+                whole._raw = raw
+        if isinstance(view, ad.AnnData):
             view.__class__ = FileAnnData
+            if raw is not None:
+                rows = _positions(view._oidx, whole.n_obs)
+                X = raw.X.with_rows(rows) if _rise(rows) else raw.X[rows]
+                view._raw = ad.Raw(view, X, raw.var, dict(raw.varm))
         return view
 
     def _var_unless_written(self) -> Any:
@@ -46,15 +60,21 @@ class FileAnnData(ad.AnnData):
     var = ad.AnnData.var.getter(_var_unless_written)
 
     def copy(self, *args: Any, **options: Any) -> ad.AnnData:
-        """Copy the annotations. The matrix stays in its files."""
-        if self.is_view:
-            return super().copy(*args, **options)
-        return with_matrices(super().copy(*args, **options), lambda _, matrix: matrix, FileAnnData)
+        """Copy the annotations. The matrix stays in its files, unless genes were chosen or cells reordered."""
+        if not self.is_view:
+            return with_matrices(super().copy(*args, **options), lambda _, matrix: matrix, FileAnnData)
+        if (rows := kept_rows(self)) is None:
+            return _loaded(super().copy(*args, **options))
+        found = matrices(whole := _whole(self))
+        on_disk = {key: m.with_rows(rows) for key, m in found.items() if isinstance(m, FileMatrix)}
+        rest = assembled(whole, {key: found[key] for key in found if key not in on_disk}, ad.AnnData)[
+            rows
+        ].copy()
+        return assembled(rest, matrices(rest) | on_disk, FileAnnData, whole.raw)
 
     def to_memory(self, *, copy: bool = False) -> ad.AnnData:
         """Return an ordinary AnnData, with the matrix loaded."""
-        plain = super().to_memory(copy=copy)
-        return with_matrices(plain, lambda _, m: m.to_memory() if isinstance(m, FileMatrix) else m)
+        return _loaded(super().to_memory(copy=copy))
 
     def write_h5ad(self, filename: str | PathLike[str], **options: Any) -> None:
         """Write a whole h5ad file, copying the matrix a few rows at a time."""
@@ -102,19 +122,43 @@ def with_matrices(
     return assembled(adata, {key: change(key, matrix) for key, matrix in matrices(adata).items()}, kind)
 
 
-def assembled(adata: ad.AnnData, new: dict[str, Any], kind: type[ad.AnnData]) -> ad.AnnData:
-    """Make an object with the same annotations, and these matrices."""
+def assembled(adata: ad.AnnData, new: dict[str, Any], kind: type[ad.AnnData], raw: Any = None) -> ad.AnnData:
+    """Make an object with the same annotations, and these matrices. `raw` lends its genes if `adata` has none."""
     slots = {name: dict(getattr(adata, name)) for name in ("obsm", "varm", "obsp", "varp", "uns")}
     layers = {key.removeprefix("layers/"): m for key, m in new.items() if key.startswith("layers/")}
-    raw = {"X": new["raw/X"], "var": adata.raw.var, "varm": dict(adata.raw.varm)} if "raw/X" in new else None
+    genes = raw if adata.raw is None else adata.raw
+    raw = {"X": new["raw/X"], "var": genes.var, "varm": dict(genes.varm)} if "raw/X" in new else None
     return kind(new.get("X"), obs=adata.obs, var=adata.var, layers=layers, raw=raw, **slots)
 
 
 def sources(adata: ad.AnnData) -> list[Path]:
     """List the files that an object, or the one that it is a slice of, reads its matrices from."""
-    whole = adata._adata_ref if adata.is_view else adata
+    whole = _whole(adata)
     found = [whole.filename] if whole.isbacked else []
     return found + [f.path for m in matrices(whole).values() if isinstance(m, FileMatrix) for f in m.files]
+
+
+def kept_rows(view: ad.AnnData) -> Array | None:
+    """Return the rows of a slice that only drops cells, and so can stay in the files; else `None`."""
+    whole = _whole(view)
+    rows, columns = _positions(view._oidx, whole.n_obs), _positions(view._vidx, whole.n_vars)
+    return rows if _rise(rows) and _rise(columns) and len(columns) == whole.n_vars else None
+
+
+def _whole(adata: ad.AnnData) -> ad.AnnData:
+    return adata._adata_ref if adata.is_view else adata
+
+
+def _positions(index: Any, length: int) -> Array:
+    return np.arange(length)[index if isinstance(index, slice) else np.asarray(index)]
+
+
+def _rise(positions: Array) -> bool:
+    return bool((np.diff(positions) > 0).all())
+
+
+def _loaded(adata: ad.AnnData) -> ad.AnnData:
+    return with_matrices(adata, lambda _, m: m.to_memory() if isinstance(m, FileMatrix) else m)
 
 
 def _local_path(store: Any) -> Path | None:

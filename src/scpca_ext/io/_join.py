@@ -1,15 +1,17 @@
-"""What several files have in common: their labels, genes and annotations."""
+"""What several files have in common: their labels, their cells' annotations, and the scale of their values."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from itertools import chain
 from pathlib import Path
 
-import anndata as ad
+import numpy as np
 import pandas as pd
+from natsort import natsorted
+from pandas.api.types import infer_dtype
 
+from scpca_ext._methods.counts.checks import COUNTS, OTHER, SMALL_WHOLE, Judgement
+from scpca_ext._methods.counts.value_scale import unlike_totals
 from scpca_ext._util import log
-from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
 
 
@@ -22,61 +24,90 @@ def file_labels(paths: Sequence[Path]) -> list[str]:
     raise AssertionError("The paths are distinct.")
 
 
-def joined_genes(names: Mapping[Path, pd.Index], join: str) -> pd.Index:
-    """Return the genes in all files, or in any, in order of first appearance."""
-    first_path, first = next(iter(names.items()))
-    if all(own.equals(first) for own in names.values()):
-        return first
-    shared = genes = first.unique()
-    for path, own in names.items():
-        known = shared if join == "inner" else genes
-        if not is_among(known, own).any():
-            raise ValueError(
-                f"{path} shares no genes with the files before it: it has {listing(own, 3)}, and {first_path} "
-                f"has {listing(first, 3)}. Give all files the same kind of gene names."
-            )
-        shared, genes = shared[is_among(shared, own)], genes.append(own[~is_among(own, genes)].unique())
-    genes = shared if join == "inner" else genes
-    for path, own in names.items():
-        if len(repeated := own[own.duplicated() & is_among(own, genes)].unique()):
-            raise ValueError(
-                f"{path} has several genes named {listing(repeated, 3)}, so they cannot be matched with the "
-                "other files' genes. Save the files with unique names, such as Ensembl ids, as `var_names`."
-            )
-    return genes
-
-
-def report_join(names: Mapping[Path, pd.Index], genes: pd.Index) -> None:
-    """Say what an inner join dropped, or an outer one filled with zeros. Losing most genes gets a warning."""
-    counts = pd.concat([own.to_series() for own in names.values()]).value_counts()
-    everywhere = int((counts >= len(names)).sum())
-    if everywhere == len(counts):
-        return
-    others = "are left out" if everywhere == len(genes) else "count as zero where they are absent"
-    found = f"Of {len(counts):,} genes, {everywhere:,} are in every file. The others {others}."
-    if everywhere >= max(map(len, names.values())) / 2:
-        log.info(found)
-    else:
-        odd = min(names, key=lambda path: (counts[names[path]] - 1).sum())
-        log.warn(f"{found} {odd} has the fewest in common with the rest: check that it belongs with them.")
-
-
-def joined_var(tables: Sequence[pd.DataFrame], genes: pd.Index) -> pd.DataFrame:
-    """Keep the columns that every file has, with the same value for each gene."""
-    if tables[0].index.has_duplicates and tables[0].index.equals(genes):
-        tables = [table.reset_index(drop=True) for table in tables]
-        return joined_var(tables, tables[0].index).set_axis(genes)
-    columns = reduce(lambda known, table: known.intersection(table.columns), tables, tables[0].columns)
-    stacked = pd.concat([table.loc[is_among(table.index, genes), columns] for table in tables])
-    agreed = stacked.groupby(level=0).nunique(dropna=False).max() == 1
-    return stacked.loc[~stacked.index.duplicated(), columns[agreed.to_numpy(bool)]].reindex(genes)
+def cell_names(names: Mapping[str, pd.Index]) -> tuple[pd.Index, bool]:
+    """Stack the files' names, and tell whether some recur across files, so that all get their file's label."""
+    first, *others = names.values()
+    stacked, lengths = first.append(others), [len(own) for own in names.values()]
+    if stacked.is_unique or stacked.nunique() == sum(own.nunique() for own in names.values()):
+        return stacked, False
+    return stacked.astype(str) + pd.Index([f"-{label}" for label in names]).repeat(lengths), True
 
 
 def joined_obs(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Stack the files' tables with all their columns. If names recur across files, all get the file's label."""
-    first, *others = (table.index.unique() for table in tables.values())
-    if is_repeated := first.append(others).has_duplicates:
-        log.info("Some cell names are in several files, so each has got '-' and its file's label appended.")
-    with warnings.catch_warnings(action="ignore"):  # Names repeated within a file are reported once, later.
-        parts = {label: ad.AnnData(obs=table) for label, table in tables.items()}
-        return ad.concat(parts, join="outer", index_unique="-" if is_repeated else None).obs
+    """Stack the files' tables with all their columns."""
+    names, is_repeated = cell_names({label: table.index for label, table in tables.items()})
+    if is_repeated:
+        log.notice(f"Cell names recur across files, so each has got its file's label, as in {names[0]!r}.")
+    columns: dict[str, dict[str, pd.Series]] = {}
+    for label, table in tables.items():
+        for name, values in table.items():
+            columns.setdefault(name, {})[label] = values
+    files, lengths = pd.Index(list(tables), object), [len(table) for table in tables.values()]
+    obs = {}
+    for name, found in columns.items():
+        parts = {label: part for label, part in found.items() if not pd.isna(part.array).all()} or found
+        values, is_given = _joined_column(name, parts), files.isin(list(parts)).repeat(lengths)
+        if not is_given.all():
+            values = values.astype("boolean") if values.dtype == bool else values
+            values = values.set_axis(np.flatnonzero(is_given)).reindex(range(len(names)))
+        obs[name] = values.set_axis(range(len(names)))
+    return pd.DataFrame(obs, pd.RangeIndex(len(names))).set_axis(names)
+
+
+def _joined_column(name: str, parts: Mapping[str, pd.Series]) -> pd.Series:
+    """Stack one column in a type that can be saved: as labels if any file has it so, or if the types clash."""
+    kinds: dict[str, str] = {}
+    for label, part in parts.items():
+        found = infer_dtype(part.dtype.categories if isinstance(part.dtype, pd.CategoricalDtype) else part)
+        kinds.setdefault({"string": "text", "boolean": "true or false"}.get(found, "numbers"), label)
+    series = list(parts.values())
+    if len(kinds) > 1:
+        where = " and ".join(f"{kind} in {label!r}" for kind, label in kinds.items())
+        log.notice(f"obs[{name!r}] holds {where}. It is joined as labels, so that 1 and '1' are the same.")
+        series = [pd.Series(_as_text(part)) for part in series]
+    values = pd.concat(series, ignore_index=True)
+    levels = [part.dtype.categories for part in series if isinstance(part.dtype, pd.CategoricalDtype)]
+    if not levels or isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    values = values.astype(object).where(values.notna(), None)
+    every = set(chain(*(each.tolist() for each in levels), values.dropna().unique()))
+    return values.astype(pd.CategoricalDtype(natsorted(every)))
+
+
+def _as_text(values: pd.Series) -> pd.Categorical:
+    def text(value: object) -> str:
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+    codes, distinct = values.factorize(sort=True)
+    return pd.Categorical.from_codes(codes, [text(value) for value in distinct.tolist()])
+
+
+def are_counts(found: Judgement) -> bool:
+    """Tell whether a file surely holds counts, if perhaps small ones."""
+    return found.kind in {COUNTS, SMALL_WHOLE}
+
+
+def scale_conflict(files: Mapping[Path, Judgement]) -> str | None:
+    """Say which files are surely on different scales, if any are. Their order does not matter."""
+    has_counts = any(map(are_counts, files.values()))
+    kinds: dict[str, list[Path]] = {}
+    for path, found in sorted(files.items()):
+        if are_counts(found) or (found.fault and (has_counts or found.kind != OTHER)):
+            kinds.setdefault(COUNTS if are_counts(found) else found.kind, []).append(path)
+    if len(kinds) < 2:
+        return None
+    found_in = (
+        f"{listing(paths, 2)}: " + (kind if kind == COUNTS else f"not counts, as {files[paths[0]].fault}")
+        for kind, paths in sorted(kinds.items())
+    )
+    return f"The files are on different scales, which would pass for a batch effect. {'. '.join(found_in)}."
+
+
+def report_totals(totals: Mapping[Path, float]) -> None:
+    """Warn of files that were normalised to different totals."""
+    if totals and unlike_totals(list(totals.values())):
+        low, *_, high = sorted(totals, key=totals.__getitem__)
+        log.warn(
+            f"{low} was normalised to {totals[low]:,.0f} counts a cell, and {high} to {totals[high]:,.0f}, which "
+            "will look like a batch effect. Open the raw counts instead, and pass `normalize` to `tl.pca_svd`."
+        )

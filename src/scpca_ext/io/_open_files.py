@@ -1,9 +1,7 @@
 """Open h5ad and zarr files as one AnnData, and leave the matrix in them."""
 
 import os
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -12,20 +10,23 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
-from scpca_ext._matrix import FileMatrix, MatrixFile, blaming, open_root
-from scpca_ext._util.arrays import is_among
-from scpca_ext._util.log import listing
-from scpca_ext._util.progress import progress
+from scpca_ext._matrix import MatrixFile, blaming, open_root
+from scpca_ext._util.log import listing, notice
 
 from ._file_anndata import FileAnnData
-from ._join import file_labels, joined_genes, joined_obs, joined_var, report_join
+from ._join import are_counts, file_labels, joined_obs, report_totals, scale_conflict
+from ._stack import RAW_KEY, Stack, gene_slot, named
 
 FilePath: TypeAlias = str | PathLike[str]
 Paths: TypeAlias = FilePath | Iterable[FilePath] | Mapping[str, FilePath]
 
 
 def open_files(
-    paths: Paths, *, matrix: str = "X", label: str | None = "file", join: Literal["inner", "outer"] = "inner"
+    paths: Paths,
+    *,
+    matrix: str | None = None,
+    label: str | None = "file",
+    join: Literal["inner", "outer"] = "inner",
 ) -> ad.AnnData:
     """Open one or many h5ad or zarr files as one AnnData, whose matrix stays on disk.
 
@@ -39,6 +40,8 @@ def open_files(
         or dense, in any mix.
     matrix
         What becomes `X`: `'X'`, `'raw'` (with its own genes), or the name of a layer. No other matrix is opened.
+        The default is `'X'`. Where only some files have their counts in `raw`, as in CELLxGENE's, both the default
+        and `'raw'` take each file's counts. Files on different scales are refused.
     label
         The `obs` column that says which file a cell is from, or `None` for no such column. Without a dict, a
         file's label is its name, with its folders if names repeat.
@@ -65,20 +68,19 @@ def open_files(
     if join not in {"inner", "outer"}:
         raise ValueError(f"join={join!r} must be 'inner' (genes in every file) or 'outer' (genes in any).")
     labelled = labelled_paths(paths)
-    opened = read_annotations(list(labelled.values()), matrix)
-    X, genes = stacked(opened, matrix, join)
+    stack = _on_one_scale(list(labelled.values()), matrix)
+    opened, (X, genes) = list(stack.files.values()), stack.matrix(join)
     if len(opened) == 1:
-        obs, var, others = opened[0].obs, opened[0].var, _other_slots(opened[0].file)
+        obs, others = opened[0].obs, _other_slots(opened[0].file)
     else:
         if taken := [each.file.path for each in opened if label in each.obs]:
             raise ValueError(f"{taken[0]} already has obs[{label!r}]. Pass another name as `label`, or None.")
-        report_join({each.file.path: each.var.index for each in opened}, genes)
-        obs = joined_obs({name: each.obs for name, each in zip(labelled, opened, strict=True)})
-        var, others = joined_var([each.var for each in opened], genes), {}
+        obs, others = joined_obs({name: each.obs for name, each in zip(labelled, opened, strict=True)}), {}
+    stack.catalogue.report(stack.genes, genes)
     if label is not None and label not in obs:
         codes = np.repeat(np.arange(len(opened)), [len(each.obs) for each in opened])
         obs[label] = pd.Categorical.from_codes(codes, list(labelled)).remove_unused_categories()
-    return FileAnnData(X, obs=obs, var=var, **others)
+    return FileAnnData(X, obs=obs, var=stack.catalogue.table(genes), **others)
 
 
 def labelled_paths(paths: Paths) -> dict[str, Path]:
@@ -102,95 +104,39 @@ def labelled_paths(paths: Paths) -> dict[str, Path]:
     return dict(zip(labels, files, strict=True))
 
 
-@dataclass(frozen=True)
-class Opened:
-    """One file's matrix and annotations."""
+def _on_one_scale(paths: Sequence[Path], matrix: str | None) -> Stack:
+    """Open the files. CELLxGENE keeps counts in `raw.X`, or in `X` where there is no `raw`."""
+    in_raw = set(paths if matrix in {"raw", RAW_KEY} else ())
 
-    file: MatrixFile
-    obs: pd.DataFrame
-    var: pd.DataFrame
+    def choose(path: Path, keys: Mapping[str, str]) -> str:
+        is_alone = len(paths) == 1 or "X" not in keys
+        if path in in_raw and ("raw" in keys or is_alone):
+            return named("raw")(path, keys)
+        return named("X" if in_raw or matrix is None else matrix)(path, keys)
 
-    def checksum(self) -> int:
-        """Sum up which cells and genes the file holds, and their order."""
-        names = [*self.obs.index.tolist(), "", *self.var.index.tolist()]
-        return zlib.crc32("\n".join(map(str, names)).encode(errors="surrogatepass"))
-
-
-def read_annotations(paths: Sequence[Path], matrix: str) -> list[Opened]:
-    """Read each file's `obs` and `var`, and check its matrix against them."""
-    opened = []
-    with progress("opening", len(paths), "files") as tracker:
-        for path in paths:
-            opened.append(_open(path, matrix))
-            tracker.advance()
-    return opened
-
-
-def stacked(opened: Sequence[Opened], matrix: str, join: str) -> tuple[FileMatrix, pd.Index]:
-    """Return the files' matrices as one, and its genes."""
-    genes = joined_genes({each.file.path: each.var.index for each in opened}, join)
-    files = [replace(each.file, columns=_positions(each.var.index, genes)) for each in opened]
-    recipe = {"matrix": matrix, "join": join, "checksums": np.array([each.checksum() for each in opened])}
-    return FileMatrix(files, recipe), genes
-
-
-def _positions(own: pd.Index, genes: pd.Index) -> np.ndarray:
-    if own.equals(genes):
-        return np.arange(len(own), dtype=np.int32)
-    kept = np.flatnonzero(is_among(own, genes))  # Genes that are left out may have repeated names.
-    positions = np.full(len(genes), -1, np.int32)
-    positions[genes.get_indexer(own[kept])] = kept
-    return positions
-
-
-def _open(path: Path, matrix: str) -> Opened:
-    with open_root(path) as root:
-        key = _matrix_key(path, root, matrix)
-        with blaming(path):
-            file = MatrixFile.describe(path, root, key)
-            obs, var = (ad.io.read_elem(root[name]) for name in ("obs", _gene_slot(key, "var")))
-    if not (isinstance(obs, pd.DataFrame) and isinstance(var, pd.DataFrame)):
-        raise ValueError(f"{path} is in an old format. Read it with `anndata.read_h5ad`, and write it again.")
-    if file.shape != (len(obs), len(var)):
+    stack = Stack(paths, choose)
+    if in_raw and not any(each.has_raw for each in stack.files.values()):
+        named("raw")(paths[0], {"X": "X"})
+    if matrix is None and scale_conflict(stack.scales):
+        in_raw = {path for path, each in stack.files.items() if each.has_raw and not are_counts(each.scale)}
+        stack = Stack(paths, choose) if in_raw else stack
+    if conflict := scale_conflict(stack.scales):
         raise ValueError(
-            f"{path} does not fit together: {key!r} has the shape {file.shape}, but there are {len(obs):,} "
-            f"cells and {len(var):,} genes. Write the file again."
+            f"{conflict} Pass as `matrix` one that holds raw counts in every file, such as 'raw' or a layer's name, "
+            "or save the files again on one scale."
         )
-    if file.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{key!r} of {path} holds {file.dtype} values, not real numbers. Pass another `matrix`."
+    from_raw = [path for path, each in stack.files.items() if each.file.key == RAW_KEY]
+    if 0 < len(from_raw) < len(paths):
+        notice(
+            f"The counts are read from `raw.X` in {listing(from_raw, 2)}, and from `X` in the other files."
         )
-    return Opened(file, obs, var)
-
-
-def _matrix_key(path: Path, root: Any, matrix: str) -> str:
-    if "obs" not in root or "var" not in root:
-        raise ValueError(
-            f"{path} holds no AnnData. Read it with Scanpy's reader for its format, and save it as h5ad."
-        )
-    layers = {name: f"layers/{name}" for name in (root["layers"] if "layers" in root else ())}  # noqa: SIM401
-    keys = layers | {name: key for name, key in [("X", "X"), ("raw", "raw/X")] if _has(root, key)}
-    for name, key in keys.items():
-        if matrix in {name, key}:
-            return key
-    raise KeyError(f"{path} has no matrix {matrix!r}. Pass as `matrix` one of: {listing(keys)}.")
-
-
-def _has(root: Any, key: str) -> bool:
-    """Tell whether there is a matrix. anndata may write a placeholder where there is none."""
-    group = key.rpartition("/")[0]
-    if group and (group not in root or hasattr(root[group], "shape")):
-        return False
-    return key in root and root[key].attrs.get("encoding-type") != "null"
-
-
-def _gene_slot(key: str, slot: str) -> str:
-    return f"raw/{slot}" if key == "raw/X" else slot
+    report_totals({path: each.total for path, each in stack.files.items() if each.total})
+    return stack
 
 
 def _other_slots(file: MatrixFile) -> dict[str, Any]:
     keys = {slot: slot for slot in ("obsm", "obsp", "uns")}
-    keys |= {slot: _gene_slot(file.key, slot) for slot in ("varm", "varp")}
+    keys |= {slot: gene_slot(file.key, slot) for slot in ("varm", "varp")}
     with open_root(file.path) as root, blaming(file.path):
         slots = {slot: ad.io.read_elem(root[key]) for slot, key in keys.items() if key in root}
     if file.key != "X":

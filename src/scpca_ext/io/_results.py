@@ -5,22 +5,32 @@ from typing import Any
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from scpca_ext._matrix import FileMatrix, blaming, is_in_memory
+from scpca_ext._matrix import FileMatrix, blaming, is_in_memory, open_root
+from scpca_ext._util import log
+from scpca_ext._util.types import Array
 
-from ._file_anndata import FileAnnData, assembled, matrices, sources
-from ._open_files import FilePath, Paths, labelled_paths, read_annotations, stacked
+from ._file_anndata import FileAnnData, assembled, kept_rows, matrices, sources
+from ._genes import checksum
+from ._join import cell_names, file_labels, scale_conflict
+from ._open_files import FilePath, Paths, labelled_paths
 from ._replace import replacing, require_no_source
+from ._stack import RAW_KEY, Opened, Stack, gene_slot, named
 
 _KEY = "matrix_files"
+# In `obsm` and `varm`, so that they follow their cells and genes when the file is sorted, cut or renamed.
+_ROWS, _COLUMNS = "matrix_rows", "matrix_columns"
+_ALONE = "read the results alone with `anndata.read_h5ad`."
 
 
 def save_results(adata: ad.AnnData, path: FilePath) -> None:
     """Save an object whose matrix is on disk, without writing that matrix again.
 
     The result is an ordinary h5ad file without `X`, which `anndata.read_h5ad` reads anywhere. Its
-    `uns['matrix_files']` says where the matrix is, for :func:`open_results`.
+    `uns['matrix_files']` says where the matrix is, and `obsm['matrix_rows']` which row is each cell's, for
+    :func:`open_results`.
 
     Parameters
     ----------
@@ -42,17 +52,21 @@ def save_results(adata: ad.AnnData, path: FilePath) -> None:
     remedy = "Open the files with `io.open_files`, or save the whole object with `adata.write_h5ad`."
     require_no_source(target, sources(adata))
     if adata.is_view:
-        raise ValueError(
-            "A slice does not match its files' cells and genes. Save the whole object, or `.to_memory()`."
-        )
+        if not isinstance(adata, FileAnnData) or kept_rows(adata) is None:
+            raise ValueError(
+                "Only a slice that drops cells from an object of `io.open_files` can stay in its files. Save the "
+                "whole object, or write the slice with `.write_h5ad`."
+            )
+        adata = adata.copy()
     kept: dict[str, Any] = {}
     records: dict[str, Any] = {}
+    rows = []
     for key, matrix in matrices(adata).items():
         if is_in_memory(matrix):
             kept[key] = matrix
             continue
         if adata.isbacked and not isinstance(matrix, FileMatrix):
-            matrix, _ = stacked(read_annotations([adata.filename.absolute()], key), key, "inner")
+            matrix, _ = Stack([adata.filename.absolute()], named(key)).matrix("inner")
         if not isinstance(matrix, FileMatrix):
             raise ValueError(f"It is not known which files {key} comes from. {remedy}")
         records[str(len(records))] = {
@@ -60,12 +74,14 @@ def save_results(adata: ad.AnnData, path: FilePath) -> None:
             "paths": _stored_paths(matrix, target.parent),
             **matrix.recipe,
         }
-        if key == "raw/X":  # Its genes cannot be written without a matrix.
+        rows.append(matrix.file_rows)
+        if key == RAW_KEY:  # Its genes cannot be written without a matrix.
             kept[key] = sparse.csr_matrix(matrix.shape, dtype=np.float32)
     if not records:
         raise ValueError(f"The matrix is in memory, not in a file. {remedy}")
     results = assembled(adata, kept, ad.AnnData)
     results.uns[_KEY] = records
+    results.obsm[_ROWS], results.varm[_COLUMNS] = np.column_stack(rows), np.arange(adata.n_vars)[:, None]
     with replacing(target) as unfinished:
         results.write_h5ad(unfinished)
 
@@ -74,7 +90,8 @@ def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
     """Open what :func:`save_results` wrote, with the matrix in its files as before.
 
     Files in or below the folder of the results are found there even if that folder has moved. Others are looked
-    for where they were. Each must still have the same cells and genes, in the same order.
+    for where they were. Each must still have the same cells and genes, in the same order, and the same values in
+    its first cells. Cells may have been dropped from the results, or sorted: they are put in the files' order.
 
     Parameters
     ----------
@@ -101,11 +118,50 @@ def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
         results = ad.read_h5ad(source)
     if _KEY not in results.uns:
         raise ValueError(f"{source} was not written by `io.save_results`. Open it with `io.open_files`.")
-    records = results.uns.pop(_KEY).values()
-    on_disk = {record["slot"]: _reopened(record, source, paths) for record in records}
-    if any(matrix.shape[0] != results.n_obs for matrix in on_disk.values()):
-        raise ValueError(f"{source} no longer has the cells of its matrix. Read it with `anndata.read_h5ad`.")
+    records = results.uns.pop(_KEY)
+    rows, columns = results.obsm.pop(_ROWS, None), results.varm.pop(_COLUMNS, None)
+    on_disk, order = {}, None
+    for at, record in records.items():
+        stack = _reopened(record, source, paths)
+        matrix, genes = stack.matrix(record["join"])
+        if rows is None and "contents" in record:
+            raise ValueError(
+                f"{source} has lost obsm[{_ROWS!r}], which pairs its cells with the matrix. So {_ALONE}"
+            )
+        own = _rows_by_name(results, stack) if rows is None else rows[:, int(at)]
+        order = np.argsort(own) if order is None else order
+        if len(own) != results.n_obs or (np.diff(own[order]) <= 0).any():
+            raise ValueError(
+                f"{source} no longer has the cells of its matrix, each at most once. So {_ALONE}"
+            )
+        if record["slot"] != RAW_KEY and not _has_genes(results, columns, stack.catalogue.table(genes).index):
+            raise ValueError(f"{source} no longer has the genes of its matrix, in their order. So {_ALONE}")
+        on_disk[record["slot"]] = matrix.with_rows(own[order])
+    if order is not None and (np.diff(order) < 0).any():
+        log.notice(
+            f"The cells of {source} had been sorted. They are now in the order of the matrix's files again."
+        )
+        results = results[order].copy()
     return assembled(results, matrices(results) | on_disk, FileAnnData)
+
+
+def _has_genes(results: ad.AnnData, columns: Array | None, names: pd.Index) -> bool:
+    """Tell whether the genes are those of the matrix in their order, perhaps under new names."""
+    if columns is not None:
+        return np.array_equal(columns[:, 0], np.arange(len(names)))
+    is_reordered = not results.var_names.equals(names) and set(results.var_names) == set(names)
+    return results.n_vars == len(names) and not is_reordered
+
+
+def _rows_by_name(results: ad.AnnData, stack: Stack) -> Array:
+    """Find the rows of cells that were saved without them. If they were renamed, their order is trusted."""
+    own = [each.obs.index for each in stack.files.values()]
+    given = (values.cat.categories for _, values in results.obs.select_dtypes("category").items())
+    for labels in (file_labels(list(stack.files)), *(each for each in given if len(each) == len(own))):
+        names, _ = cell_names(dict(zip(labels, own, strict=True)))
+        if names.is_unique and (rows := names.get_indexer(results.obs_names)).min(initial=0) >= 0:
+            return rows
+    return np.arange(sum(map(len, own)))
 
 
 def _stored_paths(matrix: FileMatrix, folder: Path) -> list[str]:
@@ -113,7 +169,7 @@ def _stored_paths(matrix: FileMatrix, folder: Path) -> list[str]:
     return [(path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in paths]
 
 
-def _reopened(record: dict[str, Any], source: Path, paths: Paths | None) -> FileMatrix:
+def _reopened(record: dict[str, Any], source: Path, paths: Paths | None) -> Stack:
     if paths is None:
         paths = [source.parent / path for path in record["paths"]]
         if lost := [path for path in paths if not path.exists()]:
@@ -125,11 +181,30 @@ def _reopened(record: dict[str, Any], source: Path, paths: Paths | None) -> File
         raise ValueError(
             f"{source} was made from {len(record['paths']):,} files, not {len(files):,}. Pass them all."
         )
-    opened = read_annotations(files, record["matrix"])
-    for each, checksum, before in zip(opened, record["checksums"], record["paths"], strict=True):
-        if each.checksum() != checksum:
-            raise ValueError(
-                f"{each.file.path} does not have the cells and genes that {before} had when it was opened. Pass "
-                "the first files, in their order, as `paths`, or read the results alone with `anndata.read_h5ad`."
+    is_current = (
+        "contents" in record
+    )  # The first release recorded one matrix's name, and only the names in it.
+    keys = dict(zip(files, record["keys"] if is_current else [record["matrix"]] * len(files), strict=True))
+    stack = Stack(files, lambda path, found: named(keys[path])(path, found), trusts_numbers=not is_current)
+    if is_current:
+        differs = stack.checksums != record["contents"]
+    else:
+        differs = (np.array([*map(_first_checksum, stack.files.values())]) != record["checksums"])[:, None]
+        if conflict := scale_conflict(stack.scales):
+            log.warn(
+                f"{conflict} If one was changed after {source} was saved, the results no longer describe it."
             )
-    return stacked(opened, record["matrix"], record["join"])[0]
+    for path, before, own in zip(files, record["paths"], differs, strict=True):
+        if own.any():
+            what = "cells and genes" if own[:2].any() else "values"
+            raise ValueError(
+                f"{path} does not have the {what} that {before} had when it was opened. Pass the first files, in "
+                f"their order, as `paths`, or {_ALONE}"
+            )
+    return stack
+
+
+def _first_checksum(opened: Opened) -> int:
+    with open_root(opened.file.path) as root:
+        var = ad.io.read_elem(root[gene_slot(opened.file.key, "var")])
+    return checksum([*opened.obs.index.tolist(), "", *var.index.tolist()])

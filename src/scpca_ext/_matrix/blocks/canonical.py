@@ -162,6 +162,10 @@ def checked_indices(indices: Array, n_columns: int) -> Array:
 
 
 def _unsigned(indices: Array, n_columns: int) -> Array:
+    if indices.dtype.kind == "f" or not indices.dtype.isnative:  # As some programs write them to a file.
+        indices = np.where(indices == np.floor(indices), np.clip(indices, -1.0, n_columns), -1).astype(
+            np.int64
+        )
     # Seen as unsigned, a negative index is a huge one.
     unsigned = np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
     if unsigned.size and unsigned.max() >= n_columns:

@@ -1,9 +1,11 @@
 """Telling that a file is damaged, and saying which."""
 
 import asyncio
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -22,7 +24,14 @@ def blaming(name: object) -> Iterator[None]:
         yield
     except (FileNotFoundError, PermissionError, BlockingIOError) as error:
         raise type(error)(f"{name} cannot be opened: {error}") from error
-    except (OSError, RuntimeError, ValueError, EOFError) as error:  # Each codec has its own.
+    except (
+        OSError,
+        RuntimeError,
+        ValueError,
+        EOFError,
+        BadZipFile,
+        zlib.error,
+    ) as error:  # Each codec has its own.
         raise OSError(
             f"{name} is truncated or damaged. Copy or download it again. The cause: {error}"
         ) from error
@@ -41,7 +50,11 @@ def suspecting(names: Sequence[str]) -> Iterator[None]:
 
 def file_name(element: Any) -> str:
     """Name the file that holds an HDF5 or zarr element."""
-    return str(element.file.filename if hasattr(element, "file") else element.store).removeprefix("file://")
+    return (
+        str(element.file.filename if hasattr(element, "file") else element.store)
+        .removeprefix("file://")
+        .removeprefix("zip://")
+    )
 
 
 def require_all_chunks(matrix: Any) -> None:

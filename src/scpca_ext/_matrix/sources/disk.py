@@ -57,13 +57,31 @@ def file_reader(
         if matrix.format == "csc":
             return _csc_reader(name, matrix.shape, (indptr, *entries), columns, scratch())
         chunk = max((group[key].chunks or (1,))[0] for key in ("indices", "data"))
-        reader = _csr_reader(matrix.shape[1], (indptr, *entries), chunk, columns)
+        reader = csr_reader(matrix.shape[1], (indptr, *entries), chunk, columns)
 
     def read(piece: slice) -> list[Block]:
         with blaming(name):
             return reader.read(piece)
 
     return replace(reader, read=read)
+
+
+def first_rows(matrix: Any, count: int) -> sparse.csr_array:
+    """Read the first rows at little cost: of a large CSC matrix, only their first columns."""
+    n_rows, n_columns = min(count, matrix.shape[0]), matrix.shape[1]
+    if not hasattr(matrix, "format"):
+        return sparse.csr_array(np.asarray(matrix[:n_rows], np.float64))
+    group, is_csr = matrix.group, matrix.format == "csr"
+    indptr = group["indptr"][: n_rows + 1] if is_csr else group["indptr"][:]
+    indptr = indptr if is_csr else indptr[: np.searchsorted(indptr, SLAB_ENTRIES) + 1]
+    indices, data = (group[key][: int(indptr[-1])] for key in ("indices", "data"))
+    shape = len(indptr) - 1, n_columns if is_csr else matrix.shape[0]
+    indptr = checked_indptr(indptr, shape[0], min(len(indices), len(data)))
+    part = sparse.csr_array((data.astype(np.float64), checked_indices(indices, shape[1]), indptr), shape)
+    part = part if is_csr else part[:, :n_rows].T.tocsr()
+    part.sum_duplicates()
+    part.eliminate_zeros()
+    return part
 
 
 def _pieces(blocks: list[slice], block_entries: int, chunk_entries: int) -> dict[int, list[slice]]:
@@ -91,7 +109,8 @@ def _dense_reader(dataset: Any, values: Any, columns: Array | None) -> Reader:
     return Reader(_spans(pieces), read)
 
 
-def _csr_reader(n_columns: int, arrays: tuple[Any, ...], chunk: int, columns: Array | None) -> Reader:
+def csr_reader(n_columns: int, arrays: tuple[Any, ...], chunk: int, columns: Array | None) -> Reader:
+    """Read from a checked `indptr`, and from `indices` and `data` that are stored in chunks of this length."""
     indptr, indices, data = arrays
     blocks = row_ranges(indptr)
     pieces = _pieces(blocks, int(indptr[-1]) // len(blocks), chunk)
@@ -115,7 +134,7 @@ def _csc_reader(
     def slab(span: slice) -> sparse.csc_array:
         entries = slice(int(indptr[span.start]), int(indptr[span.stop]))
         with blaming(name):
-            checked_indices(rows := indices[entries], shape[0])
+            rows = checked_indices(indices[entries], shape[0])
             values = data[entries]
         own_indptr = indptr[span.start : span.stop + 1] - entries.start
         return sparse.csc_array((values, rows, own_indptr), (shape[0], span.stop - span.start))

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
+from zipfile import ZipFile
 
 import anndata as ad
 import numpy as np
@@ -20,33 +21,63 @@ from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
 from .damage import blaming
-from .disk import file_reader
+from .disk import csr_reader, file_reader, first_rows
+from .fingerprint import fingerprint
 from .hdf5 import open_unlocked
 from .spill import Scratch
 from .still_on_disk import StillOnDisk
 from .stream import Reader
 
+_ZARR_MARKS = "zarr.json", ".zgroup"
+
 
 @contextmanager
 def open_root(path: Path) -> Iterator[Any]:
-    """Open an h5ad file, or the folder of a zarr store, for reading."""
-    if path.is_dir():
-        import zarr
-
-        if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
-            raise ValueError(f"{path} is a folder, but no zarr store. Pass a list of the files in it.")
-        with blaming(path):
-            group = zarr.open_group(path, mode="r")
-        yield group
-    else:
+    """Open an HDF5 file, or a zarr store's folder or zip file, for reading."""
+    if not (path.is_dir() or path.suffix == ".zip"):
         with blaming(path):
             file = open_unlocked(path)
         with file:
             yield file
+        return
+    import zarr
+
+    with blaming(path):
+        is_store = path.is_dir() and any((path / name).exists() for name in _ZARR_MARKS)
+        store, inner = _zipped(path) if path.is_file() else (path, "" if is_store else None)
+        group = None if inner is None else zarr.open_group(store, path=inner, mode="r")
+    if group is None:
+        raise ValueError(f"{path} is a folder, but no zarr store. Pass a list of the files in it.")
+    yield group
+
+
+def _zipped(path: Path) -> tuple[Any, str | None]:
+    """Open a zip file, and find the store in it, which may have been zipped with its folder."""
+    from zarr.storage import ZipStore
+
+    with ZipFile(path) as archive:
+        names = [name.rpartition("/") for name in archive.namelist()]
+    inner = min((folder for folder, _, name in names if name in _ZARR_MARKS), key=len, default=None)
+    return ZipStore(path, mode="r"), inner
+
+
+@dataclass(frozen=True)
+class _ByBarcode:
+    """Cell Ranger's genes by cells in CSC, which are cells by genes in CSR. It looks like anndata's matrix."""
+
+    group: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    format = "csr"
+    backend = "hdf5"
 
 
 def _as_matrix(element: Any) -> Any:
-    return element if hasattr(element, "shape") else ad.io.sparse_dataset(element)
+    if hasattr(element, "shape"):
+        return element
+    if "shape" in element:
+        return _ByBarcode(element, tuple(map(int, element["shape"][:][::-1])), element["data"].dtype)
+    return ad.io.sparse_dataset(element)
 
 
 def _stamp(path: Path, key: str) -> tuple[int, int]:
@@ -69,15 +100,31 @@ class MatrixFile:
     """`"csr"`, `"csc"` or `"dense"`."""
     columns: Array
     """The file's column for each column of the whole; -1 where it has none."""
+    rows: Array | None = None
+    """The rows that are in the whole, in rising order, if not all are."""
+    parsed: tuple[Array, Array, Array] | None = None
+    """The `indptr`, `indices` and `data` of a text file, which would be slow to read for each pass."""
 
     @classmethod
-    def describe(cls, path: Path, root: Any, key: str) -> Self:
-        """Describe the matrix `root[key]` of the open file, with its own columns."""
+    def describe(cls, path: Path, root: Any, key: str, n_rows: int) -> tuple[Self, sparse.csr_array]:
+        """Describe the matrix `root[key]` of the open file, and read its first rows as a sample."""
         matrix = _as_matrix(root[key])
-        layout = getattr(matrix, "format", "dense")
-        return cls(
-            path, key, _stamp(path, key), matrix.shape, matrix.dtype, layout, np.arange(matrix.shape[-1])
+        shape, dtype, layout = matrix.shape, matrix.dtype, getattr(matrix, "format", "dense")
+        if dtype.kind not in "biuf" or len(shape) != 2:
+            raise TypeError(
+                f"{key!r} of {path} is no matrix of real numbers, but {dtype}. Pass another `matrix`."
+            )
+        return cls(path, key, _stamp(path, key), shape, dtype, layout, np.arange(shape[1])), first_rows(
+            matrix, n_rows
         )
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows it gives to the whole."""
+        return self.shape[0] if self.rows is None else len(self.rows)
+
+    fingerprint = staticmethod(fingerprint)
+    """Recognises a table of an open file without reading it."""
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -93,18 +140,43 @@ class MatrixFile:
 
     def reader(self, columns: Array, scratch: Callable[[], Scratch]) -> Reader:
         """Read these distinct columns of the file."""
+        reader = self._all_rows(columns, scratch)
+        return reader if self.rows is None else _some_rows(reader, self.rows)
+
+    def _all_rows(self, columns: Array, scratch: Callable[[], Scratch]) -> Reader:
         if not len(columns):
             return Reader(dense_ranges(self.shape[0], len(self.columns)), _no_columns)
-        is_all = np.array_equal(columns, np.arange(self.shape[1]))
+        chosen = None if np.array_equal(columns, np.arange(self.shape[1])) else columns
+        if self.parsed:
+            return csr_reader(self.shape[1], self.parsed, 1, chosen)
         with self.unchanged(), open_root(self.path) as root:
-            matrix = _as_matrix(root[self.key])
-            reader = file_reader(matrix, None if is_all else columns, by_name=True, scratch=scratch)
+            reader = file_reader(_as_matrix(root[self.key]), chosen, by_name=True, scratch=scratch)
 
         def read(piece: slice) -> list[Block]:
             with self.unchanged():
                 return reader.read(piece)
 
         return Reader(reader.pieces, read)
+
+
+def _some_rows(reader: Reader, rows: Array) -> Reader:
+    """Read only these sorted rows, and number them anew. A piece that has none of them is never read."""
+
+    def renumbered(span: slice) -> slice:
+        return slice(*np.searchsorted(rows, [span.start, span.stop]).tolist())
+
+    pieces = {new.start: (new, old) for old in reader.pieces if (new := renumbered(old)).stop > new.start}
+
+    def read(piece: slice) -> list[Block]:
+        blocks = []
+        for block in reader.read(pieces[piece.start][1]):
+            new, mask = renumbered(block.rows), np.zeros(block.shape[0], bool)
+            mask[rows[new] - block.rows.start] = True
+            if mask.any():
+                blocks.append((block if mask.all() else block.select_rows(mask)).at(new.start))
+        return blocks
+
+    return Reader([new for new, _ in pieces.values()], read)
 
 
 def _no_columns(rows: slice) -> list[Block]:
@@ -119,7 +191,7 @@ class FileMatrix(StillOnDisk):
         self.files = files
         self.recipe = recipe
         """What `io` needs to open the same files again."""
-        self.starts = np.cumsum([0, *(file.shape[0] for file in files)]).tolist()
+        self.starts = np.cumsum([0, *(file.n_rows for file in files)]).tolist()
         self.is_dense = all(file.layout == "dense" for file in files)
 
     @property
@@ -135,7 +207,7 @@ class FileMatrix(StillOnDisk):
     @property
     def backend(self) -> str:
         """The format of the first file."""
-        return "zarr" if self.files[0].path.is_dir() else "hdf5"
+        return "zarr" if self.files[0].path.is_dir() or self.files[0].path.suffix == ".zip" else "hdf5"
 
     def __repr__(self) -> str:
         where = self.files[0].path if len(self.files) == 1 else f"{len(self.files):,} files"
@@ -145,13 +217,30 @@ class FileMatrix(StillOnDisk):
         """Return this matrix, which nothing can change."""
         return self
 
+    @property
+    def file_rows(self) -> Array:
+        """Each row's place among all rows of the files."""
+        tops = np.cumsum([0, *(file.shape[0] for file in self.files)])
+        own = (np.arange(file.shape[0]) if file.rows is None else file.rows for file in self.files)
+        return np.concatenate([top + rows for top, rows in zip(tops, own, strict=False)])
+
+    def with_rows(self, rows: Array) -> Self:
+        """Keep these rows, which must rise, and leave them in the files."""
+        files = []
+        for file, top, own in zip(
+            self.files, self.starts, np.split(rows, np.searchsorted(rows, self.starts[1:-1])), strict=False
+        ):
+            kept = own - top if file.rows is None else file.rows[own - top]
+            files.append(file if len(own) == file.n_rows else replace(file, rows=kept))
+        return type(self)(files, self.recipe)
+
     def reader(self, columns: Array | None, rows: Array | None = None) -> Reader:
         """Read these distinct columns. Given sorted `rows`, read only the pieces that have any of them."""
         scratch = cache(Scratch)  # One temporary file serves all CSC matrices.
         shares: dict[int, tuple[Reader, slice, int, Array]] = {}
         pieces = []
         for file, top in zip(self.files, self.starts, strict=False):
-            if file.shape[0] and _has_any(rows, slice(top, top + file.shape[0])):
+            if file.n_rows and _has_any(rows, slice(top, top + file.n_rows)):
                 own = file.columns if columns is None else file.columns[columns]
                 reader = file.reader(own[own >= 0], scratch)
                 for piece in reader.pieces:

@@ -34,7 +34,7 @@ def open_rows(dataset: h5py.Dataset, *, by_name: bool) -> Any:
         return dataset
     size = dataset.file.id.get_filesize()
     _require_size(path, size)
-    return _direct(dataset, path) or _ThroughH5py(path, size, dataset.name if by_name else dataset)
+    return direct(dataset, path) or _ThroughH5py(path, size, dataset.name if by_name else dataset)
 
 
 def _unchanging_path(file: h5py.File) -> Path | None:
@@ -66,17 +66,21 @@ class _ThroughH5py:
         return values
 
 
-def _direct(dataset: h5py.Dataset, path: Path) -> "DirectRows | None":
-    """Look up where each chunk lies, unless anything about the dataset is better left to h5py."""
+def direct(dataset: h5py.Dataset, path: Path, stored_as: np.dtype[Any] | None = None) -> "DirectRows | None":
+    """Look up where each chunk lies, unless anything about the dataset is better left to h5py.
+
+    `stored_as` is the type of the bytes in the file, where they only refer to the values.
+    """
     options = dataset.id.get_create_plist()
     filters = [options.get_filter(at)[0] for at in range(options.get_nfilters())]
     if (
         filters not in _PLAIN_FILTERS
         or options.get_layout() not in {h5d.CONTIGUOUS, h5d.CHUNKED}
         or dataset.external
+        or (dataset.maxshape[0] and None in dataset.maxshape[1:])  # HDF5 can misplace the chunks of these.
         or dataset.file.userblock_size  # Versions of HDF5 differ in whether a chunk's address includes it.
         or not dataset.dtype.isnative
-        or dataset.id.get_type() != h5t.py_create(dataset.dtype, logical=True)
+        or (stored_as is None and dataset.id.get_type() != h5t.py_create(dataset.dtype, logical=True))
         or not dataset.id.get_storage_size()
     ):
         return None
@@ -91,10 +95,12 @@ def _direct(dataset: h5py.Dataset, path: Path) -> "DirectRows | None":
     if dataset.chunks:
         dataset.id.chunk_iter(note)
     else:
-        places[0, 0] = dataset.id.get_offset(), dataset.nbytes
+        places[0, 0] = dataset.id.get_offset(), dataset.id.get_storage_size()
     if not places.all():  # Chunks that were never written hold a fill value.
         return None
-    return DirectRows(path, dataset.shape, dataset.dtype, chunk, places, filters)
+    return DirectRows(
+        path, dataset.shape, dataset.dtype if stored_as is None else stored_as, chunk, places, filters
+    )
 
 
 @dataclass(frozen=True)

@@ -113,8 +113,10 @@ def _streamed(reader: Reader, common: dict[str, Any]) -> Source:
 
 def _from_files(matrix: FileMatrix, columns: Array | None, common: dict[str, Any]) -> Source:
     reader = matrix.reader(columns)
-    # A CSC matrix is read through a temporary file, which only this process has.
-    if not sys.modules.get("distributed") or any(file.layout == "csc" for file in matrix.files):
+    # A CSC matrix is read through a temporary file, which only this process has. So it is with parsed text.
+    if not sys.modules.get("distributed") or any(
+        file.layout == "csc" or file.parsed for file in matrix.files
+    ):
         return _streamed(reader, common)
     from . import chunks, cluster
 

@@ -1,0 +1,180 @@
+"""Read each file's annotations and a sample of its values, and stack the matrices that stay in the files."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from scpca_ext._matrix import FileMatrix, MatrixFile, blaming, open_root
+from scpca_ext._methods.counts.checks import Judgement, judge
+from scpca_ext._methods.counts.value_scale import normalised_total
+from scpca_ext._util.log import listing
+from scpca_ext._util.progress import progress
+from scpca_ext._util.types import Array
+
+from ._genes import Catalogue, OwnGenes, checksum
+
+RAW_KEY = "raw/X"
+_SAMPLE_ROWS = 32  # Enough to show a common total, and read in a millisecond or two.
+_MANY_FILES = 32  # Reading their genes would take as long as loading a kernel does.
+
+Choice: TypeAlias = Callable[[Path, Mapping[str, str]], str]
+"""Picks a file's matrix, given the keys of those that it has under their names."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    """What is kept of one file."""
+
+    file: MatrixFile
+    obs: pd.DataFrame
+    genes: OwnGenes
+    has_raw: bool
+    scale: Judgement
+    total: float | None
+    """What its cells were normalised to, if they were."""
+    values_checksum: int
+
+
+class Stack:
+    """Files that have been opened, in their order."""
+
+    def __init__(self, paths: Sequence[Path], choose: Choice, *, trusts_numbers: bool = False) -> None:
+        self.catalogue = Catalogue(trusts_numbers=trusts_numbers or len(paths) == 1)
+        self._choose, self._n_files = choose, len(paths)
+        self.files: dict[Path, Opened] = {}
+        with progress("opening", len(paths), "files") as tracker:
+            for path in paths:
+                with open_root(path) as root:
+                    self.files[path] = self._anndata(path, root)
+                tracker.advance()
+
+    @property
+    def genes(self) -> dict[Path, OwnGenes]:
+        """Each file's genes."""
+        return {path: each.genes for path, each in self.files.items()}
+
+    @property
+    def scales(self) -> dict[Path, Judgement]:
+        """What each file's first rows hold."""
+        return {path: each.scale for path, each in self.files.items()}
+
+    @property
+    def checksums(self) -> Array:
+        """For each file, sum up its cells' names, its genes' names, and its first values."""
+        return np.array(
+            [
+                (checksum(e.obs.index.tolist()), e.genes.checksum, e.values_checksum)
+                for e in self.files.values()
+            ]
+        )
+
+    def matrix(self, join: str) -> tuple[FileMatrix, Array]:
+        """Return the files' matrices as one, and its genes' places in the catalogue."""
+        genes = self.catalogue.joined(self.genes, join)
+        columns = cache(partial(self.catalogue.columns, genes=genes))  # Files with the same genes share them.
+        files = [replace(each.file, columns=columns(each.genes)) for each in self.files.values()]
+        recipe = {"keys": [file.key for file in files], "join": join, "contents": self.checksums}
+        return FileMatrix(files, recipe), genes
+
+    def _anndata(self, path: Path, root: Any) -> Opened:
+        keys = _matrix_keys(path, root)
+        key = self._choose(path, keys)
+        with blaming(path):
+            file, sample = MatrixFile.describe(path, root, key, _SAMPLE_ROWS)
+            obs = ad.io.read_elem(root["obs"])
+
+        def read_genes(table: Any) -> OwnGenes:
+            with blaming(path):
+                var = ad.io.read_elem(table)
+            if not (isinstance(obs, pd.DataFrame) and isinstance(var, pd.DataFrame)):
+                raise _old_format(path)
+            return self.catalogue.add(var)
+
+        genes = self._genes_of(path, root[gene_slot(key, "var")], read_genes)
+        _require_fit(file, len(obs), len(genes.places))
+        return _opened(file, obs, genes, sample, has_raw="raw" in keys)
+
+    def _genes_of(self, path: Path, table: Any, read: Callable[[Any], OwnGenes]) -> OwnGenes:
+        """Read a table of genes, unless an earlier file had the same."""
+        if self._n_files == 1:
+            return read(table)
+        # Text may name the genes, but numbers on which files have differed no longer matter.
+        ignored = {name for name, is_numeric in self.catalogue.dropped.items() if is_numeric}
+        with blaming(path):
+            seen = MatrixFile.fingerprint(table, ignored, is_one_of_many=self._n_files > _MANY_FILES)
+        if seen is None:
+            return read(table)
+        if seen not in self.catalogue.known:
+            self.catalogue.known[seen] = read(table)
+        return self.catalogue.known[seen]
+
+
+def named(matrix: str) -> Choice:
+    """Choose the matrix of this name or key."""
+
+    def choose(path: Path, keys: Mapping[str, str]) -> str:
+        if matrix not in keys and matrix not in keys.values():
+            raise KeyError(f"{path} has no matrix {matrix!r}. Pass as `matrix` one of: {listing(keys)}.")
+        return keys.get(matrix, matrix)
+
+    return choose
+
+
+def gene_slot(key: str, slot: str) -> str:
+    """Find where the genes of the matrix at `key` have this slot."""
+    return f"raw/{slot}" if key == RAW_KEY else slot
+
+
+def _opened(
+    file: MatrixFile, obs: pd.DataFrame, genes: OwnGenes, sample: sparse.csr_array, *, has_raw: bool
+) -> Opened:
+    values = zlib.crc32(sample.data.astype("<f4"), zlib.crc32(sample.indices.astype("<u4")))
+    scale = judge(sample)
+    return Opened(
+        replace(file, columns=genes.places),
+        obs,
+        genes,
+        has_raw,
+        scale,
+        normalised_total(sample, scale.kind),
+        values,
+    )
+
+
+def _require_fit(file: MatrixFile, n_cells: int, n_genes: int) -> None:
+    if file.shape != (n_cells, n_genes):
+        raise ValueError(
+            f"{file.path} does not fit together: {file.key!r} has the shape {file.shape}, but there are "
+            f"{n_cells:,} cells and {n_genes:,} genes. Write the file again."
+        )
+
+
+def _matrix_keys(path: Path, root: Any) -> dict[str, str]:
+    if "obs" not in root or "var" not in root:
+        raise ValueError(
+            f"{path} holds no AnnData. Read it with Scanpy's reader for its format, and save it as h5ad."
+        )
+    if "raw.X" in root or hasattr(root["obs"], "shape"):
+        raise _old_format(path)
+    layers = {name: f"layers/{name}" for name in (root["layers"] if "layers" in root else ())}  # noqa: SIM401
+    return layers | {name: key for name, key in [("X", "X"), ("raw", RAW_KEY)] if _has(root, key)}
+
+
+def _old_format(path: Path) -> ValueError:
+    return ValueError(f"{path} is in an old format. Read it with `anndata.read_h5ad`, and write it again.")
+
+
+def _has(root: Any, key: str) -> bool:
+    """Tell whether there is a matrix. anndata may write a placeholder where there is none."""
+    group = key.rpartition("/")[0]
+    if group and (group not in root or hasattr(root[group], "shape")):
+        return False
+    return key in root and root[key].attrs.get("encoding-type") != "null"
