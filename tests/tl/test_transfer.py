@@ -3,11 +3,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from benchmarks.meaning_rates import SCALED, held_out
-from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 import scpca_ext as sx
-from scpca_ext._methods.stats import neighbors
 from support import assert_columns_close, fitted, refused, reloaded
 
 
@@ -111,15 +109,3 @@ def test_refusals(study):
     ]:
         with refused(query, error, match):
             sx.tl.project(query, reference, obs=obs)
-
-
-def test_the_partitioned_search_finds_near_points_and_rare_types(monkeypatch):
-    monkeypatch.setattr(neighbors, "_EXACT_POINTS", 0)
-    monkeypatch.setattr(neighbors, "_EXACT_PAIRS", 0)
-    random = np.random.default_rng(0)
-    points, queries = (random.normal(size=(n, 6)) for n in (3000, 200))
-    points[:8, 0] += 12
-    queries[:8, 0] += 12
-    found, exact = neighbors.nearest(points, queries, 5), np.argsort(cdist(queries, points))[:, :5]
-    assert (found[:, :, None] == exact[:, None]).any(axis=1).mean() > 0.9
-    assert (found[:8] < 8).all()

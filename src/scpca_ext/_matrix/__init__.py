@@ -8,6 +8,7 @@ from .blocks import skinny
 from .blocks.canonical import EXACT_IN_FLOAT32
 from .blocks.descent import non_negative_sweeps
 from .blocks.protocol import Block
+from .blocks.tiles import Grid, Shortlists, Tiles
 from .design import Design, dense, least_squares
 from .operator import Operator
 from .reductions.counts import (
@@ -50,6 +51,7 @@ __all__ = [
     "Block",
     "Design",
     "FileMatrix",
+    "Grid",
     "LogScaled",
     "MatrixFile",
     "Moments",
@@ -58,8 +60,10 @@ __all__ = [
     "Recipe",
     "Scaling",
     "Scatter",
+    "Shortlists",
     "Source",
     "Survey",
+    "Tiles",
     "as_counts",
     "as_source",
     "as_sparse",

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from scpca_ext._methods.stats.neighbors import nearest_others
+from scpca_ext._methods.neighbors.search import nearest_others
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array

@@ -9,7 +9,7 @@ from scipy import linalg
 from scpca_ext._linalg import tall
 from scpca_ext._linalg.lanczos import dense_eigenpairs
 from scpca_ext._matrix import Design, Scaling, Source, score_rows, select_rows, standardized_like
-from scpca_ext._methods.stats.neighbors import nearest
+from scpca_ext._methods.neighbors.search import nearest
 from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array

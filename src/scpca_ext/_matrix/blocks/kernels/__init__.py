@@ -6,6 +6,17 @@ from types import ModuleType
 
 def __getattr__(name: str) -> ModuleType:
     # On first use: tiny inputs never need numba, which is slow to import.
-    if name in {"counts", "dense", "descent", "entries", "filters", "layout", "pairs", "products", "totals"}:
+    if name in {
+        "counts",
+        "dense",
+        "descent",
+        "entries",
+        "filters",
+        "layout",
+        "nearest",
+        "pairs",
+        "products",
+        "totals",
+    }:
         return import_module(f".{name}", __name__)
     raise AttributeError(name)

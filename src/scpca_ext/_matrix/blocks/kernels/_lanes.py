@@ -13,11 +13,11 @@ from numba.extending import intrinsic, models, register_model
 
 from ._jit import announce_compilation
 
-_INT32 = ir.IntType(32)
+_INT16, _INT32 = ir.IntType(16), ir.IntType(32)
 
 
 class Lanes(types.Type):
-    """The numba type of `width` floats."""
+    """The numba type of `width` numbers."""
 
     def __init__(self, dtype: Any, width: int) -> None:
         self.dtype, self.width = dtype, width
@@ -145,3 +145,37 @@ def where_equal(_: Any, left: Lanes, right: Lanes, value: Any) -> Any:
         )
 
     return left(left, right, value), emit
+
+
+@intrinsic
+def multiply_add_pairs(_: Any, total: Lanes, factor: Any, term: Lanes) -> Any:
+    """Return `total + factor · term` in each lane, where an int32 of `factor` or `term` holds two int16.
+
+    On x86, LLVM finds one instruction for this, which does twice the work of one on float32.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        count = 2 * total.width
+        left, right = (
+            builder.sext(builder.bitcast(pairs, ir.VectorType(_INT16, count)), ir.VectorType(_INT32, count))
+            for pairs in (_splat(context, builder, args[1], factor, total), args[2])
+        )
+        products = builder.mul(left, right)
+        even, odd = (
+            builder.shuffle_vector(products, products, ir.Constant(args[0].type, [*range(first, count, 2)]))
+            for first in (0, 1)
+        )
+        return builder.add(args[0], builder.add(even, odd))
+
+    return total(total, factor, term), emit
+
+
+@intrinsic
+def bits_above(_: Any, term: Lanes, bound: Any) -> Any:
+    """Return a word with a bit set for each lane of integers that exceeds `bound`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        is_above = builder.icmp_signed(">", args[0], _splat(context, builder, args[1], bound, term))
+        return builder.zext(builder.bitcast(is_above, ir.IntType(term.width)), ir.IntType(64))
+
+    return types.int64(term, bound), emit
