@@ -33,6 +33,10 @@ class Groups:
     def __len__(self) -> int:
         return len(self.batch)
 
+    @property
+    def is_anchor(self) -> Array:
+        return self.is_anchored & (self.batch == 0)
+
     @cached_property
     def by_level(self) -> list[Array]:
         return [np.flatnonzero(self.level == level) for level in np.unique(self.level)]
@@ -64,7 +68,7 @@ class Groups:
         """Measure offsets from those of the reference's group in the same level, where there is one."""
         if not self.is_anchored:
             return offsets
-        return offsets - self.over_peers((offsets.T * (self.batch == 0)).T)
+        return offsets - self.over_peers((offsets.T * self.is_anchor).T)
 
 
 def _totals(values: Array, codes: Array) -> Array:

@@ -10,16 +10,15 @@ from scpca_ext._methods.stats.kmeans import kmeans
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .clusters import Census, directions, memberships, over, weighted_sums
+from .clusters import Census, directions, memberships, weighted_sums
 from .groups import Block, Groups
 from .offsets import first_shifts, fit_deviations, fit_shifts
-from .shapes import Shapes, likeness, moments
+from .shapes import Shapes, moments
 
 _MOST_CLUSTERS, _CELLS_A_CLUSTER = 64, 30  # More clusters take longer, and mix no better.
 # One value for each round. Soft clusters find distant matches, and sharp ones keep related types apart.
 _SHARPNESS = (14, 17, 20, 22, 25, 28, 28, 28)
 _DIVERSITY = 1.5  # Harmony's theta. More mixes more, and blurs types whose shares differ among batches.
-_ALIKE = 0.23  # The likeness of two mixtures is mostly above 0.4, and that of a sorted type and a mixture under 0.15.
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,7 @@ def match(
     """Alternate between the memberships of the moved cells and the offsets that those memberships give."""
     group_of = [block.group for block in blocks]
     shapes = Shapes.of_parts(len(groups), group_of, parallel.run(moments, points))
-    rest = [groups.over_peers(part) - part for part in (shapes.scatters, shapes.sizes)]
-    alike = over(likeness(shapes.scatters, rest[0], shapes.sizes, rest[1]) / _ALIKE)
+    alike = shapes.alike_peers(groups)
     shifts = first_shifts(groups, shapes.sizes, shapes.means, shapes.scatters.sum(axis=0), alike)
     placed = [part - shifts[groups.batch[group]] for group, part in zip(group_of, points, strict=True)]
     n_clusters = int(np.clip(shapes.sizes.sum() // _CELLS_A_CLUSTER, 2, _MOST_CLUSTERS))

@@ -8,9 +8,11 @@ import numpy as np
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
-from .clusters import squares
+from .clusters import over, squares
+from .groups import Groups
 
 _DOUBT = 3  # Shapes count as alike until their structure is this many times what sampling gives.
+_ALIKE = 0.12  # Likeness × coverage: mostly over 0.15 for two mixtures, and under 0.1 for a sorted type and a mixture.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,19 @@ class Shapes:
         sizes, sums = totals[:, -1, -1], totals[:, -1, :-1]
         means = sums / nonzero(sizes)[:, None]
         return cls(sizes, means, totals[:, :-1, :-1] - sums[:, :, None] * means[:, None])
+
+    def alike_peers(self, groups: Groups) -> Array:
+        """Say, from 0 to 1, whether each group holds the same kinds of cells as its peers.
+
+        It must vary in their directions, and cover much of their variance along the main ones.
+        """
+        rest, n_rest = (groups.over_peers(part) - part for part in (self.scatters, self.sizes))
+        variances, axes = np.linalg.eigh(rest / nonzero(n_rest)[:, None, None])
+        own = (axes * (self.scatters @ axes)).sum(axis=1) / nonzero(self.sizes - 1)[:, None]
+        coverage = (variances * np.minimum(own, variances)).sum(axis=1) / nonzero(squares(variances))
+        resemblance = np.maximum(coverage * likeness(self.scatters, rest, self.sizes, n_rest), 0)
+        alike = np.maximum(over((resemblance / _ALIKE) ** 2), groups.is_anchor)
+        return np.clip(groups.over_peers(alike) - alike, 0, alike)
 
 
 def moments(points: Array, weights: Array | None = None) -> Array:
