@@ -32,10 +32,11 @@ def fitted(adata: AnnData, **options: object) -> AnnData:
     return adata
 
 
-def harmonised(adata: AnnData) -> np.ndarray:
+def harmonised(adata: AnnData, seed: int = 0) -> np.ndarray:
     import harmonypy
 
-    scores = np.asarray(harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr)
+    result = harmonypy.run_harmony(adata.obsm["X_pca"], adata.obs, "batch", verbose=False, random_state=seed)
+    scores = np.asarray(result.Z_corr)
     return scores if len(scores) == adata.n_obs else scores.T  # Older releases put the cells in columns.
 
 

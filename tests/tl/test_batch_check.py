@@ -123,7 +123,7 @@ def test_a_linear_correction_that_did_not_work_is_not_called_clean(name, batch, 
         result = checked(adata, ["donor", "condition"], biology)
         assert result["by_batch_key"].set_index("batch_key")["verdict"].to_dict() == {
             "condition": "batch present",
-            "donor": "no batch effect",
+            "donor": "mostly mixed",
         }
 
 
@@ -133,7 +133,7 @@ def test_a_linear_correction_that_did_not_work_is_not_called_clean(name, batch, 
         ("stemcells", ("study", "cell_type"), "batch dominates", "unbalanced", ["PC1"]),
         ("mixology", ("batch", "cell_line"), "batch dominates", "unbalanced", ["'A549', 'H838'"]),
         ("kang_ifnb", ("sample", "condition"), "confounded", "nested", ["no correction can separate"]),
-        ("kang_ifnb", ("donor", "condition"), "no batch effect", "crossed", []),
+        ("kang_ifnb", ("donor", "condition"), "mostly mixed", "crossed", ["needs no integration"]),
         (
             "bladderbatch",
             ("batch", "cancer"),
@@ -319,20 +319,3 @@ def test_any_design_gets_a_verdict_or_a_reason(seed, n_rows, n_levels, lost, bio
         assert result["table"]["padj"].between(0, 1).all()
         return
     assert "cannot be tested" in reason or "No sample has both" in reason
-
-
-@pytest.mark.parametrize("has_labels", [True, False])
-@pytest.mark.parametrize("gap", [0, 10])
-def test_plates_that_mix_only_within_their_experiment_are_found(gap, has_labels):
-    random = np.random.default_rng(0)
-    plate, kind = random.integers(12, size=6000), random.integers(1 + 5 * has_labels, size=6000)
-    scores = random.normal(size=(6000, 10)) + 20 * random.normal(size=(6, 10))[kind]
-    is_moved = (plate < (4 if has_labels else 2)) & (kind == 0)
-    scores[is_moved, -1] += gap
-    adata = embedded(scores, batch=plate.astype(str), biology=kind.astype(str))
-    result = checked(adata, *("batch", "biology")[: 1 + has_labels])
-    named = result["mixing_table"].query("unmixed")
-    assert result["mixing"] > 0.8
-    assert (result["verdict"] == "no batch effect") == (gap == 0)
-    assert ("lie apart from the others" in result["message"]) == (gap > 0)
-    assert set(named["batch"]) == set(plate[is_moved & (gap > 0)].astype(str))

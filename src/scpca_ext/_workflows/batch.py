@@ -8,15 +8,16 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._methods.batch.message import explain
-from scpca_ext._methods.batch.separation import Separation, biology_kept
+from scpca_ext._methods.batch.separation import Separation
 from scpca_ext._methods.batch.verdict import VERDICTS, BatchCheck, check_batch
 from scpca_ext._slots import annotations
 from scpca_ext._slots.derived import current_results, derived_origin
-from scpca_ext._slots.embedding import Key, described
+from scpca_ext._slots.embedding import Embedding, Key, described
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import Seed
 
 from .association import PERMUTATIONS
+from .history import among_controls, history_of, protector_among
 
 
 def batch_result(
@@ -29,10 +30,16 @@ def batch_result(
     sample_key: str | None,
     n_permutations: int = PERMUTATIONS,
     rng: Seed = 0,
+    like: Embedding | None = None,
     reuse: bool = False,
 ) -> Mapping[str, Any]:
-    """Compute the entry of `tl.batch_check`, or with `reuse` find a stored one of the same inputs."""
-    embedding = described(adata, key)
+    """Compute the entry of `tl.batch_check`, or with `reuse` find a stored one of the same inputs.
+
+    An integration is judged within what it was told to keep, and on its controls. So is one that is compared `like` it.
+    """
+    whole = described(adata, key)
+    protector = protector_among(adata, [whole]) or like
+    embedding = among_controls(adata, whole, protector)
     scores = embedding.leading(n_pcs)
     count = scores.shape[1]
     variances = embedding.leading_variances(count)
@@ -41,13 +48,17 @@ def batch_result(
         raise ValueError("`batch_key` names no column. Pass the obs column of batches.")
     biology = None if biology_key is None else annotations.covariate(adata, biology_key).take(embedding.rows)
     samples = None if sample_key is None else annotations.factor(adata, sample_key).take(embedding.rows)
-    inputs = count, biology, samples, *batches
-    if reuse and (stored := next(current_results(adata, "batch_check", embedding, lambda _: inputs), None)):
+    history = history_of(adata, embedding, batches[0], protector)
+    inputs = count, biology, samples, *batches, *history.kept, history.is_integrated, history.unrelated_to
+    found = current_results(adata, "batch_check", embedding, lambda _: inputs) if reuse else ()
+    # Before format 3 the verdict had other rules.
+    if stored := next((entry for entry in found if "fit" in entry["origin"]), None):
         return stored
 
     random, names = np.random.default_rng(rng), [embedding.axis_name(i + 1) for i in range(count)]
     checks = [
-        check_batch(scores, variances, batch, biology, samples, n_permutations, random) for batch in batches
+        check_batch(scores, variances, batch, biology, samples, history, n_permutations, random)
+        for batch in batches
     ]
     checks.sort(key=lambda check: (VERDICTS.index(check.verdict), check.separation.mixing.overall))
     summaries = [_summary(check, names) for check in checks]
@@ -55,6 +66,8 @@ def batch_result(
     if others:
         rest = " ".join(f"For {s['batch_key']!r}: {s['verdict']} (mixing {s['mixing']:.2f})." for s in others)
         worst = worst | {"message": f"For {worst['batch_key']!r}: {worst['message']} {rest}"}
+    if len(scores) < len(whole.scores):
+        worst = worst | {"message": f"{worst['message']} Only the {len(scores):,} controls were judged."}
     given = batch_key if isinstance(batch_key, str) else as_list(batch_key)
     return {
         "params": {
@@ -75,41 +88,13 @@ def batch_result(
     }
 
 
-def integration_row(
-    adata: AnnData,
-    key: Key,
-    batch_key: str | Sequence[str],
-    biology_key: str | None,
-    n_pcs: int | None,
-    sample_key: str | None,
-) -> dict[str, Any]:
-    """Judge one embedding, on at most `n_pcs` components, by both what it removed and what it kept."""
-    embedding = described(adata, key)
-    count = embedding.n_comps if n_pcs is None else min(require_count("n_pcs", n_pcs), embedding.n_comps)
-    result = batch_result(
-        adata, batch_key, biology_key, key=embedding, n_pcs=count, sample_key=sample_key, reuse=True
-    )
-    kept = np.nan
-    if biology_key is not None:
-        biology = annotations.covariate(adata, biology_key).take(embedding.rows)
-        kept = biology_kept(embedding.leading(count), biology, np.random.default_rng(0))
-    return {
-        "mixing": result["mixing"],
-        "worst_mixing": result["worst_mixing"],
-        "biology_kept": kept,
-        "verdict": result["verdict"],
-        "n_pcs": count,
-        "message": result["message"],
-    }
-
-
 def _summary(check: BatchCheck, names: Sequence[str]) -> dict[str, Any]:
     return {
         "batch_key": check.batch.name,
         "verdict": check.verdict,
         "mixing": check.separation.mixing.overall,
         "worst_mixing": check.separation.worst,
-        "design": check.layout.design,
+        "design": check.overlap.design,
         "message": explain(check, names),
     }
 
@@ -123,6 +108,6 @@ def _mixing_table(separation: Separation) -> pd.DataFrame:
         "n_cells": groups.sizes,
         "mixing": mixing.by_group,
         "judged": mixing.is_fair,
-        "unmixed": separation.is_apart,
+        "unmixed": separation.is_marked,
     }
     return pd.DataFrame(columns).sort_values("mixing", kind="stable", ignore_index=True)

@@ -1,7 +1,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
@@ -9,19 +8,18 @@ from scipy import sparse
 from scpca_ext._methods.batch import separation
 from scpca_ext._methods.batch.confounding import classify
 from scpca_ext._slots import annotations
-from scpca_ext._slots.embedding import Key, described, read_embedding
+from scpca_ext._slots.embedding import Embedding, Key, described, read_embedding
 from scpca_ext._slots.matrix import require_anndata
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._workflows.batch import batch_result, integration_row
+from scpca_ext._workflows.batch import batch_result
 from scpca_ext._workflows.before_after import before_and_after
-from scpca_ext._workflows.fitted import correction_behind
+from scpca_ext._workflows.comparison import compare
+from scpca_ext._workflows.history import known_correction, protected_columns, protector_among, uncorrected_pca
 
 MIXED, MIXED_IN_GROUP = separation.MIXED, separation.MIXED_IN_GROUP
 _PICTURE_COLUMNS = 3  # An embedding with no more, such as a UMAP or positions on a slide, is not passed on.
-# Biology kept, below that of the best embedding. Good integrations of real cells lose less.
-_OVER_CORRECTED = 0.1
 
 
 @shared_parameters
@@ -80,7 +78,8 @@ def integration(
 ) -> pd.DataFrame:
     """Compare embeddings on how well the batches mix, and on how much biology is kept.
 
-    Mixing alone would reward an embedding that erases everything, so read the two together.
+    Mixing alone would reward an embedding that erases everything, so read the two together. If an
+    integration among them had `keep` or `controls`, all are judged within those labels and on those cells.
 
     Parameters
     ----------
@@ -101,8 +100,10 @@ def integration(
         As in :func:`~scpca_ext.tl.batch_check`.
     `biology_kept`
         How far a cell's 15 neighbours share its biology, from 0 (as by chance) to 1 (all do), averaged over types.
+        A label that was protected earns nothing: this is missing after `pp.correct_batch`, and at most that of the
+        uncorrected PCA after `tl.integrate`. Labels that follow batch are measured within batches.
     `over_corrected`
-        Whether that is 0.1 or more below the best embedding's.
+        Whether that is 0.1 or more below the uncorrected PCA's or, if there is none, the best embedding's.
 
     Examples
     --------
@@ -119,11 +120,16 @@ def integration(
         raise ValueError(
             "There is no embedding to compare. Run `tl.pca_svd` first, or name some with `keys`."
         )
+    embeddings = {name: described(adata, name) for name in names}
+    corrections = {name: known_correction(adata, one) for name, one in embeddings.items()}
+    protected = {name: correction.keep if correction else [] for name, correction in corrections.items()}
+    if pca := uncorrected_pca(adata, list(embeddings.values()), as_list(batch_key)):
+        same = (one for one in embeddings.values() if one.keys.obsm == pca.keys.obsm)
+        pca = next(same, None) or described(adata, pca, quietly=True)
     with parallel.threads(n_jobs):
-        rows = {
-            name: integration_row(adata, name, batch_key, biology_key, n_pcs, sample_key) for name in names
-        }
-    return _compared(rows)
+        return compare(
+            adata, embeddings, protected, pca, batch_key, biology_key, n_pcs=n_pcs, sample_key=sample_key
+        )
 
 
 @shared_parameters
@@ -146,8 +152,7 @@ def before_after(
 
     Returns
     -------
-    The columns of :func:`integration`, for the rows `'before'` and `'after'`. If the correction protected the
-    biology, which by itself sets its groups apart, `biology_kept` is missing after it.
+    The columns of :func:`integration`, for the rows `'before'` and `'after'`.
 
     Examples
     --------
@@ -157,13 +162,20 @@ def before_after(
     >>> sx.get.before_after(adata, "batch", "cancer")["verdict"].tolist()
     ['batch present', 'composition differs']
     """
-    rows = {}
     with parallel.threads(n_jobs):
-        for when, side in zip(("before", "after"), before_and_after(adata, corrected, key), strict=True):
-            rows[when] = integration_row(adata, side.embedding, batch_key, biology_key, n_pcs, sample_key)
-            if biology_key in side.protected:
-                rows[when]["biology_kept"] = np.nan
-    return _compared(rows)
+        before, after = before_and_after(adata, corrected, key)
+        embeddings = {"before": before.embedding, "after": after.embedding}
+        protected = {"before": before.protected, "after": after.protected}
+        return compare(
+            adata,
+            embeddings,
+            protected,
+            before.embedding,
+            batch_key,
+            biology_key,
+            n_pcs=n_pcs,
+            sample_key=sample_key,
+        )
 
 
 def batch_verdict(
@@ -173,6 +185,7 @@ def batch_verdict(
     key: Key,
     n_pcs: int | None,
     sample_key: str | None,
+    like: Embedding | None,
 ) -> Mapping[str, Any]:
     """Check batch against the first `obs` column among the colours, or against one that it is confounded with."""
     embedding = described(adata, key)
@@ -187,16 +200,15 @@ def batch_verdict(
     columns = [name for name in colors if name in adata.obs.columns]
     biology = columns[0] if columns else None
     if len(columns) > 1:
-        biology = next(filter(is_confounded, columns), biology)
+        protector = protector_among(adata, [embedding]) or like
+        kept = protected_columns(adata, protector) if protector else []
+        columns = [
+            name for name in columns if name not in kept
+        ] or columns  # The check allows for those anyway.
+        biology = next(filter(is_confounded, columns), columns[0])
     return batch_result(
-        adata, batches, biology, key=embedding, n_pcs=n_pcs, sample_key=sample_key, reuse=True
+        adata, batches, biology, key=embedding, n_pcs=n_pcs, sample_key=sample_key, like=like, reuse=True
     )
-
-
-def protected_columns(adata: AnnData, key: Key) -> list[str]:
-    """List the `obs` columns that a correction behind this embedding was told to keep."""
-    correction = correction_behind(adata, read_embedding(adata, key))
-    return correction.keep if correction else []
 
 
 def _embeddings(adata: AnnData) -> list[str]:
@@ -208,9 +220,3 @@ def _embeddings(adata: AnnData) -> list[str]:
         return values.shape[1] > _PICTURE_COLUMNS and read_embedding(adata, name).method != "lda"
 
     return [name for name, values in adata.obsm.items() if is_passed_on(name, values)]
-
-
-def _compared(rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("embedding")
-    table.insert(3, "over_corrected", table["biology_kept"] <= table["biology_kept"].max() - _OVER_CORRECTED)
-    return table

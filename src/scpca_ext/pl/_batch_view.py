@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from scpca_ext._util.arguments import as_list
 from scpca_ext.get._association import explained_shares
-from scpca_ext.get._batch import MIXED_IN_GROUP, batch_verdict, protected_columns
+from scpca_ext.get._batch import MIXED_IN_GROUP, Embedding, batch_verdict, protected_columns
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import Key, described, plotted_scores
 
@@ -19,7 +19,7 @@ from ._colors import is_categorical
 from ._figure import BLUE, INK, RED, Band, Page, font_size
 from ._legend import Legend, add_legend
 from ._look import Look
-from ._mixing import MOST_ROWS, draw_group_mixing, group_names
+from ._mixing import MOST_ROWS, ROW_PITCH, draw_group_mixing, group_names
 from ._notice import Notice
 from ._panel import name_columns, rows_height, set_title
 from ._points import draw_scores
@@ -34,6 +34,7 @@ VERDICT_COLORS = {
     "batch dominates": RED,
     "batch present": "#b87400",
     "inconclusive": INK,
+    "mostly mixed": "#5b8a2d",
     "composition differs": BLUE,
     "no batch effect": "#2e7d4f",
 }
@@ -66,6 +67,7 @@ class BatchView:
         n_pcs: int | None = None,
         sample_key: str | None = None,
         protected: list[str] | None = None,
+        like: Embedding | None = None,
     ) -> "BatchView":
         """Compute the view."""
         key = described(adata, key)
@@ -75,7 +77,7 @@ class BatchView:
         )
         protected = protected_columns(adata, key) if protected is None else protected
         biology = [values.name for values in colors[len(batches) :]]
-        check = batch_verdict(adata, batches, biology, key, n_pcs, sample_key)
+        check = batch_verdict(adata, batches, biology, key, n_pcs, sample_key, like)
         cited = check["cited_pcs"].tolist()
         if components is None and cited and cited[0] > 2:
             components = (1, cited[0])
@@ -139,13 +141,13 @@ class BatchView:
     def mixing_height(self, room: float, size: float) -> float:
         """Measure the inches that the mixing needs, or the strip if that is more."""
         names = group_names(self.check["mixing_table"])[0].unique()[:MOST_ROWS]
-        return 0.08 * size + max(rows_height(names, room, size), 0.09 * size)
+        return 0.08 * size + max(ROW_PITCH * rows_height(names, room, size), 0.09 * size)
 
     def verdict(self, prefix: str = "") -> Notice:
-        """Word the verdict, with the figure by which two embeddings can be ranked, and its reasons."""
+        """Word the verdict, with the figure by which two embeddings can be ranked, the finding and the next step."""
         verdict, mixing = self.check["verdict"], self.check["mixing"]
         headline = f"{prefix}{verdict}".capitalize() + f" (mixing {mixing:.2f})" * (not np.isnan(mixing))
-        return Notice(headline, self.check["message"], VERDICT_COLORS[verdict])
+        return Notice(headline, self.check["message"].partition("\n")[0], VERDICT_COLORS[verdict])
 
     @property
     def natural_width(self) -> float:

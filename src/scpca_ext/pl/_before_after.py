@@ -6,6 +6,7 @@ from anndata import AnnData
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._workflows.before_after import before_and_after
+from scpca_ext._workflows.history import protector_among
 
 from ._batch_view import LEAST_WIDTH, BatchView, batch_colors
 from ._figure import Drawn, Page, finish, font_size
@@ -61,6 +62,7 @@ def before_after(
     with parallel.threads(n_jobs):
         sides = before_and_after(adata, corrected, key)
         options: dict[str, Any] = {"components": components, "n_pcs": n_pcs, "sample_key": sample_key}
+        options["like"] = protector_among(adata, [side.embedding for side in sides])
         views = [
             BatchView.of(adata, batches, colors, looks, s.embedding, protected=s.protected, **options)
             for s in sides

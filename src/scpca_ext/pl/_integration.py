@@ -99,8 +99,11 @@ def _draw_mixing(ax: Axes, table: pd.DataFrame, names: list[str]) -> None:
 
 def _draw_biology(ax: Axes, table: pd.DataFrame, names: Sequence[str]) -> None:
     kept, is_lost = table["biology_kept"].clip(lower=0), table["over_corrected"]
-    bars = ax.barh(np.arange(len(table)), kept, height=0.4, color=np.where(is_lost, RED, BLUE))
-    texts = [f"{value:.2f}" + "\nover-corrected" * lost for value, lost in zip(kept, is_lost, strict=True)]
+    bars = ax.barh(np.arange(len(table)), kept.fillna(0), height=0.4, color=np.where(is_lost, RED, BLUE))
+    texts = [
+        "protected, or not measurable" if np.isnan(value) else f"{value:.2f}" + "\nover-corrected" * lost
+        for value, lost in zip(kept, is_lost, strict=True)
+    ]
     ax.bar_label(bars, texts, padding=3, size=panel_of(ax).small)
     ax.set(xlim=(0, 1.35), xticks=[0, 0.5, 1], yticks=[], xlabel="Biology kept (0 none, 1 all)")
     name_rows(ax, names)

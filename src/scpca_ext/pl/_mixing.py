@@ -1,12 +1,18 @@
 """Mixing, drawn on one scale wherever it appears."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from scpca_ext._util.types import Array
+
 from ._figure import GREY, INK, RED
+from ._labels import Labels
 from ._panel import name_rows, panel_of, set_title
 
 MOST_ROWS = 8
+ROW_PITCH = 1.25  # Times that of bare names, to leave room for the names of batches.
+_NAMED_BATCHES = 3
 
 
 def mixing_axis(ax: Axes, largest: float, threshold: float) -> None:
@@ -38,6 +44,15 @@ def draw_group_mixing(ax: Axes, table: pd.DataFrame, threshold: float, prefix: s
     ax.set_ylim(max(len(rows), 1) - 0.4, -0.6)
     ax.grid(axis="y", linewidth=0.5, color="#e3e3e3")
     ax.set_axisbelow(True)
+    if by == "biology":
+        _name_worst(ax, table, np.column_stack([table["mixing"], heights]))
     what = "A dot for each batch" if by == "biology" else "Batches"
     hidden = f"; the worst {len(rows)} of {names.nunique():,}" * (names.nunique() > len(rows))
     set_title(ax, f"{prefix}{what}{hidden}".capitalize(), loc="left", fontsize=panel_of(ax).small)
+
+
+def _name_worst(ax: Axes, table: pd.DataFrame, dots: Array) -> None:
+    """Name a few of the batches that do not mix, each at its lowest dot."""
+    table = table.reset_index(drop=True)
+    worst = table[table["unmixed"]].drop_duplicates("batch")[:_NAMED_BATCHES]
+    Labels(ax, dots).add(dots[worst.index], worst["batch"].tolist(), 0.04, color=RED)

@@ -56,7 +56,7 @@ def qc_metrics(
         name = matrix_name(layer, use_raw)
         counts = read_counts(adata, name)
         genes = Features.at(adata, name, np.arange(counts.shape[1]), None)
-        gene_sets = {key: _members(adata, key, name, (genes.in_var < 0).sum()) for key in as_list(qc_vars)}
+        gene_sets = {key: _members(adata, key, name, int((genes.in_var < 0).sum())) for key in as_list(qc_vars)}
 
         by_cell, by_gene = quality(counts, gene_sets)
 

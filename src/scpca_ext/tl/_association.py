@@ -114,17 +114,21 @@ def batch_check(
     `'confounded'`
         Each batch holds a single value of the biology, so no correction can separate them.
     `'batch dominates'`
-        There is a batch effect, and it is half or more of the component with most variance.
+        There is a batch effect, it is half or more of the component with most variance, and mixing is below 0.6.
     `'batch present'`
-        Batch explains a tenth of a component, or mixing is below 0.8 overall or below 0.5 in one batch and type,
-        and chance would not do that. Or cells form islands of one batch, or the batches fall into two sets that do
-        not mix with each other. :doc:`/batch` has the rules.
+        Mixing is below 0.8, or a type, a batch or an unlabelled population lies apart. In batches of under 20
+        samples, batch explains a tenth of a component.
     `'inconclusive'`
-        The design is too small, or shares too little biology among the batches, to tell.
+        The design is too small, or the labels follow batch, as clusters of uncorrected cells do.
+    `'mostly mixed'`
+        A pass, and what a good integration leaves: the batches differ, but mixing is 0.8 or more.
     `'composition differs'`
-        The batches hold different shares of the biology, and differ in nothing else. Do not regress batch out.
+        A pass. The batches hold different shares of the biology, and differ in nothing else.
     `'no batch effect'`
-        None of these.
+        A pass. None of these.
+
+    The result of :func:`integrate` is judged within its `keep` labels, and on its `controls`.
+    :doc:`/batch` has the rules.
 
     Parameters
     ----------
@@ -139,7 +143,7 @@ def batch_check(
     The copy if `copy=True`. Writes `uns['batch_check']`:
 
     `verdict`, `message`
-        The verdict, and in plain words its reasons and what to do.
+        The verdict, and two lines in plain words: the finding with the next step, and the evidence.
     `mixing`, `worst_mixing`
         From 0 (apart) to 1 (as mixed as chance): overall, and in the worst batch and type with 20 cells or more.
     `mixing_table`
@@ -177,6 +181,8 @@ def batch_check(
             n_permutations=n_permutations,
             rng=rng,
         )
-        log.info(f"    {result['verdict']}: {result['message']}")
+        finding, _, evidence = result["message"].partition("\n")
+        log.notice(f"{result['verdict'].capitalize()}: {finding}")
+        log.info(f"    {evidence}")
         call.write_entry(result)
     return call.result

@@ -10,7 +10,7 @@ import numpy as np
 
 from scpca_ext._util.types import Array
 
-from .mixing import FAIR_SIZE, NEIGHBORS, Mixing
+from .mixing import APART, FAIR_SIZE, NEIGHBORS, Mixing
 
 _LEAST_BATCHES = 2  # One batch that lies apart shows in its own mixing.
 
@@ -24,9 +24,9 @@ class Bloc:
     """With the other set, as a mean over the pairs of batches."""
 
 
-def loosest_bloc(mixing: Mixing) -> Bloc | None:
-    """Find the bloc that mixes least with the rest of its type."""
-    return min(_blocs(mixing), key=lambda bloc: bloc.mixing, default=None)
+def loose_blocs(mixing: Mixing) -> list[Bloc]:
+    """Find the blocs that lie apart from the rest of their type, the loosest first."""
+    return sorted((bloc for bloc in _blocs(mixing) if bloc.mixing < APART), key=lambda bloc: bloc.mixing)
 
 
 def _blocs(mixing: Mixing) -> Iterator[Bloc]:

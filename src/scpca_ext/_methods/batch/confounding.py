@@ -10,17 +10,19 @@ from scpca_ext._methods.stats.permutation import value_per_sample
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-from .mixing import FAIR_SIZE
+from .mixing import APART, FAIR_SIZE, Groups
 
 BALANCED = 0.2  # Cramér's V, or the correlation ratio, below which a complete design counts as crossed.
 _MILD = 0.4  # Below this, a design with no empty cell is called uneven, and not partly confounded.
 _SIGNIFICANT = 0.01
 _EXPECTED = 5  # An empty cell of the table is worth naming if chance would have put this many there.
 _NAMED = 4
+_PURE = 0.95  # A label with this share of its cells in one batch cannot be compared with the others.
+FOLLOWING = 0.1  # With more of the cells in such labels, the labels follow batch, as clusters of uncorrected cells do.
 
 
 @dataclass(frozen=True)
-class Layout:
+class Overlap:
     """A design's class, and in words what is wrong with it."""
 
     design: str
@@ -34,39 +36,51 @@ class Layout:
     """Whether that is also enough to show in a plot."""
 
 
-def classify(batch: Covariate, biology: Covariate) -> Layout:
+def classify(batch: Covariate, biology: Covariate) -> Overlap:
     """Classify the rows that have both values as crossed, unbalanced, nested or aliased."""
     if not (both := batch.known & biology.known).all():
         batch, biology = batch.take(both), biology.take(both)
     if batch.n_levels < 2 or biology.values.min() == biology.values.max():
-        return Layout("unbalanced", remark=f"{biology.name!r} is known for only a part of the design")
+        return Overlap("unbalanced", remark=f"{biology.name!r} is known for only a part of the design")
     if (per_batch := value_per_sample(biology, batch)) is not None:
         design = "aliased" if len(np.unique(per_batch.values)) == batch.n_levels else "nested"
-        return Layout(design, True, f"Each level of {batch.name!r} holds a single value of {biology.name!r}")
+        return Overlap(design, True, f"Each level of {batch.name!r} holds a single value of {biology.name!r}")
     if biology.levels is None:
         [effect] = associate(biology.values[:, None], [batch])
         if effect.r2[0] < BALANCED**2:
-            return Layout("crossed")
+            return Overlap("crossed")
         remark = f"{batch.name!r} explains {effect.r2[0]:.0%} of the variance of {biology.name!r}"
         is_significant = bool(effect.pvalues[0] <= _SIGNIFICANT)
-        return Layout("unbalanced", remark=remark, is_significant=is_significant, is_uneven=is_significant)
+        return Overlap("unbalanced", remark=remark, is_significant=is_significant, is_uneven=is_significant)
     if value_per_sample(batch, biology) is not None:
         remark = (
             f"each level of {biology.name!r} ({listing(biology.levels, _NAMED)}) occurs in one batch only, so "
             "levels from different batches cannot be compared"
         )
-        return Layout("nested", remark=remark)
+        return Overlap("nested", remark=remark)
     return _classify_table(batch, biology)
 
 
-def _classify_table(batch: Covariate, biology: Covariate) -> Layout:
+def one_batch_share(batch: Covariate, labels: Covariate | None) -> float:
+    """Give the share of cells whose label is nearly all from one batch. Unlabelled cells count as one more label."""
+    if labels is None or labels.levels is None:
+        return 0.0
+    groups = Groups.of(batch.values[batch.known], labels.values[batch.known] + 1)
+    totals, in_batches = groups.sizes + groups.n_others, np.bincount(groups.batches, groups.sizes)
+    # Where one batch holds nearly all cells, so it does of every label.
+    by_chance = 1 - in_batches[groups.batches] / in_batches.sum()
+    is_pure = groups.n_others <= totals * np.minimum(1 - _PURE, APART * by_chance)
+    return float(totals[is_pure].sum() / in_batches.sum())
+
+
+def _classify_table(batch: Covariate, biology: Covariate) -> Overlap:
     from scipy.stats import contingency
 
     cells = batch.values * biology.n_levels + biology.values
     counts = np.bincount(cells, minlength=batch.n_levels * biology.n_levels).reshape(batch.n_levels, -1)
     cramers_v = contingency.association(counts, method="cramer")
     if counts.all() and cramers_v < BALANCED:
-        return Layout("crossed")
+        return Overlap("crossed")
     _, pvalue, _, expected = contingency.chi2_contingency(counts, correction=False)
     is_named = cramers_v >= BALANCED or expected[counts == 0].max() >= _EXPECTED
     remarks = _absences(batch, biology, counts > 0) if is_named else []
@@ -78,7 +92,7 @@ def _classify_table(batch: Covariate, biology: Covariate) -> Layout:
         ]
     is_significant = bool(pvalue <= _SIGNIFICANT)
     has_own_cluster = ((np.count_nonzero(counts, axis=0) == 1) & (counts.sum(axis=0) >= FAIR_SIZE)).any()
-    return Layout(
+    return Overlap(
         "unbalanced",
         remark="; ".join(remarks),
         is_mild=bool(counts.all() and cramers_v < _MILD),

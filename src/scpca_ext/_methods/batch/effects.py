@@ -32,6 +32,8 @@ class Effects:
     is_too_small: bool
     """Whether even a batch that dominates the main component could escape the test."""
     caveat: str
+    shows_biology: bool
+    """Whether any component follows the biology."""
 
     @property
     def sizes(self) -> Array:
@@ -107,7 +109,8 @@ def batch_effects(
             "batch_partial_r2": effect.r2,
             "biology_partial_r2": reverse.r2,
         }
-    return Effects(columns, int(weights.argmax()), permuted, min_pvalue, is_too_small, caveat)
+    shows_biology = biology is not None and bool((alone[1].pvalues * len(weights) <= SIGNIFICANT).any())
+    return Effects(columns, int(weights.argmax()), permuted, min_pvalue, is_too_small, caveat, shows_biology)
 
 
 def without_biology(scores: Array, biology: Covariate | None) -> Array:

@@ -1,11 +1,13 @@
-"""The batch verdict in words: what was found, and then what to do."""
+"""The batch verdict in words. The first line has the finding and the next step, and the second the evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from .advice import advise
 from .blocs import Bloc
 from .effects import SIZEABLE
+from .mixing import NEIGHBORS
 from .separation import MIXED, Separation
 from .verdict import BatchCheck
 
@@ -15,55 +17,65 @@ _CLOSE = 0.15  # Groups within this of the worst one's mixing are named with it.
 
 def explain(check: BatchCheck, component_names: Sequence[str]) -> str:
     """Give the reasons for the verdict."""
-    verdict, layout = check.verdict, check.layout
+    verdict, separation, overlap = check.verdict, check.separation, check.overlap
     if verdict == "confounded":
-        return (
-            f"{layout.remark}, so no correction can separate them: removing batch would remove that biology too. "
-            "Compare groups only where one batch holds both."
-        )
-    mixing, shares = _describe_mixing(check.separation), _describe_shares(check, component_names)
-    degree = "unevenly matched" if layout.is_mild else "partly confounded"
-    uneven = f"Batch and biology are {degree}: {layout.remark}." if layout.remark else ""
+        return f"{overlap.remark}, so no correction can separate them. {advise(check)}"
+    mixing, shares = _describe_mixing(separation), _describe_shares(check, component_names)
+    pockets, figure = _describe_pockets(separation), _give_mixing(separation)
+    degree = "unevenly matched" if overlap.is_mild else "partly confounded"
+    uneven = f"Batch and biology are {degree}: {overlap.remark}." if overlap.remark else ""
     if verdict == "inconclusive":
-        sentences = [_why_open(check), shares, mixing]
+        finding, evidence = _why_open(check), [shares, figure, *pockets]
     elif verdict == "composition differs":
-        sentences = [*_describe_composition(check), mixing, _composition_advice(check)]
+        finding, evidence = _describe_composition(check), [mixing, figure, _describe_make_up(check)]
     elif verdict == "no batch effect":
-        sentences = [mixing, _describe_no_shares(check), "No correction is needed."]
+        finding, evidence = mixing, [figure, _describe_no_shares(check)]
+    elif verdict == "batch dominates":
+        finding, evidence = (
+            _describe_main_axis(check, component_names),
+            [shares, mixing, figure, *pockets, uneven],
+        )
+    elif verdict == "batch present" and not separation.is_low:
+        finding, evidence = shares, [mixing, figure, *pockets, uneven]
+    elif separation.mixing.overall >= MIXED:
+        finding, evidence = " ".join([mixing, *pockets[:1]]), [figure, *pockets[1:], shares, uneven]
     else:
-        leads_with_mixing = check.separation.is_found and verdict != "batch dominates"
-        findings = [mixing, shares] if leads_with_mixing else [shares, mixing]
-        sentences = [*findings, uneven, _correction_advice(check)]
-    return " ".join(filter(None, [*sentences, _limits_without_labels(check), check.effects.caveat]))
+        finding, evidence = mixing, [figure, *pockets, shares, uneven]
+    limits = [_limits_without_labels(check), check.effects.caveat]
+    return f"{finding} {advise(check)}\n{' '.join(filter(None, [*evidence, *limits]))}".strip()
 
 
 def _describe_mixing(separation: Separation) -> str:
-    overall = separation.mixing.overall
-    if np.isnan(overall):
+    if np.isnan(overall := separation.mixing.overall):
         return ""
-    figure = f"mixing is {overall:.2f}, where 0 is apart and 1 is as mixed as chance"
     within = "" if separation.types is None else f" within each {separation.types.name!r}"
-    if not separation.is_low:
-        return f"The batches mix{within}: {figure}."
     if overall < 0.5:
-        sentence = f"The batches do not mix{within}: {figure}."
-    elif overall < MIXED and separation.is_found:
-        sentence = f"The batches mix only in part{within}: {figure}."
-    elif overall < MIXED:
-        sentence = f"{figure.capitalize()}."
-    else:
-        sentence = f"Most cells mix: {figure}."
-    if len(separation.unmixed):
-        return f"{sentence} It is lowest for {_name_groups(separation)}."
-    if separation.on_islands.any():
-        count = separation.on_islands.sum()
-        most = _name_group(separation, int(separation.on_islands.argmax()))
-        return (
-            f"{sentence} But about {count:,.0f} lie apart, among cells of their own batch, chiefly in {most}."
+        return f"The batches do not mix{within}."
+    if not separation.is_found:
+        return f"The batches mix{within}{' as well as their size lets one tell' * (overall < MIXED)}."
+    return f"The batches mix only in part{within}." if overall < MIXED else f"Most cells mix{within}."
+
+
+def _give_mixing(separation: Separation) -> str:
+    overall = separation.mixing.overall
+    return (
+        "" if np.isnan(overall) else f"Mixing is {overall:.2f}, where 0 is apart and 1 is as mixed as chance."
+    )
+
+
+def _describe_pockets(separation: Separation) -> list[str]:
+    """Say where mixing fails, beginning with what its mean hides best."""
+    sentences = []
+    if (count := separation.on_islands[~separation.is_unmixed].sum()) > NEIGHBORS:
+        most = _name_group(separation, np.argmax(separation.on_islands * ~separation.is_unmixed))
+        sentences.append(
+            f"About {count:,.0f} cells lie among those of their own batch only, chiefly in {most}."
         )
-    if separation.bloc:
-        return f"{sentence} But {_describe_bloc(separation, separation.bloc)}."
-    return sentence
+    if separation.blocs:
+        sentences.append(_describe_bloc(separation, separation.blocs[0]))
+    if separation.is_unmixed.any():
+        sentences.append(f"Mixing is lowest for {_name_groups(separation)}.")
+    return sentences
 
 
 def _describe_bloc(separation: Separation, bloc: Bloc) -> str:
@@ -72,20 +84,20 @@ def _describe_bloc(separation: Separation, bloc: Bloc) -> str:
     if len(names) > _NAMED_GROUPS:
         names[_NAMED_GROUPS:] = [f"{len(names) - _NAMED_GROUPS} more"]
     types = separation.types
-    where = f"in {types.label(groups.types[bloc.groups[0]])!r}, " if types else ""
-    return f"{where}batches {_and(names)} lie apart from the others ({bloc.mixing:.2f})"
+    start = f"In {types.label(groups.types[bloc.groups[0]])!r}, batches" if types else "Batches"
+    return f"{start} {_and(names)} lie apart from the others ({bloc.mixing:.2f})."
 
 
 def _name_groups(separation: Separation) -> str:
-    values, unmixed = separation.mixing.by_group, separation.unmixed
+    values, unmixed = separation.mixing.by_group, np.flatnonzero(separation.is_unmixed)
+    unmixed = unmixed[np.argsort(values[unmixed], kind="stable")]
     close = unmixed[values[unmixed] <= values[unmixed[0]] + _CLOSE]
     if separation.types is not None:  # Each type is named once, with its worst batch.
         close = close[np.sort(np.unique(separation.mixing.groups.types[close], return_index=True)[1])]
-    named = close[:_NAMED_GROUPS]
-    return _and([f"{_name_group(separation, group)} ({values[group]:.2f})" for group in named])
+    return _and(f"{_name_group(separation, group)} ({values[group]:.2f})" for group in close[:_NAMED_GROUPS])
 
 
-def _name_group(separation: Separation, group: int) -> str:
+def _name_group(separation: Separation, group: np.intp) -> str:
     groups = separation.mixing.groups
     batch = f"batch {separation.batch.label(groups.batches[group])!r}"
     return f"{separation.types.label(groups.types[group])!r} in {batch}" if separation.types else batch
@@ -94,15 +106,14 @@ def _name_group(separation: Separation, group: int) -> str:
 def _describe_shares(check: BatchCheck, names: Sequence[str]) -> str:
     if not len(cited := check.cited_components):
         return ""
-    amounts = _and([f"{check.effects.sizes[i]:.0%} of {names[i]}" for i in cited])
-    if check.biology is None:
-        main = "The main axis follows batch: " * (check.verdict == "batch dominates")
-        return f"{main}{check.batch.name!r} explains {amounts}."
-    sentence = f"Beyond {check.biology.name!r}, {check.batch.name!r} explains {amounts}."
-    if check.verdict != "batch dominates":
-        return sentence
-    alone = check.effects.columns["batch_adj_r2"][check.effects.main]
-    return f"The main axis follows batch, which on its own explains {alone:.0%} of it. {sentence}"
+    amounts = _and(f"{check.effects.sizes[i]:.0%} of {names[i]}" for i in cited)
+    start = f"Beyond {check.biology.name!r}, " if check.biology else ""
+    return f"{start}{check.batch.name!r} explains {amounts}."
+
+
+def _describe_main_axis(check: BatchCheck, names: Sequence[str]) -> str:
+    share, name = check.effects.columns["batch_adj_r2"][check.effects.main], names[check.effects.main]
+    return f"The main axis follows batch, which explains {share:.0%} of {name}."
 
 
 def _describe_no_shares(check: BatchCheck) -> str:
@@ -113,33 +124,32 @@ def _describe_no_shares(check: BatchCheck) -> str:
     return f"{check.batch.name!r} explains under {SIZEABLE:.0%} of every component that matters."
 
 
-def _describe_composition(check: BatchCheck) -> list[str]:
+def _describe_composition(check: BatchCheck) -> str:
     name = check.biology.name if check.biology else ""
-    detail = f": {check.layout.remark}" * bool(check.layout.remark)
-    return [
-        f"The batches differ in their make-up of {name!r}{detail}.",
-        "Beyond that, no batch effect was found.",
-    ]
+    return f"The batches differ in their make-up of {name!r}, and no batch effect was found beyond that."
 
 
-def _composition_advice(check: BatchCheck) -> str:
-    advice = "Do not regress batch out: that would push like samples apart."
-    if check.separation.comparable < 1:
-        advice += " A label found in one batch only cannot be checked: if it is a cluster, it may be a batch effect."
-    return advice
+def _describe_make_up(check: BatchCheck) -> str:
+    remark = check.overlap.remark
+    unchecked = (
+        " A label found in one batch only cannot be checked: if it is a cluster, it may be a batch effect."
+    )
+    return (
+        f"{remark[:1].upper()}{remark[1:]}." * bool(remark) + unchecked * (check.in_one_batch > 0)
+    ).strip()
 
 
 def _why_open(check: BatchCheck) -> str:
-    if not check.is_mostly_comparable:
-        name = check.biology.name if check.biology else ""
+    if check.history.unrelated_to:
+        return f"The batches mix, but the embedding has lost all that {check.history.unrelated_to!r} shows."
+    if check.labels_follow_batch:
+        share = check.in_one_batch if check.is_comparable else 1
         return (
-            f"The batches cannot be compared like for like: {1 - check.separation.comparable:.0%} of the samples "
-            f"have a {name!r} that no other batch has. Pass labels that the batches share, or none."
+            f"The batches cannot be compared like for like: {share:.0%} of the samples have a label that other "
+            "batches all but lack."
         )
     if not (samples := check.effects.permuted):
-        return (
-            "There are too few samples to show a batch effect or to rule one out. Keep batch in later models."
-        )
+        return "There are too few samples to show a batch effect or to rule one out."
     if check.effects.is_too_small:
         return (
             f"The batches differ, but {samples.n_levels} levels of {samples.name!r} are too few to tell batch from "
@@ -148,19 +158,6 @@ def _why_open(check: BatchCheck) -> str:
     return (
         f"The batches differ, but no more than the levels of {samples.name!r} do, so either may be the cause."
     )
-
-
-def _correction_advice(check: BatchCheck) -> str:
-    if not check.separation.mixing.is_fair.any():
-        keep = "" if check.biology is None else f", protecting {check.biology.name!r},"
-        return f"Correct for batch{keep} before plotting or clustering, and keep batch in later models."
-    if not check.separation.is_low:
-        return "Clusters are unlikely to split by batch, but these components will show it."
-    if not check.effects.is_found.any():
-        return (
-            "No one component carries it, so a linear correction will not help. Integrate, and check again."
-        )
-    return "Integrate before clustering, for example with Harmony, and check again."
 
 
 def _limits_without_labels(check: BatchCheck) -> str:
@@ -173,5 +170,6 @@ def _limits_without_labels(check: BatchCheck) -> str:
     )
 
 
-def _and(parts: list[str]) -> str:
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+def _and(parts: Iterable[str]) -> str:
+    *first, last = parts
+    return f"{', '.join(first)} and {last}" if first else last

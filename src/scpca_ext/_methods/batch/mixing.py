@@ -20,9 +20,7 @@ from .sampling import stratified_sample
 NEIGHBORS = 15  # Scanpy's default graph.
 # A smaller group cannot fill its own neighbourhoods with room to spare, so it makes no cluster.
 FAIR_SIZE = 20
-_RARE = 1e-3  # A cell counts as isolated only if chance would isolate it less often than this.
-_ISLAND = 0.2  # The mixing of an isolated cell's neighbours. On the fringe of a mixed cloud it is higher.
-_MOST_FOLLOWED = 200  # Isolated cells whose neighbours are searched in turn; they estimate a share.
+APART = 0.25  # Sets of cells that mix less than this form clusters of their own.
 _SHUFFLES = 30
 
 
@@ -96,21 +94,9 @@ class Mixing:
         """Which groups are large enough to be judged on their own."""
         return (np.minimum(self.groups.sizes, self.groups.n_others) >= FAIR_SIZE) & ~np.isnan(self.by_group)
 
-    def cells_on_islands(self) -> Array:
-        """Estimate each group's cells that have hardly a neighbour from another batch, and nor do their neighbours."""
-        codes = self.sampled.of_row
-        own, n_foreign = codes[self.queries], np.rint(self._foreign_shares(codes) * NEIGHBORS)
-        is_surprising = special.bdtr(n_foreign, NEIGHBORS, self.sampled.chance[own]) < _RARE
-        isolated = np.flatnonzero(self.is_neighbor[:, -1] & (n_foreign <= 1) & is_surprising)
-        step = 1 + len(isolated) // _MOST_FOLLOWED
-        followed = isolated[::step]
-        # Every third neighbour stands for the others.
-        middle, places = np.unique(self.neighbors[followed, 2::3], return_inverse=True)
-        further = _search(self.points, self.sampled.types[codes], middle)
-        beyond = further[places.reshape(len(followed), NEIGHBORS // 3)]
-        foreign = (codes[beyond] != own[followed, None, None]).sum(axis=(1, 2)) / (NEIGHBORS // 3 * NEIGHBORS)
-        is_island = foreign <= _ISLAND * self.sampled.chance[own[followed]]
-        return np.bincount(own[followed], is_island * self._weights[followed] * step, len(self.groups.sizes))
+    def neighbors_of(self, positions: Array) -> Array:
+        """Search for more of the sampled cells, given in order."""
+        return _search(self.points, self.sampled.types[self.sampled.of_row], positions)
 
     def shuffle_test(self, random: np.random.Generator) -> tuple[float, Array]:
         """Give one-sided p-values, overall and by group, from the spread of mixing when batches are dealt anew.
@@ -132,11 +118,11 @@ class Mixing:
     def overall_with(self, batches: Array) -> float:
         """Return the overall mixing if the sampled rows were in these batches."""
         relabelled = Groups.of(batches, self.sampled.types[self.sampled.of_row])
-        chance = self._weights @ relabelled.chance[relabelled.of_row[self.queries]]
-        return float(self._weights @ self._foreign_shares(relabelled.of_row) / chance) if chance else 1.0
+        chance = self.weights @ relabelled.chance[relabelled.of_row[self.queries]]
+        return float(self.weights @ self.foreign_shares(relabelled.of_row) / chance) if chance else 1.0
 
     @cached_property
-    def _weights(self) -> Array:
+    def weights(self) -> Array:
         """How many cells each query stands for."""
         own = self.sampled.of_row[self.queries]
         return self.groups.sizes[own] / np.bincount(own)[own]
@@ -145,7 +131,8 @@ class Mixing:
     def _n_neighbors(self) -> Array:
         return self.is_neighbor.sum(axis=1)
 
-    def _foreign_shares(self, codes: Array) -> Array:
+    def foreign_shares(self, codes: Array) -> Array:
+        """Give the share of each query's neighbours that have another code."""
         codes = codes.astype(np.min_scalar_type(codes.max()))
         is_foreign = (codes.take(self.neighbors) != codes[self.queries, None]) & self.is_neighbor
         return np.einsum("ij->i", is_foreign.view(np.uint8)) / self._n_neighbors
@@ -153,7 +140,7 @@ class Mixing:
     def _by_group(self, codes: Array) -> Array:
         own, size = codes[self.queries], len(self.groups.sizes)
         expected = np.bincount(own, minlength=size) * self.sampled.chance
-        return np.bincount(own, self._foreign_shares(codes), size) / np.where(expected > 0, expected, np.nan)
+        return np.bincount(own, self.foreign_shares(codes), size) / np.where(expected > 0, expected, np.nan)
 
     def _overall(self, by_group: Array) -> float:
         weights = np.where(np.isnan(by_group), 0, self.groups.sizes * self.groups.chance)

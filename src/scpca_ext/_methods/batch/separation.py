@@ -1,4 +1,4 @@
-"""Whether the batches lie far enough apart for a neighbour graph to split them."""
+"""How far the batches lie apart in a neighbour graph: overall, and in the three ways that a mean would hide."""
 
 from dataclasses import dataclass
 
@@ -9,19 +9,20 @@ from scpca_ext._methods.stats.permutation import arrange, exchangeable_units
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .blocs import Bloc, loosest_bloc
+from .blocs import Bloc, loose_blocs
 from .effects import without_biology
-from .mixing import NEIGHBORS, Mixing
+from .islands import cells_on_islands
+from .mixing import APART, NEIGHBORS, Mixing
 
-MIXED = 0.8
-MIXED_IN_GROUP = 0.5  # One group may fall further than the whole before it makes a cluster of its own.
-_MIXED_BLOC = MIXED_IN_GROUP / 2  # Lower still, as the bloc is the worst of many that could be formed.
-# Shares of all cells. Real donors always leave a smaller pocket somewhere. With types, rare ones are judged on their
-# own, so this is only a safety net; without, nothing else would show them.
-_ISLANDS_WITH_TYPES, _ISLANDS_WITHOUT = 0.01, 0.002
+# Good integrations of real cells reach 0.85 to 0.97, and linear corrections stay below 0.78.
+MIXED, AS_CHANCE = 0.8, 0.98
+MIXED_IN_GROUP = 0.5  # One group may fall further than the whole before it is worth naming.
+# Shares that may lie apart: of a type, of a batch, and of all cells. Real donors always leave some smaller pocket.
+_OF_TYPE, _OF_BATCH, _OF_ALL = 0.25, 0.5, 0.01
+_PATIENTS = 3  # With fewer batches, a population of each one's own is as likely a treatment or a protocol.
+_FEWEST_CONTROLS = 0.1  # As a share of the cells.
 _SIGNIFICANT = 0.01  # Strict, as the test of the components has used most of the 5% already.
 _PAIRS = 2e8  # Distances for mixing: half a second, and every pair of 14,000 cells.
-_PAIRS_FOR_BIOLOGY = 1e7  # This is only a mean over types, which a thousand cells give to about 0.01.
 _RELABELLINGS = 199
 UNLABELLED = "(no label)"
 
@@ -34,17 +35,14 @@ class Separation:
     batch: Covariate
     types: Covariate | None
     """`None` if neighbours were sought among all cells."""
-    comparable: float
-    """The share of cells whose type also occurs in another batch."""
-    is_low: bool
-    is_found: bool
-    """Whether mixing is low, and lower than chance could make it."""
-    unmixed: Array
-    """The groups to name, worst first."""
+    is_unmixed: Array
+    """Which groups mix poorly."""
     on_islands: Array
-    """Each group's cells that form a cluster of one batch, where that is the only finding; else zeros."""
-    bloc: Bloc | None
-    """Batches that lie apart together, where that is the only finding."""
+    """Each group's cells that form a cluster of one batch."""
+    blocs: list[Bloc]
+    """Batches that lie apart together, loosest first."""
+    is_found: bool
+    """Whether the batches mix less than chance could make them."""
 
     @property
     def worst(self) -> float:
@@ -53,11 +51,49 @@ class Separation:
         return float(fair.min()) if len(fair) else np.nan
 
     @property
-    def is_apart(self) -> Array:
+    def is_low(self) -> bool:
+        """Whether clusters would follow batch."""
+        return self.mixing.overall < MIXED or self.is_split
+
+    @property
+    def is_split(self) -> bool:
+        """Whether a type, a batch or an unlabelled population lies apart, however well the rest mixes."""
+        groups = self.mixing.groups
+        with_blocs = np.where(self.is_in_bloc, groups.sizes, self.alone)
+        return bool(
+            _exceeds(_OF_TYPE, self.alone, groups.sizes, groups.types).any()
+            or _exceeds(_OF_BATCH, with_blocs, groups.sizes, groups.batches).any()
+            or self.on_islands.sum() > _OF_ALL * groups.sizes.sum()
+        )
+
+    @property
+    def alone(self) -> Array:
+        """Each group's cells that lie among those of their own batch only."""
+        is_apart = self.is_unmixed & (self.mixing.by_group < APART)
+        return np.where(is_apart, self.mixing.groups.sizes, self.on_islands)
+
+    @property
+    def is_in_bloc(self) -> Array:
+        """Which groups are in a bloc."""
+        members = [group for bloc in self.blocs for group in bloc.groups]
+        return np.isin(np.arange(len(self.is_unmixed)), members)
+
+    @property
+    def is_marked(self) -> Array:
         """Which groups were found not to mix, in any of these ways."""
-        is_apart = self.on_islands > 0
-        is_apart[self.unmixed if self.bloc is None else self.bloc.groups] = True
-        return is_apart
+        return self.is_unmixed | self.is_in_bloc | (self.on_islands > NEIGHBORS)
+
+    @property
+    def has_own_populations(self) -> bool:
+        """Whether several batches each have a population apart while the other cells mix, as tumours do."""
+        groups = self.mixing.groups
+        is_shared = groups.n_others > 0
+        own = np.bincount(groups.batches, np.where(is_shared, self.alone, groups.sizes))
+        others = 1 - self.alone.sum() / groups.sizes[is_shared].sum().clip(1)
+        # Cells that lie apart add nothing to the mixing, so the others have all of it. Without labels, the
+        # shores of the islands are among them, and mix a little too.
+        others_mix = self.mixing.overall >= others * (APART if self.types else MIXED_IN_GROUP)
+        return bool(others >= _FEWEST_CONTROLS and others_mix and (own > NEIGHBORS).sum() >= _PATIENTS)
 
 
 def measure_separation(
@@ -68,57 +104,44 @@ def measure_separation(
     random: np.random.Generator,
 ) -> Separation:
     """Measure mixing for a complete batch, and test it by moving rows, or else whole `samples`."""
-    types, comparable = _types(biology), 1.0
-    if types is None:
+    mixing, types = _mixing_within(scores, batch, biology, random)
+    is_unmixed = mixing.is_fair & (mixing.by_group < MIXED_IN_GROUP)
+    on_islands = cells_on_islands(mixing)
+    blocs = loose_blocs(mixing) if mixing.overall >= MIXED else []
+    is_below, has_pockets = mixing.overall < AS_CHANCE, bool(on_islands.any() or blocs)
+    if not (is_below or is_unmixed.any() or has_pockets):
+        is_found = False
+    elif samples is not None:
+        is_found = _relabelled_pvalue(mixing, batch, samples, random) <= _SIGNIFICANT
+    else:
+        overall, by_group = mixing.shuffle_test(random)
+        is_unmixed = is_unmixed & (by_group * mixing.is_fair.sum() <= _SIGNIFICANT)
+        is_found = bool((is_below and overall <= _SIGNIFICANT) or is_unmixed.any() or has_pockets)
+    return Separation(mixing, batch, types, is_unmixed, on_islands, blocs, is_found)
+
+
+def _mixing_within(
+    scores: Array, batch: Covariate, biology: Covariate | None, random: np.random.Generator
+) -> tuple[Mixing, Covariate | None]:
+    """Search within the types, or among all cells if no two batches share one."""
+    if biology is None or biology.levels is None:
         scores = without_biology(scores, biology)
     else:
-        mixing = Mixing.of(scores, batch.values, types.values, _PAIRS, random)
-        comparable = float(np.average(mixing.groups.n_others > 0, weights=mixing.groups.sizes))
-    if types is None or np.isnan(mixing.overall):
-        types, mixing = None, Mixing.of(scores, batch.values, np.zeros_like(batch.values), _PAIRS, random)
-
-    is_low_overall = mixing.overall < MIXED
-    is_unmixed = mixing.is_fair & (mixing.by_group < MIXED_IN_GROUP)
-    is_found = is_low = bool(is_low_overall or is_unmixed.any())
-    if is_low and samples is not None:
-        is_found = _relabelled_pvalue(mixing, batch, samples, random) <= _SIGNIFICANT
-    elif is_low:
-        overall, by_group = mixing.shuffle_test(random)
-        is_unmixed &= by_group * mixing.is_fair.sum() <= _SIGNIFICANT
-        is_found = bool((is_low_overall and overall <= _SIGNIFICANT) or is_unmixed.any())
-    # A type that is split makes little difference to a mean, if it has no label of its own.
-    on_islands = np.zeros(len(is_unmixed)) if is_found else mixing.cells_on_islands()
-    least = (_ISLANDS_WITHOUT if types is None else _ISLANDS_WITH_TYPES) * len(scores)
-    on_islands *= on_islands.sum() > max(NEIGHBORS, least)
-    bloc = None if is_found or on_islands.any() else loosest_bloc(mixing)
-    bloc = bloc if bloc and bloc.mixing < _MIXED_BLOC else None
-    if on_islands.any() or bloc:
-        is_low, is_found = True, samples is None
-    unmixed = np.flatnonzero(is_unmixed)
-    unmixed = unmixed[np.argsort(mixing.by_group[unmixed], kind="stable")]
-    return Separation(mixing, batch, types, comparable, is_low, is_found, unmixed, on_islands, bloc)
+        types = with_unlabelled(biology)
+        if not np.isnan((mixing := Mixing.of(scores, batch.values, types.values, _PAIRS, random)).overall):
+            return mixing, types
+    return Mixing.of(scores, batch.values, np.zeros_like(batch.values), _PAIRS, random), None
 
 
-def biology_kept(scores: Array, biology: Covariate, random: np.random.Generator) -> float:
-    """Measure how well neighbours agree in their biology: 0 as by chance, and 1 entirely.
-
-    Every type counts the same, so that the loss of a rare one shows. A number is cut into five equal parts.
-    """
-    scores, biology = scores[biology.known], biology.take(biology.known)
-    codes = biology.values
-    if biology.levels is None:
-        fifths = np.digitize(codes, np.quantile(codes, [0.2, 0.4, 0.6, 0.8]), right=True)
-        codes = np.unique(fifths, return_inverse=True)[1]
-    by_type = Mixing.of(scores, codes, np.zeros_like(codes), _PAIRS_FOR_BIOLOGY, random).by_group
-    return np.nan if np.isnan(by_type).all() else float(1 - np.nanmean(by_type))
+def with_unlabelled(labels: Covariate) -> Covariate:
+    """Give unlabelled cells a label of their own: they are in the graph too."""
+    codes = np.where(labels.known, labels.values, labels.n_levels)
+    return Covariate(labels.name, codes, (*(labels.levels or ()), UNLABELLED)).without_unused_levels()
 
 
-def _types(biology: Covariate | None) -> Covariate | None:
-    """Give unlabelled cells a type of their own: they are in the graph too."""
-    if biology is None or biology.levels is None:
-        return None
-    codes = np.where(biology.known, biology.values, biology.n_levels)
-    return Covariate(biology.name, codes, (*biology.levels, UNLABELLED)).without_unused_levels()
+def _exceeds(share: float, apart: Array, sizes: Array, codes: Array) -> Array:
+    """Tell which levels have more than this share of their cells apart, and enough of them for a cluster."""
+    return np.bincount(codes, apart) > np.maximum(share * np.bincount(codes, sizes), NEIGHBORS)
 
 
 def _relabelled_pvalue(

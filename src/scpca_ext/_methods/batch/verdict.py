@@ -1,25 +1,28 @@
-"""The verdict on batch effects in an embedding, from what batch explains beyond biology and from mixing."""
+"""The verdict on batch effects in an embedding, from mixing and from what batch explains beyond biology."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.permutation import value_per_sample
+from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-from .confounding import Layout, classify
-from .effects import DOMINATES, SIZEABLE, Effects, batch_effects
-from .separation import MIXED_IN_GROUP, Separation, measure_separation
+from .confounding import FOLLOWING, Overlap, classify, one_batch_share
+from .effects import DOMINATES, SIZEABLE, Effects, batch_effects, without_biology
+from .history import History
+from .mixing import FAIR_SIZE
+from .separation import MIXED_IN_GROUP, Separation, measure_separation, with_unlabelled
 
-VERDICTS = (
-    "confounded",
-    "batch dominates",
-    "batch present",
-    "inconclusive",
-    "composition differs",
-    "no batch effect",
-)
-_COMPARABLE = 0.5  # Least share of cells in types that two batches have, for a clean verdict to mean much.
+PASSES = ("mostly mixed", "composition differs", "no batch effect")
+VERDICTS = ("confounded", "batch dominates", "batch present", "inconclusive", *PASSES)
+# Of many batches, each has neighbours from some others however they differ. So a component that is little but batch
+# counts whatever the mixing. Composition alone gives up to half in well integrated cells without labels.
+_OVERWHELMING = 2 / 3
+_PARTLY_MIXED = 0.6  # Above this, batch does not dominate, so that the word never ranks against the mixing.
 
 
 @dataclass(frozen=True)
@@ -28,30 +31,41 @@ class BatchCheck:
 
     batch: Covariate
     biology: Covariate | None
-    layout: Layout
+    """What batch was weighed against: the user's biology, crossed with any kept labels."""
+    history: History
+    overlap: Overlap
     effects: Effects
     separation: Separation
+    is_comparable: bool
+    """Whether any biology occurs in two batches."""
+    in_one_batch: float
+    """The share of cells whose label is all but confined to one batch."""
 
     @property
     def verdict(self) -> str:
         """The first of `VERDICTS` that applies."""
-        if self.layout.is_confounded:
+        if self.overlap.is_confounded:
             return "confounded"
-        if self.is_comparable and (self.effects.is_found.any() or self.separation.is_found):
+        if self.is_comparable and self._has_effect:
             return "batch dominates" if self._dominates else "batch present"
-        if self._is_open:
+        if self.history.unrelated_to or self.labels_follow_batch or self._is_open:
             return "inconclusive"
-        return "composition differs" if self._differs_in_composition else "no batch effect"
+        # After an integration, nobody can say that there was no effect.
+        if self.history.is_integrated or self.separation.is_found or self.effects.is_found.any():
+            return "mostly mixed"
+        return "composition differs" if self.differs_in_composition else "no batch effect"
 
     @property
-    def is_comparable(self) -> bool:
-        """Whether any biology occurs in two batches."""
-        return self.separation.comparable > 0
+    def labels_follow_batch(self) -> bool:
+        """Whether the labels could hide a batch effect, as clusters of uncorrected cells do."""
+        return not self.is_comparable or self.in_one_batch > FOLLOWING
 
     @property
-    def is_mostly_comparable(self) -> bool:
-        """Whether most does."""
-        return self.separation.comparable >= _COMPARABLE
+    def differs_in_composition(self) -> bool:
+        """Whether the batches hold other shares of the biology, by enough to show."""
+        columns = self.effects.columns
+        is_seen = columns["matters"] & (columns["batch_adj_r2"] - self.effects.sizes >= SIZEABLE)
+        return self.overlap.is_uneven or (self.overlap.is_significant and bool(is_seen.any()))
 
     @property
     def cited_components(self) -> Array:
@@ -64,28 +78,36 @@ class BatchCheck:
         return cited[:3]
 
     @property
+    def _has_large_batches(self) -> bool:
+        """Whether most cells are in batches that could form clusters, so that mixing speaks for them."""
+        groups = self.separation.mixing.groups
+        sizes = np.bincount(groups.batches, groups.sizes)
+        return bool(sizes[sizes >= FAIR_SIZE].sum() > sizes.sum() / 2)
+
+    @property
+    def _has_effect(self) -> bool:
+        found = self.effects.sizes[self.effects.is_found]
+        if self.separation.is_low:
+            return self.separation.is_found or bool(len(found))
+        return bool((found >= _OVERWHELMING * self._has_large_batches).any())
+
+    @property
     def _dominates(self) -> bool:
         main = {name: column[self.effects.main] for name, column in self.effects.columns.items()}
         # On an uneven design much of the share is common to both, and goes to the one with more of its own.
         leads = main["batch_adj_r2"] >= DOMINATES and main["batch_effect"] > main.get("biology_only", 0)
-        return bool(
+        is_partly_mixed = self._has_large_batches and self.separation.mixing.overall >= _PARTLY_MIXED
+        return not is_partly_mixed and bool(
             main["batch_effect"] >= DOMINATES
             or (leads and self.effects.is_found[self.effects.main] and self.separation.is_low)
         )
 
     @property
     def _is_open(self) -> bool:
-        if not self.is_mostly_comparable:
-            return True
-        if self.effects.permuted:
-            return bool(self.effects.is_sizeable.any() or self.separation.is_low)
-        return self.effects.is_too_small or not self.separation.mixing.overall >= MIXED_IN_GROUP
-
-    @property
-    def _differs_in_composition(self) -> bool:
-        columns = self.effects.columns
-        is_seen = columns["matters"] & (columns["batch_adj_r2"] - self.effects.sizes >= SIZEABLE)
-        return self.layout.is_uneven or (self.layout.is_significant and bool(is_seen.any()))
+        effects = self.effects
+        if effects.permuted:
+            return self.separation.is_low or bool(effects.is_sizeable.any() and not effects.is_found.any())
+        return effects.is_too_small or not self.separation.mixing.overall >= MIXED_IN_GROUP
 
 
 def check_batch(
@@ -94,15 +116,58 @@ def check_batch(
     batch: Covariate,
     biology: Covariate | None,
     samples: Covariate | None,
+    history: History,
     n_permutations: int,
     random: np.random.Generator,
 ) -> BatchCheck:
     """Gather the evidence on one batch variable."""
+    overlap, in_one_batch = _overlap(batch, biology, history.kept), one_batch_share(batch, biology)
+    if kept := [labels for labels in history.kept if not biology or labels.name != biology.name]:
+        if biology and biology.levels is None:
+            scores, biology = without_biology(scores, biology), None
+        biology = _crossed([biology, *kept] if biology else kept)
     effects = batch_effects(scores, variances, batch, biology, samples, n_permutations, random)
-    layout = Layout("batch only") if biology is None else classify(batch, biology)
     if not (known := batch.known).all():
         scores, batch = scores[known], batch.take(known)
         biology, samples = biology and biology.take(known), samples and samples.take(known)
     permuted = samples.complete() if samples and effects.permuted else None
     separation = measure_separation(scores, batch, biology, permuted, random)
-    return BatchCheck(batch, biology, layout, effects, separation)
+    is_comparable = separation.types is not None or not _is_nested(biology, batch)
+    return BatchCheck(batch, biology, history, overlap, effects, separation, is_comparable, in_one_batch)
+
+
+def _overlap(batch: Covariate, biology: Covariate | None, kept: Sequence[Covariate]) -> Overlap:
+    names = [labels.name for labels in kept]
+    if kept and _is_nested(_crossed(kept), batch):
+        remark = (
+            f"The integration was told to keep {listing(names)}, which cannot be told from {batch.name!r}"
+        )
+        return Overlap("nested", is_confounded=True, remark=remark)
+    if biology is None:
+        return Overlap("batch only")
+    overlap = classify(batch, biology)
+    # Batches that are nested in a kept label were compared within it, and so they are here.
+    return Overlap(overlap.design) if overlap.is_confounded and biology.name in names else overlap
+
+
+def _is_nested(labels: Covariate | None, batch: Covariate) -> bool:
+    """Tell whether each label lies in a single batch."""
+    if labels is None or labels.levels is None:
+        return False
+    known = batch.known
+    return value_per_sample(batch.take(known), with_unlabelled(labels.take(known))) is not None
+
+
+def _crossed(factors: Sequence[Covariate]) -> Covariate:
+    """Give each combination of labels that occurs a level."""
+
+    def cross(first: Covariate, second: Covariate) -> Covariate:
+        first, second = with_unlabelled(first), with_unlabelled(second)
+        pairs, codes = np.unique(first.values * second.n_levels + second.values, return_inverse=True)
+        levels = (
+            f"{first.label(a)}, {second.label(b)}"
+            for a, b in zip(*np.divmod(pairs, second.n_levels), strict=True)
+        )
+        return Covariate(f"{first.name} and {second.name}", codes, tuple(levels))
+
+    return reduce(cross, factors)
