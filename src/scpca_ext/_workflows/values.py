@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scpca_ext._matrix import Source, select_rows, sparse_head, spread_rows, to_array, whole_rows
+from scpca_ext._matrix import Source, select_rows, sparse_head, to_array, whole_rows
 from scpca_ext._methods.counts import checks
-from scpca_ext._methods.counts.prepare import Normalized, Request, normalized, variable_logarithms
+from scpca_ext._methods.counts.prepare import Normalized, Ranking, Request, normalized, variable_logarithms
 from scpca_ext._methods.counts.value_scale import ValueScale
 from scpca_ext._slots import origin
 from scpca_ext._slots.call import Call
@@ -90,17 +90,17 @@ class Input:
         features = select_features(adata, mask_var, name)
         if name == RAW:
             _require_named_alike(adata)
-        result, counts, columns = None, None, features.positions
+        result, counts, ranking, columns = None, None, None, features.positions
         groups = np.zeros(adata.n_obs, int) if fitted is None else fitted.astype(int) - 1
         if request.normalize:
             result = normalized(counts := read_counts(adata, name), request, columns, groups)
-            source, columns = result.source, result.columns
+            source, columns, ranking = result.source, result.columns, result.ranking
         elif request.n_top_genes:
-            source, columns = variable_logarithms(read_counts(adata, name), request, columns, groups)
+            source, columns, ranking = variable_logarithms(read_counts(adata, name), request, columns, groups)
         else:
             source = read_matrix(adata, name, columns)
-        if request.n_top_genes:
-            features = _chosen(call, adata, name, columns)
+        if ranking:
+            features = _chosen(call, adata, name, columns, ranking)
         write_cell_columns(call, call.key, adata.uns.get(call.key), result, fitted)
         mask_obs = self.mask_obs if isinstance(self.mask_obs, str) else "an array"
         params = {"layer": self.layer, "use_raw": bool(self.use_raw), **asdict(request)}
@@ -131,18 +131,23 @@ def stabilized(adata: AnnData, layer: str | None) -> Array:
 
 def scale_of(adata: AnnData, layer: str | None, source: Source, *, is_query: bool = False) -> ValueScale:
     """Judge the scale of a matrix, of which `source` has the features in use."""
-    used = whole = partial(spread_rows, source)
-    if source.shape[1] < genes_of(adata, layer).n_vars:
-        whole = partial(whole_rows, stored_matrix(adata, layer))
-    return ValueScale.of(used, whole, is_query=is_query)
+    is_part = source.shape[1] < genes_of(adata, layer).n_vars
+    whole = partial(whole_rows, stored_matrix(adata, layer)) if is_part else None
+    return ValueScale.of(source, whole, is_query=is_query)
 
 
-def _chosen(call: Call, adata: AnnData, layer: str | None, columns: Array) -> Features:
+def _chosen(call: Call, adata: AnnData, layer: str | None, columns: Array, ranking: Ranking) -> Features:
     mask = np.zeros(adata.n_vars, bool)
     features = Features.at(adata, layer, columns, mask if call.key_added else HIGHLY_VARIABLE)
     mask[features.in_var[features.in_var >= 0]] = True
     if not call.key_added:
         call.write("var", HIGHLY_VARIABLE, mask)
+        in_var = raw_in_var(adata)[ranking.table.index] if layer == RAW else ranking.table.index.to_numpy()
+        for name, values in ranking.table.items():
+            spread = np.full(adata.n_vars + 1, np.nan)  # The last takes the genes that `var` lacks.
+            spread[in_var] = values
+            call.write("var", str(name), spread[:-1])
+        call.write("uns", "hvg", {"flavor": ranking.flavor})
     log.info(f"    on {len(columns):,} variable genes")
     return features
 

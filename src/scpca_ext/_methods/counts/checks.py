@@ -44,7 +44,7 @@ def judge(sample: sparse.csr_array) -> Judgement:
     values = sample.data
     if not (np.isfinite(values).all() and values.any()):
         return Judgement(OTHER)  # The pass names the values that are not finite.
-    if values.min() >= 0 and _are_whole(values):
+    if values.min() >= 0 and are_whole(values):
         if _are_rounded_per_million(sample):
             return _SHARED_TOTAL
         return Judgement(COUNTS if values.max() >= _LEAST_LARGEST_COUNT else SMALL_WHOLE)
@@ -73,7 +73,7 @@ def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
     first = source.head(_LEAST_TOTALS)
     first = first if columns is None else first.select_columns(columns)
     values = first.stored()
-    if not (_are_whole(values) or _is_mostly_zeros(values, first.shape)):
+    if not (are_whole(values) or _is_mostly_zeros(values, first.shape)):
         return False  # Such rows, as a microarray's, take long to make sparse.
     sample = sparse_head(source, SAMPLE_ROWS)
     return judge(sample if columns is None else sample[:, columns]).kind == COUNTS
@@ -97,9 +97,9 @@ def require_any_counts(totals: Array) -> None:
         raise ValueError("The matrix has no counts: every value is zero. Check `layer` and `mask_obs`.")
 
 
-def are_raw_counts(values: Array) -> bool:
-    """Tell whether stored values are plainly raw counts: whole, not negative, and some of them large."""
-    return judge(sparse.csr_array(values.reshape(1, -1))).kind == COUNTS
+def are_whole(values: Array) -> bool:
+    """Tell whether there are no fractions."""
+    return bool((values == np.floor(values)).all())
 
 
 def are_logarithms_of_counts(values: Array) -> bool:
@@ -114,10 +114,6 @@ def common_total(totals: Array, spread: float = _SAME_TOTAL) -> float | None:
     ranked, outer = np.sort(totals), len(totals) // 10
     low, middle, high = ranked[[outer, len(totals) // 2, -1 - outer]]
     return float(middle) if high - low < spread * middle else None
-
-
-def _are_whole(values: Array) -> bool:
-    return bool((values == np.floor(values)).all())
 
 
 def _is_mostly_zeros(stored: Array, shape: tuple[int, int]) -> bool:
@@ -135,7 +131,7 @@ def _are_rounded_per_million(sample: sparse.csr_array) -> bool:
 def _row_fault(values: Array) -> Judgement | None:
     if values.min(initial=0) < 0:
         return Judgement(CENTRED, "some are negative, as after `sc.pp.scale` or a batch correction")
-    if not _are_whole(values) and any(map(are_logarithms_of_counts, (values, values * np.log(2)))):
+    if not are_whole(values) and any(map(are_logarithms_of_counts, (values, values * np.log(2)))):
         return Judgement(LOGARITHMS, "they are logarithms of counts, as after `sc.pp.log1p`")
     return None
 

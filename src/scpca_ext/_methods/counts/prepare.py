@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from scpca_ext._matrix import (
     Moments,
@@ -77,6 +78,21 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Ranking:
+    """What genes were chosen by, as `sc.pl.highly_variable_genes` draws it."""
+
+    flavor: str
+    table: pd.DataFrame
+    """`means`, `dispersions` and, as `dispersions_norm`, the score that decided, by the candidates' columns."""
+
+    @classmethod
+    def of(cls, flavor: str, columns: Array, means: Array, variances: Array, scores: Array) -> "Ranking":
+        """Describe a choice by other scores than normalised dispersions."""
+        table = {"means": means, "dispersions": variances / nonzero(means), "dispersions_norm": scores}
+        return cls(flavor, pd.DataFrame(table, columns))
+
+
+@dataclass(frozen=True)
 class Normalized:
     """The values of the chosen genes in all cells, and what it takes to get them again."""
 
@@ -87,6 +103,7 @@ class Normalized:
     sizes: Array
     totals: Array
     """Each cell's counts of all genes."""
+    ranking: Ranking | None = None
 
 
 def require_target_sum(target_sum: object) -> None:
@@ -108,7 +125,7 @@ def normalized(source: Source, request: Request, columns: Array, groups: Array) 
 
 def variable_logarithms(
     source: Source, request: Request, columns: Array, groups: Array
-) -> tuple[Source, Array]:
+) -> tuple[Source, Array, Ranking]:
     """Choose among the genes of log-normalised values as Scanpy does by default, and copy them."""
     sample = sparse_head(source, checks.SAMPLE_ROWS)
     is_out_of_range = sample.data.min(initial=0) < 0 or sample.data.max(initial=0) > checks.LARGEST_LOG
@@ -118,8 +135,8 @@ def variable_logarithms(
             "pass normalize='log'. For other values, choose the features with `mask_var`."
         )
     _, [moments] = depth_moments(map_values(source, np.expm1), groups, [UNSCALED], None)
-    columns = _most_dispersed(moments, 1.0, columns, request.n_top_genes or len(columns))
-    return _copied(source, columns), columns
+    columns, ranking = _most_dispersed(moments, 1.0, columns, request.n_top_genes or len(columns))
+    return _copied(source, columns), columns, ranking
 
 
 def normalized_like(
@@ -161,59 +178,68 @@ class _Job:
         return median_total(totals[self.groups == 0])
 
     def finish(
-        self, counts: Source, columns: Array, method: Normalization, sizes: Array, totals: Array
+        self,
+        counts: Source,
+        columns: Array,
+        method: Normalization,
+        sizes: Array,
+        totals: Array,
+        ranking: Ranking | None,
     ) -> Normalized:
         checks.require_any_counts(totals[self.groups == 0])
         terms = method.gene_terms(counts, sizes, self.groups)
-        return Normalized(method.apply(counts, sizes, terms), columns, method, terms, sizes, totals)
+        return Normalized(method.apply(counts, sizes, terms), columns, method, terms, sizes, totals, ranking)
 
 
 def _log(job: _Job) -> Normalized:
-    target, count, columns = job.request.target_sum, job.request.n_top_genes, job.columns
+    target, count, columns, ranking = job.request.target_sum, job.request.n_top_genes, job.columns, None
     if count:
         totals, [proportions] = job.survey(PROPORTIONS)
-        columns = _most_dispersed(proportions, target or job.median(totals), columns, count)
+        columns, ranking = _most_dispersed(proportions, target or job.median(totals), columns, count)
         counts = _copied(job.source, columns)
     else:
         counts, totals, _ = _gather_and_measure(job.source, columns)
-    return job.finish(counts, columns, ShiftedLog(float(target or job.median(totals))), totals, totals)
+    return job.finish(
+        counts, columns, ShiftedLog(float(target or job.median(totals))), totals, totals, ranking
+    )
 
 
 def _tfidf(job: _Job) -> Normalized:
-    columns = job.columns
+    columns, ranking = job.columns, None
     if count := job.request.n_top_genes:  # Signac's choice: the features with the most counts.
         _, [raw] = job.survey(UNSCALED)
-        columns = columns[_largest(raw.sums[0, columns], count)]
+        columns, ranking = _highest("tfidf", raw, raw.sums[0], columns, count)
     counts, totals, _ = _gather_and_measure(job.source, columns)
-    return job.finish(counts, columns, TfIdf(float(job.request.target_sum or SIGNAC_SCALE)), totals, totals)
+    method = TfIdf(float(job.request.target_sum or SIGNAC_SCALE))
+    return job.finish(counts, columns, method, totals, totals, ranking)
 
 
 def _shifted_clr(job: _Job) -> Normalized:
-    count, columns = job.request.n_top_genes, job.columns
+    count, columns, ranking = job.request.n_top_genes, job.columns, None
     if count:
         totals, [raw, proportions] = job.survey(UNSCALED, PROPORTIONS)
-        columns = _most_dispersed(proportions, job.median(totals), columns, count)
+        columns, ranking = _most_dispersed(proportions, job.median(totals), columns, count)
     else:
         totals, [raw] = job.survey(UNSCALED)
     method = ShiftedClr.of(raw)
     counts, sizes = gather(job.source, columns, lambda block: method.sizes(block, totals[block.rows]))
-    return job.finish(counts, columns, method, sizes, totals)
+    return job.finish(counts, columns, method, sizes, totals, ranking)
 
 
 def _pearson(job: _Job) -> Normalized:
     method = Pearson(float(np.sqrt(np.count_nonzero(job.groups == 0))))
     if count := job.request.n_top_genes:
-        counts, columns, totals = _largest_residuals(job, count, method.clip)
+        counts, columns, totals, ranking = _largest_residuals(job, count, method.clip)
     else:
-        columns = job.columns
+        columns, ranking = job.columns, None
         counts, totals, _ = _gather_and_measure(job.source, columns)
-    return job.finish(counts, columns, method, row_sums(counts), totals)
+    return job.finish(counts, columns, method, row_sums(counts), totals, ranking)
 
 
 def _vst(job: _Job) -> Normalized:
     """Copy all genes first, as the size factors, the trend and the choice of genes each need the one before."""
     counts, totals, _ = _gather_and_measure(job.source, np.arange(job.source.shape[1]))
-    typical, columns = job.median(totals), job.columns
+    typical, columns, ranking = job.median(totals), job.columns, None
     groups = np.where(totals > 0, job.groups, -1)  # An empty sample would leave no gene without a zero.
     log_means = reference_genes(counts, groups)
     relative_totals = totals / typical
@@ -227,11 +253,11 @@ def _vst(job: _Job) -> Normalized:
 
     if count := job.request.n_top_genes:
         _, [values] = depth_moments(method.above_zero(counts, sizes), groups, [UNSCALED], None)
-        columns = columns[_largest(values.variances(ddof=0)[0, columns], count)]
-    return job.finish(_copied(counts, columns), columns, method, sizes, totals)
+        columns, ranking = _highest("vst", scaled, values.variances(ddof=0)[0], columns, count)
+    return job.finish(_copied(counts, columns), columns, method, sizes, totals, ranking)
 
 
-def _largest_residuals(job: _Job, count: int, clip: float) -> tuple[Source, Array, Array]:
+def _largest_residuals(job: _Job, count: int, clip: float) -> tuple[Source, Array, Array, Ranking | None]:
     """Copy the genes whose residuals vary most, without computing those of all genes.
 
     The Poisson chi-square bounds a gene's variance from above. Genes whose bound is below the least variance
@@ -248,7 +274,11 @@ def _largest_residuals(job: _Job, count: int, clip: float) -> tuple[Source, Arra
         [variances] = residual_variances(counts, job.groups, totals, shares[:, candidates], clip)
         chosen = _largest(variances, count)
         if not (bounds[bounds < least] > variances[chosen].min()).any():
-            return _copied(counts, chosen), candidates[chosen], totals
+            scores = np.full(len(bounds), np.nan)  # Only the candidates have one.
+            scores[bounds >= least] = variances
+            means = moments.means[0, job.columns]
+            ranking = Ranking.of("pearson_residuals", job.columns, means, bounds * means, scores)
+            return _copied(counts, chosen), candidates[chosen], totals, ranking
         least = variances[chosen].min()
 
 
@@ -269,12 +299,23 @@ def _copied(source: Source, columns: Array) -> Source:
     return gather(source, columns, lambda _: np.empty(0))[0]
 
 
-def _most_dispersed(moments: Moments, factor: float, columns: Array, count: int) -> Array:
+def _most_dispersed(moments: Moments, factor: float, columns: Array, count: int) -> tuple[Array, Ranking]:
     means, variances = moments.means[0, columns], moments.variances()[0, columns]
     table = by_dispersion(factor * means, factor**2 * variances, count)
     if not table["highly_variable"].any():
         raise ValueError("No gene varies, so none can be chosen. Check `layer`, `mask_var` and `mask_obs`.")
-    return columns[table["highly_variable"].to_numpy()]
+    return columns[table.pop("highly_variable").to_numpy()], Ranking("seurat", table.set_axis(columns))
+
+
+def _highest(
+    flavor: str, moments: Moments, scores: Array, columns: Array, count: int
+) -> tuple[Array, Ranking]:
+    means, variances, scores = (
+        moments.means[0, columns],
+        moments.variances(ddof=0)[0, columns],
+        scores[columns],
+    )
+    return columns[_largest(scores, count)], Ranking.of(flavor, columns, means, variances, scores)
 
 
 def _largest(values: Array, count: int) -> Array:

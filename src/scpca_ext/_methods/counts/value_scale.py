@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
+from scpca_ext._matrix import Source, spread_rows
 from scpca_ext._util.types import Array
 
 from .checks import (
@@ -17,15 +19,15 @@ from .checks import (
     NORMALISED,
     OTHER,
     are_logarithms_of_counts,
-    are_raw_counts,
+    are_whole,
     common_total,
+    looks_like_counts,
 )
 
 Rows: TypeAlias = Callable[[int], Sequence[Array]]
 """Reads the stored values of at most so many rows."""
 
-# The fewest that show a common total; enough to meet a large count; and enough to steady a median.
-_FIRST_ROWS, _COUNT_ROWS, _TOTAL_ROWS = 3, 64, 16
+_FIRST_ROWS, _TOTAL_ROWS = 3, 16  # The fewest that show a common total, and enough to steady a median.
 _FIRST_VALUES = 1000  # So many of a row show whether they are multiples, and sorting more takes time.
 _ALIKE_TOTALS = 0.05  # Relative spread. It allows for rare genes that were removed after normalising.
 _SAME_TOTAL = 1.5  # Two similar data sets that were each normalised to their own median differ by less.
@@ -45,17 +47,21 @@ class ValueScale:
     """The median total over the features of the fit."""
 
     @classmethod
-    def of(cls, used: Rows, whole: Rows, *, is_query: bool = False) -> "ValueScale":
-        """Judge from some rows of the features of the fit, and of all features. Most matrices need only a few."""
-        first = used(_FIRST_ROWS)
+    def of(cls, source: Source, whole: Rows | None, *, is_query: bool = False) -> "ValueScale":
+        """Judge from a few rows of the features of the fit and, where those are not all, of the `whole`."""
+        used = partial(spread_rows, source)
+        first, whole = used(_FIRST_ROWS), whole or used
         values = np.concatenate(first)
         if not np.isfinite(values).all():
             return cls(OTHER)
         if values.min(initial=0) < 0:
             return cls(CENTRED)
-        if (values == np.floor(values)).all() and are_raw_counts(np.concatenate(used(_COUNT_ROWS))):
+        # Logarithms are the usual case, and fewer rows show them.
+        is_log = (
+            values.max(initial=0) < LARGEST_LOG and not are_whole(values) and _are_logarithms(first, whole)
+        )
+        if not is_log and looks_like_counts(source):
             return cls(COUNTS)
-        is_log = values.max(initial=0) < LARGEST_LOG and _are_logarithms(first, whole)
         if not (is_log or is_query):
             return cls(OTHER)
         parts = _totals(used(_TOTAL_ROWS))
