@@ -67,7 +67,7 @@ def test_a_copy_in_a_temporary_file_and_what_follows(stored, no_room, kind, meth
     np.testing.assert_allclose(
         *(each.uns["parallel_analysis"]["observed"] for each in (adata, memory)), rtol=1e-4
     )
-    maps = (sx.get.extremes(each, n_cells=400).loc[:, memory.obs_names] for each in (adata, memory))
+    maps = (sx.get.extremes(each, n_cells=400).sort_index(axis=1) for each in (adata, memory))
     np.testing.assert_allclose(*maps, atol=1e-4)
 
 

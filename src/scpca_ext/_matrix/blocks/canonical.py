@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from math import ceil
 from typing import Any
@@ -61,22 +62,36 @@ def _block_count(n_entries: int, total: int | None, least: int, bounds: tuple[in
 
 
 def to_blocks(
-    matrix: Any, columns: Array | None = None, first_row: int = 0, total: int | None = None
+    matrix: Any,
+    columns: Array | None = None,
+    first_row: int = 0,
+    total: int | None = None,
+    *,
+    as_stored: bool = False,
 ) -> list[Block]:
     """Check a dense or CSR matrix and cut it into blocks. Arrays already in a fit form are not copied."""
     n_rows, n_columns = matrix.shape
     # Pieces of a larger matrix stay small, as they set the memory that a pass takes.
-    least = 0 if total or columns is not None else min(_ENTRIES_PER_COLUMN * n_columns, _MOST_ENTRIES)
+    least = (
+        0
+        if total or as_stored or columns is not None
+        else min(_ENTRIES_PER_COLUMN * n_columns, _MOST_ENTRIES)
+    )
     blocks: list[Block]
     if isinstance(matrix, np.ndarray):
         ranges = dense_ranges(n_rows, n_columns if columns is None else len(columns), total, least)
         blocks = parallel.run(lambda rows: dense_block(np.asarray(matrix)[rows], rows, columns), ranges)
     else:
-        indptr = checked_indptr(matrix.indptr, n_rows, min(len(matrix.data), len(matrix.indices)))
-        arrays = indptr, matrix.indices, matrix.data
-        ranges = row_ranges(indptr, total, least)
-        blocks = parallel.run(lambda rows: csr_block(*arrays, rows, n_columns, columns), ranges)
+        arrays = csr_arrays(matrix)
+        check = partial(csr_block, *arrays, n_columns=n_columns, columns=columns, as_stored=as_stored)
+        blocks = parallel.run(check, row_ranges(arrays[0], total, least))
     return [block.at(first_row + block.rows.start) for block in blocks]
+
+
+def csr_arrays(matrix: Any) -> tuple[Array, Array, Array]:
+    """Return a CSR matrix's `indptr`, which is checked, and its `indices` and `data`, which are not."""
+    n_entries = min(len(matrix.data), len(matrix.indices))
+    return checked_indptr(matrix.indptr, matrix.shape[0], n_entries), matrix.indices, matrix.data
 
 
 def dense_block(values: Array, rows: slice, columns: Array | None) -> DenseBlock:
@@ -86,30 +101,27 @@ def dense_block(values: Array, rows: slice, columns: Array | None) -> DenseBlock
 
 
 def csr_block(
-    indptr: Array, indices: Any, data: Any, rows: slice, n_columns: int, columns: Array | None
+    indptr: Array,
+    indices: Any,
+    data: Any,
+    rows: slice,
+    n_columns: int,
+    columns: Array | None,
+    *,
+    as_stored: bool = False,
 ) -> SparseBlock:
-    """Check some rows of CSR arrays, which may be on disk, keeping only `columns`."""
-    entries = slice(int(indptr[rows.start]), int(indptr[rows.stop]))
-    values = data[entries]
-    own_indptr = indptr[rows.start : rows.stop + 1] - entries.start
-    block = SparseBlock(
-        rows, n_columns, own_indptr, checked_indices(indices[entries], n_columns), as_float(values)
-    )
-    return _sum_duplicates(block if columns is None else block.select_columns(columns), values.dtype)
+    """Check some rows of CSR arrays, which may be on disk, keeping only `columns`.
 
-
-def count_block(matrix: Any, indptr: Array, rows: slice) -> SparseBlock:
-    """Check some rows of a CSR matrix, leaving integer values and wide indices as they are.
-
-    Only the kernels for counts accept the result. It spares them a converted copy of the whole matrix.
+    `as_stored` leaves integer values and wide indices as they are. Only the kernels for counts accept those, and it
+    spares them a converted copy of the whole matrix.
     """
-    entries, n_columns = slice(int(indptr[rows.start]), int(indptr[rows.stop])), matrix.shape[1]
-    values = np.ascontiguousarray(matrix.data[entries])
-    is_usable = values.dtype.kind in "iu" and values.dtype.isnative
-    indices = _unsigned(matrix.indices[entries], n_columns)
+    entries = slice(int(indptr[rows.start]), int(indptr[rows.stop]))
+    values = np.ascontiguousarray(data[entries])
+    is_usable = as_stored and values.dtype.kind in "iu" and values.dtype.isnative
+    own_indices = (_unsigned if as_stored else checked_indices)(indices[entries], n_columns)
     own_indptr = indptr[rows.start : rows.stop + 1] - entries.start
-    block = SparseBlock(rows, n_columns, own_indptr, indices, values if is_usable else as_float(values))
-    return _sum_duplicates(block, values.dtype)
+    block = SparseBlock(rows, n_columns, own_indptr, own_indices, values if is_usable else as_float(values))
+    return _sum_duplicates(block if columns is None else block.select_columns(columns), values.dtype)
 
 
 def joined(blocks: Sequence[Any]) -> Block:

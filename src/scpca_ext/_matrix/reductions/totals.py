@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from scpca_ext._matrix.blocks import kernels
-from scpca_ext._matrix.blocks.canonical import as_float, checked_indices, checked_indptr
+from scpca_ext._matrix.blocks.canonical import as_float, checked_indices, csr_arrays
 from scpca_ext._matrix.blocks.protocol import Block
 from scpca_ext._matrix.blocks.sparse import SparseBlock
 from scpca_ext._matrix.source import Source, Totals
@@ -31,9 +31,10 @@ def group_totals(
     """
     shape = n_groups, matrix.shape[1]
     if _is_plain_csr(matrix):  # Cutting it into checked blocks would take longer than the sums.
-        indptr = checked_indptr(matrix.indptr, len(groups), min(len(matrix.data), len(matrix.indices)))
-        indices = matrix.indices.view(f"u{matrix.indices.itemsize}")
-        whole = SparseBlock(slice(0, len(groups)), shape[1], indptr, indices, matrix.data)
+        indptr, indices, data = csr_arrays(matrix)
+        whole = SparseBlock(
+            slice(0, len(groups)), shape[1], indptr, indices.view(f"u{indices.itemsize}"), data
+        )
         check_head(as_source(matrix[:_HEAD_ROWS]))
         _check_rows(whole, _CHECKED_ROWS, check)
         _add([whole], groups, sums := np.zeros(shape))

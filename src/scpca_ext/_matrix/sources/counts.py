@@ -3,16 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from scpca_ext._matrix.blocks.canonical import checked_indptr, count_block, row_ranges
+from scpca_ext._matrix.blocks.canonical import to_blocks
 from scpca_ext._matrix.source import Source
 from scpca_ext._matrix.steps.basic import Sparsify
-from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
 from .memory import MemorySource
@@ -26,14 +24,14 @@ def as_counts(
 ) -> Source:
     """Wrap a matrix for the passes in `reductions.counts`, the only ones that accept its integer blocks."""
     if columns is None and _is_csr(matrix) and matrix.nnz and matrix.dtype.kind != "b":
-        indptr = checked_indptr(matrix.indptr, matrix.shape[0], min(len(matrix.data), len(matrix.indices)))
+        blocks = to_blocks(matrix, as_stored=True)
         return MemorySource(
             shape=matrix.shape,
             is_sparse=True,
-            n_entries=int(indptr[-1]),
+            n_entries=int(matrix.nnz),
             precision=precision_of(matrix.dtype),
             names=names,
-            blocks=parallel.run(partial(count_block, matrix, indptr), row_ranges(indptr)),
+            blocks=blocks,
         )
     source = as_source(matrix, columns, names)
     if source.is_sparse:
