@@ -97,6 +97,15 @@ def opposite_shifts(random: Random) -> AnnData:
     return adata
 
 
+def two_experiments(random: Random, lineages: str) -> AnnData:
+    """Deal the cells to 12 plates, and move some lineages of four plates together."""
+    adata = blood(random, (1 / 12,) * 12)
+    is_moved = adata.obs["biology"].str.match(lineages) & (adata.obs["batch"].astype(int) < 4)
+    directions = random.choice([-3.0, 3.0], (adata.obs["biology"].nunique(), 30))
+    adata.obsm["X_pca"][is_moved] += directions[adata.obs["biology"].factorize()[0][is_moved]]
+    return adata
+
+
 def bulk(
     random: Random, n_samples: int, effect: float = 0.0, n_batches: int = 2, uneven: bool = False
 ) -> AnnData:

@@ -1,9 +1,10 @@
-"""Calibrate the batch verdict: `python -m benchmarks.verdicts [folder with kang_full.h5ad and stemcells.h5ad]`."""
+"""Calibrate the batch verdict: `python -m benchmarks.verdicts [folder with the real data sets]`."""
 
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import anndata as ad
@@ -42,6 +43,8 @@ SIMULATED: list[tuple[str, Callable[[np.random.Generator], ad.AnnData], dict, in
     ("the same with no labels", designs.rare_type_shifted, UNLABELLED, 10),
     ("blood, one batch 1.6 times as spread", designs.more_spread, {}, 10),
     ("blood, types moved in opposite ways", designs.opposite_shifts, {}, 10),
+    ("blood, B cells of 4 of 12 plates moved", partial(designs.two_experiments, lineages="B"), {}, 10),
+    ("the same for all types", partial(designs.two_experiments, lineages=""), {}, 10),
     *(
         (f"{n} donors, {name}", partial(designs.donors, n_donors=n, effect=effect), BY_DONOR, 40)
         for n, effect, name in [(6, 8, "batch effect"), (16, 0, "no effect"), (16, 8, "batch effect")]
@@ -55,10 +58,14 @@ SIMULATED: list[tuple[str, Callable[[np.random.Generator], ad.AnnData], dict, in
 ]
 
 
+def leiden(scores: np.ndarray) -> np.ndarray:
+    graph = igraph.Graph(len(scores), np.transpose(kneighbors_graph(scores, 15).nonzero()))
+    return np.array(graph.community_leiden("modularity").membership)
+
+
 def one_batch_share(adata: ad.AnnData, key: str) -> float:
     """Cluster the 15-neighbour graph, and count the cells whose cluster is nearly all from one batch."""
-    graph = igraph.Graph(adata.n_obs, np.transpose(kneighbors_graph(adata.obsm[key], 15).nonzero()))
-    clusters = np.array(graph.community_leiden("modularity").membership)
+    clusters = leiden(adata.obsm[key])
     counts = np.zeros((clusters.max() + 1, adata.obs["batch"].nunique()))
     np.add.at(counts, (clusters, adata.obs["batch"].factorize()[0]), 1)
     return counts[counts.max(axis=1) >= _PURE * counts.sum(axis=1)].sum() / adata.n_obs
@@ -74,21 +81,35 @@ def row(name: str, studies: list[ad.AnnData], key: str = "X_pca", **options: obj
         f"{verdict} {count / len(results):.0%}".removesuffix(" 100%") for verdict, count in tally
     )
     figures = [np.median([result[field] for result in results]) for field in ("mixing", "worst_mixing")]
-    split = (
-        f"{np.median([one_batch_share(a, key) for a in studies[:5]]):.0%}" if studies[0].n_obs > 300 else ""
-    )
+    split = f"{one_batch_share(studies[0], key):.0%}" if studies[0].n_obs > 300 else ""
     cells = [name, str(len(studies)), verdicts, *("" if np.isnan(x) else f"{x:.2f}" for x in figures), split]
     print(table_line(cells), flush=True)
     return cells
 
 
+def integrated(adata: ad.AnnData, key: str, **options: object) -> list[ad.AnnData]:
+    """Integrate with three seeds, on all cells and on a thousand."""
+    studies = []
+    for seed, count in product(range(3), (adata.n_obs, 1000)):
+        rows = np.sort(np.random.default_rng(seed).permutation(adata.n_obs)[:count])
+        study = ad.AnnData(obs=adata.obs.iloc[rows], obsm={"X_pca": adata.obsm["X_pca"][rows]})
+        if key == "Harmony":
+            study.obsm[key] = designs.harmonised(study, seed)
+        else:
+            sx.tl.integrate(study, "batch", rng=seed, key_added=key, **options)
+        studies.append(study)
+    return studies
+
+
 def single_cell_rows(name: str, adata: ad.AnnData) -> Iterator[list[str]]:
-    designs.fitted(adata, regress_out="batch", key_added="`regress_out`")
-    sx.pp.correct_batch(adata, "batch", method="combat")
-    designs.fitted(adata, layer="corrected", key_added="ComBat")
-    adata.obsm["Harmony"] = designs.harmonised(adata)
     yield row(name, [adata])
-    yield from (row(f"the same after {key}", [adata], key) for key in ("`regress_out`", "ComBat", "Harmony"))
+    adata.obs["cluster"] = leiden(adata.obsm["X_pca"]).astype(str)
+    yield row("the same with its Leiden clusters as labels", [adata], biology_key="cluster")
+    if adata.n_vars:
+        yield row("after `regress_out`", [designs.fitted(adata.copy(), regress_out="batch")])
+    for key in ("Harmony", "`tl.integrate`"):
+        yield row(f"after {key}", studies := integrated(adata, key), key)
+    yield row("the same with no labels", studies, key, **UNLABELLED)
 
 
 def bulk_rows(name: str, adata: ad.AnnData, batch: str, biology: str) -> Iterator[list[str]]:
@@ -101,16 +122,35 @@ def bulk_rows(name: str, adata: ad.AnnData, batch: str, biology: str) -> Iterato
         yield row(f"the same after `{method}`{' with `keep`' * bool(keep)}", [adata], "after")
 
 
+def study(path: Path, batch: str, biology: str = "cell_type") -> ad.AnnData:
+    adata = ad.read_h5ad(path)
+    adata.obs["batch"], adata.obs["biology"] = adata.obs[batch], adata.obs[biology]
+    return designs.log_normalised(adata, biology) if adata.n_vars else adata
+
+
+def kang_rows(folder: Path) -> Iterator[list[str]]:
+    kang = study(folder / "kang_full.h5ad", "condition")
+    yield from single_cell_rows("Kang, batch = condition", kang)
+    kang.obs["batch"] = kang.obs["donor"]
+    yield row("Kang, batch = donor", [kang])
+    kang.obs["batch"] = kang.obs["donor"].astype(str) + kang.obs["condition"].astype(str)
+    yield row("Kang, batch = sample", [kang])
+    yield row("after `tl.integrate`, keeping condition", integrated(kang, "ours", keep="condition"), "ours")
+
+
 def real_rows(folder: Path | None) -> Iterator[list[str]]:
-    yield from single_cell_rows("`mixology`", designs.log_normalised(sx.datasets.mixology(), "cell_line"))
+    yield from single_cell_rows(
+        "`mixology`, as bundled", designs.log_normalised(sx.datasets.mixology(), "cell_line")
+    )
     yield from bulk_rows("`bladder`", sx.datasets.bladder(), "batch", "cancer")
     if folder:
         yield from bulk_rows("stem cells", ad.read_h5ad(folder / "stemcells.h5ad"), "study", "cell_type")
-        kang = designs.log_normalised(ad.read_h5ad(folder / "kang_full.h5ad"), "cell_type")
-        kang.obs["batch"] = kang.obs["donor"]
-        yield row("Kang, batch = donor", [kang])
-        kang.obs["batch"] = kang.obs["condition"]
-        yield from single_cell_rows("Kang, batch = condition", kang)
+        yield from single_cell_rows(
+            "`mixology`, all genes", study(folder / "mixology.h5ad", "batch", "cell_line")
+        )
+        yield from kang_rows(folder)
+        for name in ("asap_protein", "pancreas_cepo", "cell_lines"):
+            yield from single_cell_rows(f"`{name}`", study(folder / f"{name}.h5ad", "batch"))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """Each rule of the verdict, on a study that no other rule decides, and beside one that falls just short of it."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import scpca_ext as sx
+from scpca_ext._methods.batch.verdict import PASSES
 from support import embedded
 
 
@@ -61,11 +64,21 @@ def test_batch_does_not_dominate_cells_that_partly_mix():
     assert result["verdict"] == "batch present"
 
 
-@pytest.mark.parametrize(("spread", "verdict"), [(1, "mostly mixed"), (2, "batch present")])
-def test_many_batches_cannot_hide_a_component_that_is_little_but_batch(spread, verdict):
-    result = checked(moved(study(CELLS % 80), CELLS, spread * stats.norm.ppf((CELLS % 80 + 0.5) / 80)))
+@pytest.mark.parametrize(
+    ("spread", "has_labels", "verdict"),
+    [
+        (0.8, True, "mostly mixed"),
+        (1.2, True, "batch present"),
+        (1.2, False, "mostly mixed"),
+        (2, False, "batch present"),
+    ],
+)
+def test_many_batches_cannot_hide_a_component_that_is_mostly_batch(spread, has_labels, verdict):
+    adata = moved(study(CELLS % 80, CELLS < 1200), CELLS, spread * stats.norm.ppf((CELLS % 80 + 0.5) / 80))
+    adata.obsm["X_pca"][CELLS < 1200, 0] -= 30
+    result = checked(adata, has_labels=has_labels)
     assert result["mixing"] > 0.9
-    assert result["table"]["batch_effect"].max() > 0.4
+    assert result["table"]["batch_effect"].max() > 0.3
     assert result["verdict"] == verdict
 
 
@@ -79,15 +92,16 @@ def test_in_small_batches_the_components_decide(size, verdict):
 
 def test_batch_dominates_by_what_it_shares_with_less_biology():
     batch = CELLS % 2
-    biology = np.where(CELLS % 20 < 2, 1 - batch, batch)
+    biology = np.where(CELLS % 40 < 6, 1 - batch, batch)
     adata = embedded(
         np.random.default_rng(0).normal(size=(2400, 10)), batch=batch, biology=biology.astype(str)
     )
-    result = checked(moved(adata, batch == 1, 8))
+    result = checked(moved(adata, batch == 1, 9))
     assert result["table"]["batch_effect"].max() < 0.5
     assert result["verdict"] == "batch dominates"
     result = checked(moved(adata, biology == 1, 10))
     assert result["table"]["batch_adj_r2"].max() > 0.5
+    assert result["table"]["batch_effect"].max() > 0.1
     assert result["verdict"] == "batch present"
 
 
@@ -154,11 +168,12 @@ def test_one_batch_of_many_may_not_lie_apart():
     result = checked(moved(study(batch), batch == 6, 8))
     assert result["mixing"] > 0.98
     assert result["verdict"] == "batch present"
+    assert "lowest for batch '6'" in result["message"].partition("\n")[0]
 
 
 @pytest.mark.parametrize("has_labels", [True, False])
 @pytest.mark.parametrize(
-    ("count", "verdict"), [(14, "no batch effect"), (20, "mostly mixed"), (40, "batch present")]
+    ("count", "verdict"), [(15, "no batch effect"), (20, "mostly mixed"), (40, "batch present")]
 )
 def test_islands_count_within_a_label_too(count, verdict, has_labels):
     adata = moved(study(CELLS % 2, CELLS % 4 < 2), np.arange(count) * 4, 12)
@@ -175,6 +190,12 @@ def test_the_fringe_of_a_mixed_cloud_is_no_island():
     adata.obsm["X_pca"][cells % 2 == 0] *= 0.88
     result = checked(adata)
     assert "cells lie among" not in result["message"]
+    assert result["verdict"] == "mostly mixed"
+
+
+def test_islands_with_a_shore_are_named_and_pass():
+    result = checked(moved(study(CELLS % 2), np.arange(100) * 2, 4.5))
+    assert int(re.search(r"About (\d+) cells", result["message"])[1]) > 0.01 * len(CELLS)
     assert result["verdict"] == "mostly mixed"
 
 
@@ -200,6 +221,15 @@ def test_plates_that_mix_only_within_their_experiment_are_found(n_moved, verdict
     assert set(result["mixing_table"].query("unmixed")["batch"]) == set("0123"[: 4 * n_moved])
 
 
+def test_a_split_counts_whichever_side_is_the_smaller():
+    cells = np.arange(4800)
+    plate, kind = cells % 12, cells // 12 % 4
+    adata = study(plate, kind)
+    for one in range(4):
+        moved(adata, (plate % 4 == one) & (kind == one), 9, pc=1 + one)
+    assert checked(adata)["verdict"] == "batch present"
+
+
 def test_chance_does_not_make_a_few_samples_unmixed():
     results = [checked(study(np.arange(10) % 2, n_pcs=8, seed=seed)) for seed in range(100)]
     low = [result for result in results if result["mixing"] < 0.8 and result["table"]["padj"].min() > 0.05]
@@ -208,19 +238,67 @@ def test_chance_does_not_make_a_few_samples_unmixed():
 
 
 def test_chance_does_not_name_a_group():
-    cells = np.arange(4000)
-    # In 40 dimensions a few cells are the neighbours of all, so the mixing of a small group varies widely.
-    adata = study(cells % 2, cells // 40, n_pcs=2)
-    adata.obsm["X_pca"] = (
-        np.random.default_rng(0).standard_t(1, size=(4000, 1)) * study(cells, n_pcs=40).obsm["X_pca"]
-    )
+    cells, random = np.arange(6000), np.random.default_rng(0)
+    adata = study(cells % 30 == 0, cells // 600)
+    # A few central cells are the neighbours of all, so it is luck whether a small batch supplies any.
+    adata.obsm["X_pca"] = random.uniform(0.5, 2, (len(cells), 1)) * random.normal(size=(len(cells), 30))
     result = checked(adata)
-    assert not result["mixing_table"]["unmixed"].any()
+    assert result["worst_mixing"] < 0.5
+    assert (result["verdict"], result["mixing_table"]["unmixed"].any()) == ("no batch effect", False)
+
+
+def test_batches_that_lie_apart_get_no_pass_although_too_few_to_prove_it():
+    corners = np.array([[9, 9], [-9, -9], [9, -9], [-9, 9]]).repeat(2, axis=0)
+    adata = embedded(corners + np.random.default_rng(0).normal(size=(8, 2)), batch=np.arange(8) // 2)
+    result = checked(adata)
+    assert result["mixing"] < 0.5
+    assert result["verdict"] not in PASSES
+
+
+def test_a_study_is_too_small_if_half_of_a_component_would_not_show():
+    verdicts = [checked(study(np.arange(count) % 2, n_pcs=4))["verdict"] for count in (8, 24)]
+    assert verdicts == ["inconclusive", "no batch effect"]
+
+
+def test_batches_that_share_no_label_are_not_compared():
+    result = checked(study(CELLS % 2, CELLS % 4))
+    assert (result["verdict"], result["mixing"]) == ("inconclusive", 0)
+
+
+def of_donors(batch, donor, spread):
+    adata = study(batch)
+    adata.obs["donor"] = donor.astype(str)
+    adata.obsm["X_pca"] += spread * np.random.default_rng(1).normal(size=(donor.max() + 1, 10))[donor]
+    return adata
+
+
+def test_donors_that_lie_apart_leave_the_question_open():
+    adata = of_donors(CELLS % 2, CELLS % 120, 3)
+    assert checked(adata)["verdict"] == "batch present"
+    result = checked(adata, sample_key="donor")
+    assert result["table"]["batch_effect"].max() < 0.1
+    assert result["verdict"] == "inconclusive"
+
+
+def test_too_few_donors_leave_a_sizeable_component_open():
+    result = checked(moved(of_donors(CELLS % 2, CELLS % 6, 0), CELLS % 2 == 1, 0.9), sample_key="donor")
+    assert result["mixing"] > 0.8
+    assert result["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("donor", "words"),
+    [(CELLS % 2, "Each batch holds one 'donor'"), (CELLS // 800, "Every 'donor' is in every")],
+)
+def test_rows_are_tested_where_donors_cannot_be(donor, words):
+    result = checked(moved(of_donors(CELLS % 2, donor, 0), CELLS % 2 == 1, 5), sample_key="donor")
+    assert (result["verdict"], words in result["message"]) == ("batch dominates", True)
 
 
 @pytest.mark.parametrize(
     ("count", "n_others", "verdict"),
     [
+        (30, 0, "composition differs"),
         (200, 0, "composition differs"),
         (300, 0, "inconclusive"),
         (300, 9, "inconclusive"),
@@ -232,7 +310,7 @@ def test_labels_that_follow_batch_get_no_pass(count, n_others, verdict):
     result = checked(study(batch, count > CELLS))
     assert result["verdict"] == verdict
     assert ("If the labels are clusters" in result["message"]) == (verdict == "inconclusive")
-    assert ("cannot be checked" in result["message"]) == (count == 200)
+    assert ("cannot be checked" in result["message"]) == (count <= 200)
 
 
 def test_labels_do_not_follow_a_batch_that_holds_nearly_all_cells():
@@ -261,6 +339,12 @@ def test_controls_are_advised_where_patients_own_cells_lie_apart(options, is_adv
     result = checked(tumours(**options), has_labels=has_labels)
     assert result["verdict"] in ("batch present", "batch dominates")
     assert ("`controls`" in result["message"]) == is_advised
+
+
+def test_without_labels_the_other_cells_must_mix_well_for_controls():
+    adata = tumours(4, shift=2.4)
+    assert "`controls`" in checked(adata)["message"]
+    assert "`controls`" not in checked(adata, has_labels=False)["message"]
 
 
 def test_an_embedding_that_shows_no_biology_is_not_called_sound():

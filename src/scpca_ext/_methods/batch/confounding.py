@@ -30,10 +30,8 @@ class Overlap:
     """Whether batch determines biology."""
     remark: str = ""
     is_mild: bool = False
-    is_significant: bool = False
-    """Whether biology is spread over the batches less evenly than chance would deal it."""
     is_uneven: bool = False
-    """Whether that is also enough to show in a plot."""
+    """Whether biology is spread over the batches less evenly than by chance, and by enough to show in a plot."""
 
 
 def classify(batch: Covariate, biology: Covariate) -> Overlap:
@@ -50,8 +48,7 @@ def classify(batch: Covariate, biology: Covariate) -> Overlap:
         if effect.r2[0] < BALANCED**2:
             return Overlap("crossed")
         remark = f"{batch.name!r} explains {effect.r2[0]:.0%} of the variance of {biology.name!r}"
-        is_significant = bool(effect.pvalues[0] <= _SIGNIFICANT)
-        return Overlap("unbalanced", remark=remark, is_significant=is_significant, is_uneven=is_significant)
+        return Overlap("unbalanced", remark=remark, is_uneven=bool(effect.pvalues[0] <= _SIGNIFICANT))
     if value_per_sample(batch, biology) is not None:
         remark = (
             f"each level of {biology.name!r} ({listing(biology.levels, _NAMED)}) occurs in one batch only, so "
@@ -90,14 +87,12 @@ def _classify_table(batch: Covariate, biology: Covariate) -> Overlap:
             f"batch {_names(batch, [row])} is {counts[row, column] / counts[row].sum():.0%} "
             f"{_names(biology, [column])}, against {counts[:, column].sum() / counts.sum():.0%} overall"
         ]
-    is_significant = bool(pvalue <= _SIGNIFICANT)
     has_own_cluster = ((np.count_nonzero(counts, axis=0) == 1) & (counts.sum(axis=0) >= FAIR_SIZE)).any()
     return Overlap(
         "unbalanced",
         remark="; ".join(remarks),
         is_mild=bool(counts.all() and cramers_v < _MILD),
-        is_significant=is_significant,
-        is_uneven=is_significant and bool(cramers_v >= BALANCED or has_own_cluster),
+        is_uneven=bool(pvalue <= _SIGNIFICANT and (cramers_v >= BALANCED or has_own_cluster)),
     )
 
 

@@ -12,11 +12,12 @@ from .mixing import NEIGHBORS, Mixing
 
 _RARE = 1e-3  # A cell counts as isolated only if chance would isolate it less often than this.
 _ISLAND = 0.2  # The mixing of an isolated cell's neighbours. On the fringe of a mixed cloud it is higher.
+_CUT_OFF = 0.05  # Good integrations leave islands with a shore, and hardly any that mix less than this.
 _MOST_FOLLOWED = 200  # Isolated cells whose neighbours are searched in turn; they estimate a share.
 
 
-def cells_on_islands(mixing: Mixing) -> Array:
-    """Estimate each group's cells on islands. Too few to fill a neighbourhood count as none."""
+def cells_on_islands(mixing: Mixing) -> tuple[Array, float]:
+    """Estimate each group's cells on islands, and how many of them all are cut off from other batches."""
     codes, chance, sizes = mixing.sampled.of_row, mixing.sampled.chance, mixing.groups.sizes
     own, n_foreign = codes[mixing.queries], np.rint(mixing.foreign_shares(codes) * NEIGHBORS)
     is_surprising = special.bdtr(n_foreign, NEIGHBORS, chance[own]) < _RARE
@@ -27,8 +28,8 @@ def cells_on_islands(mixing: Mixing) -> Array:
     middle, places = np.unique(mixing.neighbors[followed, 2::3], return_inverse=True)
     beyond = mixing.neighbors_of(middle)[places.reshape(len(followed), NEIGHBORS // 3)]
     foreign = (codes[beyond] != own[followed, None, None]).sum(axis=(1, 2)) / (NEIGHBORS // 3 * NEIGHBORS)
-    is_island = foreign <= _ISLAND * chance[own[followed]]
-    counts = np.minimum(
-        np.bincount(own[followed], is_island * mixing.weights[followed] * step, len(sizes)), sizes
-    )
-    return counts * (counts.sum() > NEIGHBORS)
+    around, weights = foreign / chance[own[followed]], mixing.weights[followed] * step
+    counts = np.minimum(np.bincount(own[followed], weights * (around <= _ISLAND), len(sizes)), sizes)
+    if counts.sum() <= NEIGHBORS:  # Too few to fill a neighbourhood.
+        return np.zeros(len(sizes)), 0.0
+    return counts, float(weights @ (around <= _CUT_OFF))

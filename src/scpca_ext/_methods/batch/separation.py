@@ -39,6 +39,8 @@ class Separation:
     """Which groups mix poorly."""
     on_islands: Array
     """Each group's cells that form a cluster of one batch."""
+    n_cut_off: float
+    """How many of those have no shore with another batch."""
     blocs: list[Bloc]
     """Batches that lie apart together, loosest first."""
     is_found: bool
@@ -59,11 +61,12 @@ class Separation:
     def is_split(self) -> bool:
         """Whether a type, a batch or an unlabelled population lies apart, however well the rest mixes."""
         groups = self.mixing.groups
-        with_blocs = np.where(self.is_in_bloc, groups.sizes, self.alone)
+        # Either side of a split could be called the bloc, so both count.
+        with_blocs = np.where(np.isin(groups.types, groups.types[self.is_in_bloc]), groups.sizes, self.alone)
         return bool(
             _exceeds(_OF_TYPE, self.alone, groups.sizes, groups.types).any()
             or _exceeds(_OF_BATCH, with_blocs, groups.sizes, groups.batches).any()
-            or self.on_islands.sum() > _OF_ALL * groups.sizes.sum()
+            or self.n_cut_off > _OF_ALL * groups.sizes.sum()
         )
 
     @property
@@ -90,9 +93,8 @@ class Separation:
         is_shared = groups.n_others > 0
         own = np.bincount(groups.batches, np.where(is_shared, self.alone, groups.sizes))
         others = 1 - self.alone.sum() / groups.sizes[is_shared].sum().clip(1)
-        # Cells that lie apart add nothing to the mixing, so the others have all of it. Without labels, the
-        # shores of the islands are among them, and mix a little too.
-        others_mix = self.mixing.overall >= others * (APART if self.types else MIXED_IN_GROUP)
+        # Cells that lie apart add nothing to the mixing. Without labels, the others may be just the islands' shores.
+        others_mix = self.types is not None or self.mixing.overall >= MIXED_IN_GROUP * others
         return bool(others >= _FEWEST_CONTROLS and others_mix and (own > NEIGHBORS).sum() >= _PATIENTS)
 
 
@@ -106,7 +108,7 @@ def measure_separation(
     """Measure mixing for a complete batch, and test it by moving rows, or else whole `samples`."""
     mixing, types = _mixing_within(scores, batch, biology, random)
     is_unmixed = mixing.is_fair & (mixing.by_group < MIXED_IN_GROUP)
-    on_islands = cells_on_islands(mixing)
+    on_islands, n_cut_off = cells_on_islands(mixing)
     blocs = loose_blocs(mixing) if mixing.overall >= MIXED else []
     is_below, has_pockets = mixing.overall < AS_CHANCE, bool(on_islands.any() or blocs)
     if not (is_below or is_unmixed.any() or has_pockets):
@@ -117,7 +119,7 @@ def measure_separation(
         overall, by_group = mixing.shuffle_test(random)
         is_unmixed = is_unmixed & (by_group * mixing.is_fair.sum() <= _SIGNIFICANT)
         is_found = bool((is_below and overall <= _SIGNIFICANT) or is_unmixed.any() or has_pockets)
-    return Separation(mixing, batch, types, is_unmixed, on_islands, blocs, is_found)
+    return Separation(mixing, batch, types, is_unmixed, on_islands, n_cut_off, blocs, is_found)
 
 
 def _mixing_within(
@@ -140,8 +142,8 @@ def with_unlabelled(labels: Covariate) -> Covariate:
 
 
 def _exceeds(share: float, apart: Array, sizes: Array, codes: Array) -> Array:
-    """Tell which levels have more than this share of their cells apart, and enough of them for a cluster."""
-    return np.bincount(codes, apart) > np.maximum(share * np.bincount(codes, sizes), NEIGHBORS)
+    """Tell which levels have more than this share of their cells apart."""
+    return np.bincount(codes, apart) > share * np.bincount(codes, sizes)
 
 
 def _relabelled_pvalue(

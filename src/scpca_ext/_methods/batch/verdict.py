@@ -12,16 +12,16 @@ from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
 from .confounding import FOLLOWING, Overlap, classify, one_batch_share
-from .effects import DOMINATES, SIZEABLE, Effects, batch_effects, without_biology
+from .effects import DOMINATES, Effects, batch_effects, without_biology
 from .history import History
 from .mixing import FAIR_SIZE
 from .separation import MIXED_IN_GROUP, Separation, measure_separation, with_unlabelled
 
 PASSES = ("mostly mixed", "composition differs", "no batch effect")
 VERDICTS = ("confounded", "batch dominates", "batch present", "inconclusive", *PASSES)
-# Of many batches, each has neighbours from some others however they differ. So a component that is little but batch
-# counts whatever the mixing. Composition alone gives up to half in well integrated cells without labels.
-_OVERWHELMING = 2 / 3
+# Of many batches, each has neighbours from some others however they differ. So a component that is mostly batch
+# counts whatever the mixing. Without labels it takes more, as composition gives up to half in well integrated cells.
+_OVERWHELMING, _OVERWHELMING_UNLABELLED = DOMINATES, 2 / 3
 _PARTLY_MIXED = 0.6  # Above this, batch does not dominate, so that the word never ranks against the mixing.
 
 
@@ -53,19 +53,12 @@ class BatchCheck:
         # After an integration, nobody can say that there was no effect.
         if self.history.is_integrated or self.separation.is_found or self.effects.is_found.any():
             return "mostly mixed"
-        return "composition differs" if self.differs_in_composition else "no batch effect"
+        return "composition differs" if self.overlap.is_uneven else "no batch effect"
 
     @property
     def labels_follow_batch(self) -> bool:
         """Whether the labels could hide a batch effect, as clusters of uncorrected cells do."""
         return not self.is_comparable or self.in_one_batch > FOLLOWING
-
-    @property
-    def differs_in_composition(self) -> bool:
-        """Whether the batches hold other shares of the biology, by enough to show."""
-        columns = self.effects.columns
-        is_seen = columns["matters"] & (columns["batch_adj_r2"] - self.effects.sizes >= SIZEABLE)
-        return self.overlap.is_uneven or (self.overlap.is_significant and bool(is_seen.any()))
 
     @property
     def cited_components(self) -> Array:
@@ -89,7 +82,8 @@ class BatchCheck:
         found = self.effects.sizes[self.effects.is_found]
         if self.separation.is_low:
             return self.separation.is_found or bool(len(found))
-        return bool((found >= _OVERWHELMING * self._has_large_batches).any())
+        least = _OVERWHELMING if self.biology else _OVERWHELMING_UNLABELLED
+        return bool((found >= least * self._has_large_batches).any())
 
     @property
     def _dominates(self) -> bool:
@@ -97,10 +91,8 @@ class BatchCheck:
         # On an uneven design much of the share is common to both, and goes to the one with more of its own.
         leads = main["batch_adj_r2"] >= DOMINATES and main["batch_effect"] > main.get("biology_only", 0)
         is_partly_mixed = self._has_large_batches and self.separation.mixing.overall >= _PARTLY_MIXED
-        return not is_partly_mixed and bool(
-            main["batch_effect"] >= DOMINATES
-            or (leads and self.effects.is_found[self.effects.main] and self.separation.is_low)
-        )
+        is_most = main["batch_effect"] >= DOMINATES or (leads and self.effects.is_found[self.effects.main])
+        return bool(is_most) and not is_partly_mixed
 
     @property
     def _is_open(self) -> bool:
