@@ -1,21 +1,26 @@
-"""From counts in a file to PCs. The files are written once to the temporary folder, about 2 GB in all."""
+"""From counts in a file to PCs. The files are written once to the temporary folder, about 2.5 GB in all."""
 
+import os
 from functools import partial
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
+import scanpy as sc
+
+import scpca_ext as sx
 
 from . import pipelines
+from .cell_ranger import write_10x_h5
 from .counts import COMPILED_PEERS
 from .data import grown_file, write_for_all
 from .disk import in_fresh_process, lazily, passes
 from .harness import Case, Trial
 
 
-def added_bytes(path: Path, options: dict[str, object]) -> float:
+def added_bytes(paths: list[Path], options: dict[str, object]) -> float:
     """Measure what opening a file and going from counts to PCs add to a fresh process, compiler included."""
-    fit = f"sx.tl.pca_svd(sx.io.open_files({str(path)!r}), **{pipelines.COUNTS_TO_PCS | options})"
+    fit = f"sx.tl.pca_svd(sx.io.open_files({[*map(str, paths)]}), **{pipelines.COUNTS_TO_PCS | options})"
     return int(in_fresh_process(f"before = peak(); {fit}; print(peak() - before)"))
 
 
@@ -45,9 +50,36 @@ def from_counts(*, is_gzip: bool, is_scaled: bool) -> Trial:
         ours,
         {name: partial(peer, path) for name, peer in peers.items()},
         input_bytes=plain.stat().st_size,
-        peak=partial(added_bytes, path, options),
+        peak=partial(added_bytes, [path], options),
         most_memory=1 / 3,
         remark=f"; {passes(ours, path)} passes",
+    )
+
+
+def runs_of(plain: Path, count: int) -> list[Path]:
+    """Split a file's cells among runs of Cell Ranger."""
+    folder = plain.with_suffix(".runs")
+    if not folder.exists():
+        adata, unfinished = ad.read_h5ad(plain), plain.with_suffix(f".{os.getpid()}")
+        adata.var["gene_ids"] = [f"ENSG{i:011}" for i in range(adata.n_vars)]
+        for at, rows in enumerate(np.array_split(np.arange(adata.n_obs), count)):
+            write_10x_h5(adata[rows], unfinished / f"run{at}/outs/filtered_feature_bc_matrix.h5")
+        unfinished.rename(folder)
+    return sorted(folder.glob("*/outs/*.h5"))
+
+
+def from_cell_ranger() -> Trial:
+    paths = runs_of(plain := grown_file(120_000), 8)
+
+    def scanpy() -> np.ndarray:
+        return pipelines.scanpy(ad.concat([sc.read_10x_h5(path) for path in paths], index_unique="-"))
+
+    return Trial(
+        lambda: pipelines.ours(sx.io.open_files(paths)),
+        {"Scanpy in memory": scanpy},
+        input_bytes=plain.stat().st_size,
+        peak=partial(added_bytes, paths, {}),
+        most_memory=1 / 3,
     )
 
 
@@ -59,4 +91,4 @@ CASES = [
     )
     for file, target, is_gzip in [("an h5ad", 6, False), ("a gzip h5ad", 7, True)]
     for is_scaled in (False, True)
-]
+] + [Case("120,000 cells, from eight of Cell Ranger's .h5 files", 5, from_cell_ranger)]

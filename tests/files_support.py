@@ -1,5 +1,6 @@
 """Small files for the tests of `io`."""
 
+import gzip
 import io
 from contextlib import contextmanager
 
@@ -39,3 +40,29 @@ def notices():
         yield stream
     finally:
         sc.settings.verbosity, sc.settings.logfile = before
+
+
+def write_mtx(adata, folder, *, version=3, ending=".gz", prefix=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = sparse.coo_matrix(adata.X)
+    lines = [
+        "%%MatrixMarket matrix coordinate integer general",
+        "%",
+        f"{adata.n_vars} {adata.n_obs} {entries.nnz}",
+    ]
+    lines += [
+        f"{gene + 1} {cell + 1} {n:.0f}" for cell, gene, n in zip(*entries.coords, entries.data, strict=True)
+    ]
+    var = adata.var.assign(
+        name=adata.var_names, feature_types=adata.var.get("feature_types", "Gene Expression")
+    )
+    genes = var[["gene_ids", "name", "feature_types"][:version]].astype(str).agg("\t".join, axis=1)
+    files = {
+        "matrix.mtx": lines,
+        "barcodes.tsv": adata.obs_names,
+        "features.tsv" if version > 2 else "genes.tsv": genes,
+    }
+    for name, rows in files.items():
+        text = "".join(f"{row}\n" for row in rows).encode()
+        (folder / f"{prefix}{name}{ending}").write_bytes(gzip.compress(text) if ending else text)
+    return folder

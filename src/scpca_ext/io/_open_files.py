@@ -1,4 +1,4 @@
-"""Open h5ad and zarr files as one AnnData, and leave the matrix in them."""
+"""Open h5ad files, zarr stores and Cell Ranger's output as one AnnData, and leave the matrix in them."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,10 +11,14 @@ import numpy as np
 import pandas as pd
 
 from scpca_ext._matrix import MatrixFile, blaming, open_root
+from scpca_ext._util.arguments import as_list
 from scpca_ext._util.log import listing, notice
 
+from ._cell_ranger import matrix_file, named_by_run, warn_of_droplets
+from ._cells import MISSING, NumberFormat
 from ._file_anndata import FileAnnData
 from ._join import are_counts, file_labels, joined_obs, report_totals, scale_conflict
+from ._read_table import read_sheet
 from ._stack import RAW_KEY, Stack, gene_slot, named
 
 FilePath: TypeAlias = str | PathLike[str]
@@ -24,11 +28,14 @@ Paths: TypeAlias = FilePath | Iterable[FilePath] | Mapping[str, FilePath]
 def open_files(
     paths: Paths,
     *,
+    samples: FilePath | pd.DataFrame | None = None,
+    sample_column: str | None = None,
     matrix: str | None = None,
+    feature_types: str | Sequence[str] | None = None,
     label: str | None = "file",
     join: Literal["inner", "outer"] = "inner",
 ) -> ad.AnnData:
-    """Open one or many h5ad or zarr files as one AnnData, whose matrix stays on disk.
+    """Open one or many h5ad files, zarr stores or runs of Cell Ranger as one AnnData, whose matrix stays on disk.
 
     The functions of this package read `X` from the files as they need it. `adata[cells, genes].to_memory()`
     loads a part, and :func:`save_results` saves everything else. The files are never changed.
@@ -37,17 +44,26 @@ def open_files(
     ----------
     paths
         A path, several in the order of their cells, or a dict from labels to paths. The matrices may be CSR, CSC
-        or dense, in any mix.
+        or dense, in any mix. A run of Cell Ranger or STARsolo is given by its folder, its `outs`, its `.h5` file or
+        its mtx folder, whose text is held in memory.
+    samples
+        A sample sheet, as for :func:`read_table`, whose columns go to `obs`. Its rows are matched with the files'
+        labels or, if none matches, with the column of `obs` or the cells' names that match best.
+    sample_column
+        The sheet's column of sample names. By default, the one that matches best.
     matrix
         What becomes `X`: `'X'`, `'raw'` (with its own genes), or the name of a layer. No other matrix is opened.
         The default is `'X'`. Where only some files have their counts in `raw`, as in CELLxGENE's, both the default
         and `'raw'` take each file's counts. Files on different scales are refused.
+    feature_types
+        Which of Cell Ranger's features to take, such as `'Antibody Capture'`. By default, `'Gene Expression'` if
+        there is any, and else all.
     label
         The `obs` column that says which file a cell is from, or `None` for no such column. Without a dict, a
-        file's label is its name, with its folders if names repeat.
+        file's label is its name, or its run's, with its folders if names repeat.
     join
         Keep the genes that are in every file (`'inner'`), or in any (`'outer'`), with zeros where a file lacks
-        them. Genes are matched by name.
+        them. Genes are matched by name, and Cell Ranger's by id.
 
     Returns
     -------
@@ -68,18 +84,22 @@ def open_files(
     if join not in {"inner", "outer"}:
         raise ValueError(f"join={join!r} must be 'inner' (genes in every file) or 'outer' (genes in any).")
     labelled = labelled_paths(paths)
-    stack = _on_one_scale(list(labelled.values()), matrix)
+    sheet = read_sheet(samples, NumberFormat(None, None, MISSING), sample_column)
+    stack = _on_one_scale(list(labelled.values()), matrix, as_list(feature_types))
     opened, (X, genes) = list(stack.files.values()), stack.matrix(join)
     if len(opened) == 1:
-        obs, others = opened[0].obs, _other_slots(opened[0].file)
+        obs, others = opened[0].obs, {} if stack.catalogue.has_ids else _other_slots(opened[0].file)
     else:
         if taken := [each.file.path for each in opened if label in each.obs]:
             raise ValueError(f"{taken[0]} already has obs[{label!r}]. Pass another name as `label`, or None.")
         obs, others = joined_obs({name: each.obs for name, each in zip(labelled, opened, strict=True)}), {}
     stack.catalogue.report(stack.genes, genes)
+    warn_of_droplets([each.file.path for each in opened if each.has_droplets])
+    codes = np.repeat(np.arange(len(opened)), [len(each.obs) for each in opened])
+    labels = pd.Categorical.from_codes(codes, list(labelled))
     if label is not None and label not in obs:
-        codes = np.repeat(np.arange(len(opened)), [len(each.obs) for each in opened])
-        obs[label] = pd.Categorical.from_codes(codes, list(labelled)).remove_unused_categories()
+        obs[label] = labels.remove_unused_categories()
+    obs = sheet.join_to_cells(obs, labels) if sheet else obs
     return FileAnnData(X, obs=obs, var=stack.catalogue.table(genes), **others)
 
 
@@ -91,20 +111,24 @@ def labelled_paths(paths: Paths) -> dict[str, Path]:
     files = [Path(os.path.abspath(Path(path).expanduser())) for path in given]  # noqa: PTH100  (a link keeps its name)
     if not files:
         raise ValueError("No files were given. Check the pattern or the folder that `paths` came from.")
-    seen = set()
-    for path in files:
-        if not path.exists():
-            raise FileNotFoundError(
-                f"There is no file {path}. Pass the path of each h5ad file or zarr folder."
-            )
-        if (target := path.resolve()) in seen:
-            raise ValueError(f"{path} is given twice, which would count its cells twice. Leave one out.")
-        seen.add(target)
-    labels = map(str, paths) if isinstance(paths, Mapping) else file_labels(files)
-    return dict(zip(labels, files, strict=True))
+    if absent := [path for path in files if not path.exists()]:
+        raise FileNotFoundError(
+            f"There is no file {absent[0]}. Pass the path of each h5ad file, zarr store or run."
+        )
+    matrices = [matrix_file(path) for path in files]
+    if not isinstance(paths, Mapping):  # The three files of an mtx folder are one matrix.
+        matrices = [
+            m for path, m in zip(files, matrices, strict=True) if path == m or path.is_dir() or m not in files
+        ]
+    if len(twice := np.flatnonzero(pd.Index([path.resolve() for path in matrices]).duplicated())):
+        raise ValueError(
+            f"{matrices[twice[0]]} is given twice, which would count its cells twice. Leave one out."
+        )
+    labels = map(str, paths) if isinstance(paths, Mapping) else file_labels(named_by_run(matrices))
+    return dict(zip(labels, matrices, strict=True))
 
 
-def _on_one_scale(paths: Sequence[Path], matrix: str | None) -> Stack:
+def _on_one_scale(paths: Sequence[Path], matrix: str | None, feature_types: Sequence[str]) -> Stack:
     """Open the files. CELLxGENE keeps counts in `raw.X`, or in `X` where there is no `raw`."""
     in_raw = set(paths if matrix in {"raw", RAW_KEY} else ())
 
@@ -114,12 +138,14 @@ def _on_one_scale(paths: Sequence[Path], matrix: str | None) -> Stack:
             return named("raw")(path, keys)
         return named("X" if in_raw or matrix is None else matrix)(path, keys)
 
-    stack = Stack(paths, choose)
-    if in_raw and not any(each.has_raw for each in stack.files.values()):
-        named("raw")(paths[0], {"X": "X"})
+    stack = Stack(paths, choose, feature_types)
+    if matrix not in {None, "X"} and not any("/" in each.file.key for each in stack.files.values()):
+        raise KeyError(
+            f"{paths[0]} has no matrix {matrix!r}, and neither has any other file. Leave `matrix` out."
+        )
     if matrix is None and scale_conflict(stack.scales):
         in_raw = {path for path, each in stack.files.items() if each.has_raw and not are_counts(each.scale)}
-        stack = Stack(paths, choose) if in_raw else stack
+        stack = Stack(paths, choose, feature_types) if in_raw else stack
     if conflict := scale_conflict(stack.scales):
         raise ValueError(
             f"{conflict} Pass as `matrix` one that holds raw counts in every file, such as 'raw' or a layer's name, "

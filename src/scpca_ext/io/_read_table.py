@@ -16,6 +16,7 @@ import pandas as pd
 from scpca_ext._util.arguments import as_list, require_choice
 from scpca_ext._util.log import listing, warn
 
+from ._cell_ranger import is_run, matrix_file
 from ._cells import MISSING, NumberFormat
 from ._grid import Grid
 from ._join import file_labels
@@ -91,16 +92,14 @@ def read_table(
     if thousands and not decimal:
         decimal = "," if thousands == "." else "."
     numbers = NumberFormat(decimal, thousands, (*MISSING, *as_list(na_values)))
-    sheet, tables = None, {}
-    if isinstance(samples, pd.DataFrame):
-        sheet = Sheet(samples, numbers, sample_column)
-    elif samples is not None:
-        with _reading(samples) as file:
-            sheet = Sheet(Grid(file, encoding, None, None, None), numbers, sample_column)
+    sheet, tables = read_sheet(samples, numbers, sample_column, encoding), {}
     sample_names = sheet.names if sheet else set()
     if not (paths := [path] if isinstance(path, str | PathLike) else list(path)):
         raise ValueError("The list of files is empty. Check the folder and the pattern that made it.")
     require_unique(pd.Index(map(Path, paths)), "The files")
+    for file in map(Path, paths):
+        if file.suffix in {".h5ad", ".zarr"} or is_run(matrix_file(file) if file.is_dir() else file):
+            raise ValueError(f"{file} is no table, but a matrix of cells. Open it with `io.open_files`.")
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         warnings.filterwarnings("ignore", "(Variable|Observation) names are not unique")
         for each in paths:
@@ -121,6 +120,19 @@ def read_table(
     if len(twins := adata.var_names[adata.var_names.duplicated()].unique()):
         warn(f"Feature names are repeated: {listing(twins)}. All are kept; call `.var_names_make_unique()`.")
     return adata
+
+
+def read_sheet(
+    samples: str | PathLike[str] | pd.DataFrame | None,
+    numbers: NumberFormat,
+    id_column: str | None,
+    encoding: str = "utf-8-sig",
+) -> Sheet | None:
+    """Read the sample sheet, if one is given."""
+    if samples is None or isinstance(samples, pd.DataFrame):
+        return None if samples is None else Sheet(samples, numbers, id_column)
+    with _reading(samples) as file:
+        return Sheet(Grid(file, encoding, None, None, None), numbers, id_column)
 
 
 def _no_header(grid: Grid) -> ValueError:

@@ -185,7 +185,12 @@ def _reopened(record: dict[str, Any], source: Path, paths: Paths | None) -> Stac
         "contents" in record
     )  # The first release recorded one matrix's name, and only the names in it.
     keys = dict(zip(files, record["keys"] if is_current else [record["matrix"]] * len(files), strict=True))
-    stack = Stack(files, lambda path, found: named(keys[path])(path, found), trusts_numbers=not is_current)
+    stack = Stack(
+        files,
+        lambda path, found: named(keys[path])(path, found),
+        record.get("feature_types", ()),
+        trusts_numbers=not is_current,
+    )
     if is_current:
         differs = stack.checksums != record["contents"]
     else:

@@ -44,16 +44,37 @@ class Sheet:
         self.candidates = self.text if id_column is None else self.text[[id_column]]
         self.names = {name for _, cells in self.candidates.items() if cells.is_unique for name in cells}
 
-    def join(self, obs: pd.DataFrame, features: pd.Index, other_way: str) -> pd.DataFrame:
-        """Add the sheet's row for each of the table's samples, and report those that either side lacks."""
+    def join_to_cells(self, obs: pd.DataFrame, files: pd.Categorical) -> pd.DataFrame:
+        """Give each cell its file's row, or if the sheet names no file, that of what it names best."""
+        samples = files
+        if not self._match(files.categories)[0]:
+            labels = {f"obs[{name!r}]": values for name, values in obs.items() if values.dtype.kind in "Oiu"}
+            labels = {"the cells' names": obs.index, **labels}
+            few = {name: pd.Categorical(v) for name, v in labels.items() if v.nunique() <= 2 * len(self.text)}
+            found = {name: self._match(values.categories.astype(str))[0] for name, values in few.items()}
+            if any(found.values()):
+                samples = few[best := max(found, key=found.__getitem__)]
+                notice(f"The sheet names none of the files, so it is joined by {best}.")
+        own = pd.DataFrame(index=samples.categories.astype(str), columns=obs.columns)
+        rows = storable(self.join(own, None, "").iloc[:, obs.shape[1] :]).reset_index(drop=True)
+        rows = rows.astype({name: "category" for name, values in rows.items() if values.dtype.kind == "O"})
+        return pd.concat([obs, rows.reindex(samples.codes).set_axis(obs.index)], axis=1)
+
+    def join(self, obs: pd.DataFrame, features: pd.Index | None, other_way: str) -> pd.DataFrame:
+        """Add the sheet's row for each sample, and report those that either side lacks. A table has `features`."""
         samples = obs.index
         n_found, (column, *rivals), spelling = self._match(samples)
-        if n_found < len(samples) / 2 and self._match(features)[0] >= len(self.text) / 2:
+        data = "the input" if features is None else "the table"
+        if (
+            features is not None
+            and n_found < len(samples) / 2
+            and self._match(features)[0] >= len(self.text) / 2
+        ):
             raise ValueError(f"The table looks transposed, given the sheet. Pass features_in={other_way!r}.")
         names = pd.Index(self.text[column])
         if not n_found:
             raise ValueError(
-                f"No sample of the table ({listing(samples, 3)}) is in the sheet, whose {column!r} has "
+                f"No sample of {data} ({listing(samples, 3)}) is in the sheet, whose {column!r} has "
                 f"{listing(names, 3)}. Give both the same names; `sample_column` chooses the column."
             )
         if column in samples and column not in names:
@@ -63,14 +84,14 @@ class Sheet:
         if rivals and column != self.text.columns[0]:
             raise ValueError(f"Both {column!r} and {rivals[0]!r} name the samples. Pass `sample_column`.")
         rows = _spelled(names, spelling).get_indexer(_spelled(samples, spelling))
-        self._report(samples, column, rows, spelling)
+        self._report(samples, column, rows, spelling, data)
         kept = self.values.drop(columns=[column] if spelling == "as typed" else []).reindex(rows)
         for name in kept.select_dtypes("category"):
             kept[name] = kept[name].cat.remove_unused_categories()
         kept = kept.set_axis(samples).rename(columns={name: f"{name}_sheet" for name in obs})
         return pd.concat([obs, kept], axis=1)
 
-    def _report(self, samples: pd.Index, column: str, rows: Array, spelling: str) -> None:
+    def _report(self, samples: pd.Index, column: str, rows: Array, spelling: str, data: str) -> None:
         """Say what was doubtful in a match that gave each sample its row of the sheet, or -1."""
         names = pd.Index(self.text[column])
         if spelling != "as typed":
@@ -78,9 +99,12 @@ class Sheet:
             notice(f"Names were matched one to one as file paths, or as R changes them: {listing(pairs, 4)}.")
         if len(unlisted := samples[rows < 0]):
             advice = "If some are not samples, choose those that are with `columns`."
-            warn(f"The sheet lacks {len(unlisted):,} samples of the table: {listing(unlisted)}. {advice}")
+            advice = advice if data == "the table" else "Their cells have no value in its columns."
+            warn(f"The sheet lacks {len(unlisted):,} samples of {data}: {listing(unlisted)}. {advice}")
         if len(absent := names.delete(rows[rows >= 0])):
-            warn(f"The table lacks {len(absent):,} samples of the sheet, left out: {listing(absent)}.")
+            warn(
+                f"{data.capitalize()} lacks {len(absent):,} samples of the sheet, left out: {listing(absent)}."
+            )
         for name in (name for name in self.strays if name != column):
             advice = "If it holds numbers, correct those cells, or pass them in `na_values`."
             warn(f"The sheet's {name!r} is read as labels, because of {listing(self.strays[name])}. {advice}")

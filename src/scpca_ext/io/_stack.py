@@ -1,9 +1,11 @@
 """Read each file's annotations and a sample of its values, and stack the matrices that stay in the files."""
 
+import warnings
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,14 +17,17 @@ from scipy import sparse
 from scpca_ext._matrix import FileMatrix, MatrixFile, blaming, open_root
 from scpca_ext._methods.counts.checks import Judgement, judge
 from scpca_ext._methods.counts.value_scale import normalised_total
+from scpca_ext._util import parallel
 from scpca_ext._util.log import listing
 from scpca_ext._util.progress import progress
 from scpca_ext._util.types import Array
 
+from . import _cell_ranger as cell_ranger
 from ._genes import Catalogue, OwnGenes, checksum
 
 RAW_KEY = "raw/X"
 _SAMPLE_ROWS = 32  # Enough to show a common total, and read in a millisecond or two.
+_TEXTS_AT_ONCE = 4  # Unzipping takes one thread for each, and parsing four times the memory that is kept.
 _MANY_FILES = 32  # Reading their genes would take as long as loading a kernel does.
 
 Choice: TypeAlias = Callable[[Path, Mapping[str, str]], str]
@@ -36,25 +41,36 @@ class Opened:
     file: MatrixFile
     obs: pd.DataFrame
     genes: OwnGenes
-    has_raw: bool
     scale: Judgement
     total: float | None
     """What its cells were normalised to, if they were."""
     values_checksum: int
+    has_raw: bool = False
+    has_droplets: bool = False
 
 
 class Stack:
     """Files that have been opened, in their order."""
 
-    def __init__(self, paths: Sequence[Path], choose: Choice, *, trusts_numbers: bool = False) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        choose: Choice,
+        feature_types: Sequence[str] = (),
+        *,
+        trusts_numbers: bool = False,
+    ) -> None:
         self.catalogue = Catalogue(trusts_numbers=trusts_numbers or len(paths) == 1)
-        self._choose, self._n_files = choose, len(paths)
-        self.files: dict[Path, Opened] = {}
+        self._choose, self._feature_types, self._n_files = choose, list(feature_types), len(paths)
+        texts = list(filter(cell_ranger.is_mtx, paths))
+        runs = [path for path in paths if cell_ranger.is_run(path) and not cell_ranger.is_mtx(path)]
+        others, opened = [path for path in paths if not cell_ranger.is_run(path)], {}
+        # Runs come first, as their ids decide how the other files' genes are matched.
         with progress("opening", len(paths), "files") as tracker:
-            for path in paths:
-                with open_root(path) as root:
-                    self.files[path] = self._anndata(path, root)
+            for each in chain(map(self._binary, runs), self._texts(texts), map(self._binary, others)):
+                opened[each.file.path] = each
                 tracker.advance()
+        self.files = {path: opened[path] for path in paths}
 
     @property
     def genes(self) -> dict[Path, OwnGenes]:
@@ -81,8 +97,48 @@ class Stack:
         genes = self.catalogue.joined(self.genes, join)
         columns = cache(partial(self.catalogue.columns, genes=genes))  # Files with the same genes share them.
         files = [replace(each.file, columns=columns(each.genes)) for each in self.files.values()]
-        recipe = {"keys": [file.key for file in files], "join": join, "contents": self.checksums}
+        recipe: dict[str, Any] = {
+            "keys": [file.key for file in files],
+            "join": join,
+            "contents": self.checksums,
+        }
+        recipe |= {"feature_types": self._feature_types} if self._feature_types else {}
         return FileMatrix(files, recipe), genes
+
+    def _binary(self, path: Path) -> Opened:
+        with open_root(path) as root:
+            if (key := cell_ranger.matrix_group(path, root)) is None:
+                return self._anndata(path, root)
+            with blaming(path):
+                file, sample = MatrixFile.describe(path, root, key, _SAMPLE_ROWS)
+                barcodes, indptr = cell_ranger.text(root[key]["barcodes"]), root[key]["indptr"][:]
+
+            def read_genes(_: Any) -> OwnGenes:
+                with blaming(path):
+                    features = cell_ranger.features_in_h5(root[key])
+                return self._features(path, features)
+
+            return _run(
+                file, barcodes, self._genes_of(path, root[key].get("features"), read_genes), sample, indptr
+            )
+
+    def _texts(self, paths: Sequence[Path]) -> Iterator[Opened]:
+        for at in range(0, len(paths), _TEXTS_AT_ONCE):
+            batch = paths[at : at + _TEXTS_AT_ONCE]
+            # SciPy announces that it will return sparse arrays for sparse matrices, and either will do.
+            with (
+                parallel.threads(None),
+                warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+            ):
+                parsed = parallel.run(cell_ranger.read_mtx, batch)
+            for path, (matrix, barcodes, features) in zip(batch, parsed, strict=True):
+                file, sample = MatrixFile.of_text(path, matrix), matrix[:_SAMPLE_ROWS].astype(np.float64)
+                yield _run(file, barcodes, self._features(path, features), sample, matrix.indptr)
+
+    def _features(self, path: Path, features: pd.DataFrame) -> OwnGenes:
+        return self.catalogue.add_features(
+            features, *cell_ranger.chosen_features(path, features, self._feature_types)
+        )
 
     def _anndata(self, path: Path, root: Any) -> Opened:
         keys = _matrix_keys(path, root)
@@ -99,8 +155,7 @@ class Stack:
             return self.catalogue.add(var)
 
         genes = self._genes_of(path, root[gene_slot(key, "var")], read_genes)
-        _require_fit(file, len(obs), len(genes.places))
-        return _opened(file, obs, genes, sample, has_raw="raw" in keys)
+        return replace(_opened(file, obs, genes, sample), has_raw="raw" in keys)
 
     def _genes_of(self, path: Path, table: Any, read: Callable[[Any], OwnGenes]) -> OwnGenes:
         """Read a table of genes, unless an earlier file had the same."""
@@ -133,34 +188,33 @@ def gene_slot(key: str, slot: str) -> str:
     return f"raw/{slot}" if key == RAW_KEY else slot
 
 
-def _opened(
-    file: MatrixFile, obs: pd.DataFrame, genes: OwnGenes, sample: sparse.csr_array, *, has_raw: bool
-) -> Opened:
-    values = zlib.crc32(sample.data.astype("<f4"), zlib.crc32(sample.indices.astype("<u4")))
-    scale = judge(sample)
+def _opened(file: MatrixFile, obs: pd.DataFrame, genes: OwnGenes, sample: sparse.csr_array) -> Opened:
+    if file.shape != (len(obs), len(genes.places)):
+        raise ValueError(
+            f"{file.path} does not fit together: its matrix has {file.shape[0]:,} cells and {file.shape[1]:,} genes, "
+            f"but {len(obs):,} and {len(genes.places):,} are named. Write or copy it again."
+        )
+    values, scale = (
+        zlib.crc32(sample.data.astype("<f4"), zlib.crc32(sample.indices.astype("<u4"))),
+        judge(sample),
+    )
     return Opened(
-        replace(file, columns=genes.places),
-        obs,
-        genes,
-        has_raw,
-        scale,
-        normalised_total(sample, scale.kind),
-        values,
+        replace(file, columns=genes.places), obs, genes, scale, normalised_total(sample, scale.kind), values
     )
 
 
-def _require_fit(file: MatrixFile, n_cells: int, n_genes: int) -> None:
-    if file.shape != (n_cells, n_genes):
-        raise ValueError(
-            f"{file.path} does not fit together: {file.key!r} has the shape {file.shape}, but there are "
-            f"{n_cells:,} cells and {n_genes:,} genes. Write the file again."
-        )
+def _run(
+    file: MatrixFile, barcodes: Array, genes: OwnGenes, sample: sparse.csr_array, indptr: Array
+) -> Opened:
+    opened = _opened(file, pd.DataFrame(index=pd.Index(barcodes)), genes, sample)
+    return replace(opened, has_droplets=cell_ranger.holds_empty_droplets(indptr))
 
 
 def _matrix_keys(path: Path, root: Any) -> dict[str, str]:
     if "obs" not in root or "var" not in root:
         raise ValueError(
-            f"{path} holds no AnnData. Read it with Scanpy's reader for its format, and save it as h5ad."
+            f"{path} holds no AnnData, and no count matrix of Cell Ranger's. "
+            "Read it with Scanpy's reader for its format, and save it as h5ad."
         )
     if "raw.X" in root or hasattr(root["obs"], "shape"):
         raise _old_format(path)

@@ -47,7 +47,9 @@ def open_root(path: Path) -> Iterator[Any]:
         store, inner = _zipped(path) if path.is_file() else (path, "" if is_store else None)
         group = None if inner is None else zarr.open_group(store, path=inner, mode="r")
     if group is None:
-        raise ValueError(f"{path} is a folder, but no zarr store. Pass a list of the files in it.")
+        raise ValueError(
+            f"{path} is a folder, but no zarr store or run. Pass a list of the files or runs in it."
+        )
     yield group
 
 
@@ -116,6 +118,18 @@ class MatrixFile:
             )
         return cls(path, key, _stamp(path, key), shape, dtype, layout, np.arange(shape[1])), first_rows(
             matrix, n_rows
+        )
+
+    @classmethod
+    def of_text(cls, path: Path, matrix: sparse.csr_array) -> Self:
+        """Describe and keep the matrix that was parsed from a text file."""
+        parsed = (
+            matrix.indptr.astype(np.int64),
+            matrix.indices.astype(index_type(matrix.shape[1])),
+            matrix.data,
+        )
+        return cls(
+            path, "", (0, 0), matrix.shape, matrix.dtype, "csr", np.arange(matrix.shape[1]), parsed=parsed
         )
 
     @property
