@@ -9,7 +9,8 @@ import scanpy as sc
 from anndata import AnnData
 
 import scpca_ext as sx
-from scpca_ext._methods.outliers import default_group, find_outliers
+from scpca_ext._methods.outliers import find_outliers
+from scpca_ext._methods.stats.covariates import Covariate
 
 from .harness import silence, table_line, write_table
 
@@ -50,16 +51,26 @@ def small_group(random: Random, n: int) -> np.ndarray:
     return conditions(random, n) + 3 * np.outer(np.arange(n) < 3, random.normal(size=_FEATURES))
 
 
-def flags_in_values(random: Random, n: int, make: Callable[[Random, int], np.ndarray]) -> np.ndarray:
+def contaminated(random: Random, n: int) -> np.ndarray:
+    return conditions(random, n) + 5 * np.outer(np.arange(n) < 2, random.normal(size=_FEATURES))
+
+
+def flags_in_values(random: Random, n: int, make: partial) -> np.ndarray:
     """Call the method itself, as a PCA of prepared values would change nothing but the time."""
     values = make(random, n)
-    return find_outliers(values @ values.T, _FEATURES, default_group(n)).is_outlier
+    found = find_outliers(values @ values.T, _FEATURES)
+    labels = [Covariate("group", (np.arange(n) < 3).astype(int), ("others", "first three"))] * (
+        make.func is small_group
+    )
+    return found.is_apart & (found.explained_by(labels, 2) == "")
 
 
-def flags_in_counts(random: Random, n: int, depth: float = 1.0) -> np.ndarray:
+def flags_in_counts(random: Random, n: int, depth: float = 1.0, degraded: float = 0.0) -> np.ndarray:
     changes = random.normal(size=800) * (random.random(800) < 0.1)
     depths = np.exp(random.normal(0, 0.5, n)) * np.where(np.arange(n), 1, depth)
-    adata = AnnData(counts(random, np.outer(np.arange(n) % 2, changes), depths))
+    changes = np.outer(np.arange(n) % 2, changes)
+    changes[0] += random.normal(0, degraded, 800) if degraded else 0
+    adata = AnnData(counts(random, changes, depths))
     sx.tl.pca_svd(adata, 2, normalize="vst", n_top_genes=_FEATURES)
     sx.tl.outliers(adata)
     return adata.obs["pca_outlier"].to_numpy()
@@ -72,7 +83,7 @@ def of(make: Callable[..., np.ndarray], **options: float) -> Callable[[Random, i
 CLEAN = {
     "two conditions, noise that varies by 15%": of(conditions, spread=0.15),
     "three strong components": of(factors),
-    "a distant group of 3": of(small_group),
+    "a distant group of 3 that a column names": of(small_group),
     "counts whose depth varies by 50%, with `vst`": flags_in_counts,
 }
 FAILED = {
@@ -80,6 +91,8 @@ FAILED = {
     "the same, beside a second such sample": of(conditions, n_noisy=2),
     "12 standard deviations along PC1": of(factors, first=12),
     "counts at 1% of the depth": partial(flags_in_counts, depth=0.01),
+    "counts, each gene times a factor with a log SD of 1": partial(flags_in_counts, degraded=1),
+    "one of two with the same contamination": of(contaminated),
 }
 
 

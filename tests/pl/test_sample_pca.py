@@ -1,7 +1,10 @@
+import re
+
 import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from benchmarks.real_rates import dealt
 from benchmarks.sample_rates import DESIGNS, condition_pvalues, design
 from scipy import stats
 
@@ -96,7 +99,28 @@ def test_kang_goes_from_counts_to_the_figure():
     bulk = sx.pp.pseudobulk(real("kang_full"), ["donor", "condition"], "cell_type")
     figure = sx.pl.sample_pca(bulk, "condition", batch_key="donor", width=7.2, return_fig=True)
     assert len(figure.axes) == 8
-    assert not any(ax.texts for ax in figure.axes)
-    # DESeq2's share of PC1; and eight pairs allow no p below 2 / 2⁸, which adjusting over the types doubles.
-    assert "PC1 (83.9%)" in shown(figure)
-    assert "CD14+ Monocytes, n=16 condition 82%, p=0.016" in shown(figure)
+    # Eight pairs allow no p below 2 / 2⁸, which adjusting over the types doubles.
+    assert re.search(r"CD14\+ Monocytes, n=16, 98 to 641 cells condition \d+%, p=0.016", shown(figure))
+    areas, cells = (
+        figure.axes[3].collections[0].get_sizes(),
+        bulk.obs.query("cell_type == 'CD14+ Monocytes'")["n_cells"],
+    )
+    assert np.corrcoef(np.sort(areas), np.sort(cells))[0, 1] == pytest.approx(1)
+    assert all("ISG15" in genes for genes in sx.get.sample_pca(bulk, "condition")["top_genes"])
+
+
+def test_fewer_cells_are_no_change_in_expression():
+    pool = sx.datasets.pbmc_facs()
+    pool, random = pool[pool.obs["lineage"] == "T cell"].copy(), np.random.default_rng(0)
+    assert sum(dealt(random, pool, None, (30, 120)) <= 0.05 for _ in range(8)) <= 2
+
+
+def test_untestable_types_and_tiny_samples_are_listed_and_not_drawn(log):
+    adata = two_types()
+    adata = adata[(adata.obs["type"] == "a") | (adata.obs["condition"] == "0")].copy()
+    adata.obs["n_cells"] = np.where(np.arange(adata.n_obs) == 5, 11, 300)
+    figure = sx.pl.sample_pca(adata, "condition", groupby="type", return_fig=True)
+    assert len(figure.axes) == 1
+    assert r"a, n=23" in shown(figure)
+    assert r"condition cannot be tested: \$b\$" in shown(figure)
+    assert "far fewer cells than is usual: '5_a'" in log.getvalue()

@@ -2,7 +2,8 @@ import anndata as ad
 import numpy as np
 import pytest
 import scanpy as sc
-from benchmarks.sample_rates import CLEAN, FAILED, conditions, factors, flags, small_group
+from benchmarks.real_rates import sound_yeast
+from benchmarks.sample_rates import CLEAN, FAILED, conditions, contaminated, factors, flags, small_group
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -48,12 +49,43 @@ def test_far_along_is_told_from_far_off():
     assert table["reason"].tolist() == ["far along the PCs"] + [""] * 59
 
 
-def test_a_small_group_is_named_but_not_flagged():
+def test_a_small_group_is_named_and_flagged_unless_a_column_explains_it(log):
     values = small_group(random := np.random.default_rng(0), 60)
-    assert found(values) == []
-    assert found(values, min_group=4) == [0, 1, 2]
     values[20] += 2 * random.normal(size=values.shape[1])
-    assert found(values) == [20]
+    assert found(values) == [0, 1, 2, 20]
+    adata = fitted(values, 2)
+    adata.obs["half"] = np.arange(60) < 30
+    assert np.flatnonzero(sx.get.outliers(adata)["outlier"]).tolist() == [0, 1, 2, 20]
+    sx.tl.outliers(adata)
+    adata.obs["tissue"] = np.where(np.isin(np.arange(60), [0, 1, 2, 20]), "liver", "lung")
+    assert np.flatnonzero(sx.get.outliers(adata)["outlier"]).tolist() == [20]
+    sx.tl.outliers(adata, min_group=4)
+    assert adata.obs["pca_outlier"].sum() == 4
+    sx.tl.outliers(adata := fitted(values[:20], 2))
+    adata.obs["tissue"] = np.where(np.arange(20) < 3, "liver", "lung")
+    sx.tl.outliers(adata)
+    assert "WARNING: None of the 20 samples is an outlier. Not flagged" in log.getvalue()
+    assert "'0', '1', '2', apart with others of the same tissue" in log.getvalue()
+
+
+def test_two_contaminated_samples_of_one_condition_are_flagged():
+    adata = fitted(contaminated(np.random.default_rng(0), 9), 2)
+    adata.obs["condition"] = np.repeat(["a", "b", "c"], 3)
+    assert np.flatnonzero(sx.get.outliers(adata)["outlier"]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("options", [{"normalize": "vst", "n_top_genes": 500}, {"normalize": "log"}], ids=str)
+def test_most_libraries_that_the_authors_excluded_are_found(options):
+    adata = real("yeast48")
+    sx.tl.pca_svd(adata, 2, **options)
+    flagged = sx.get.outliers(adata)["outlier"]
+    assert flagged[adata.obs["bad"]].sum() >= 6
+    assert not flagged[~adata.obs["bad"]].any()
+
+
+def test_a_degraded_library_is_found_beyond_the_variable_genes():
+    flagged = sound_yeast(np.random.default_rng(0), real("yeast48"), 24, degraded=True)
+    assert np.flatnonzero(flagged).tolist() == [0]
 
 
 @settings(max_examples=10)

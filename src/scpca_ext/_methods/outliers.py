@@ -5,7 +5,8 @@ against a PCA of ordinary samples other than itself, so it cannot pull a compone
 from the samples' inner products.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, special
@@ -13,8 +14,9 @@ from scipy import linalg, special
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
+from .stats.covariates import Covariate
+
 FEWEST_SAMPLES, MOST_SAMPLES = 5, 5000
-_PAIRS_UP_TO = 12  # In a study this small, two samples can be a whole condition.
 # For the whole study. Trimming narrows the components, and the rest of 5% is left for that and for long tails.
 _SCORE_LEVEL, _RESIDUAL_LEVEL = 0.004, 0.02
 # Real samples have longer tails than normal ones, however many there are; most of all in their noise, which
@@ -36,10 +38,12 @@ _MOST_EXCUSED = 16
 # miss more failures there.
 _UNSEEN = 12.0
 _ROUNDS = 4  # Of judging all samples by the ordinary ones. It stops sooner once that set is unchanged.
-_NEARER = 0.85  # A group's members are at most this far apart, relative to the nearest ordinary sample.
-_AS_NEAR = 1.15  # Times a sample's distance to its own neighbours.
-# Of the cut-off. With more, the ordinary samples at the edge would pass for members of a group.
-_NEAR_ALONG = 0.4
+# A sample is isolated if it is this many times as far as is usual, both from its neighbours and from the components.
+# The edge of a sound study is far from its neighbours only. Few samples show less of what is usual, and get more room.
+_ISOLATED, _FEW_SAMPLES = 2, 8
+_EXAGGERATED = (
+    1.4  # With 1, a tenth of sound real studies get a flag; with 2, a library at 1% depth is missed.
+)
 _ROUNDING = 1e-9  # Of the typical squared distance.
 
 
@@ -49,62 +53,74 @@ class Outliers:
 
     along: Array
     away: Array
-    is_in_group: Array
-    """Beyond a cut-off, but together with other samples."""
+    isolation: Array
+    is_like: Array
+    """Samples x samples: both are beyond a cut-off, and nearer to each other than to any ordinary sample."""
     n_components: int
 
     @property
-    def is_outlier(self) -> Array:
-        """Beyond a cut-off, and alone."""
-        return (np.maximum(self.along, self.away) > 1) & ~self.is_in_group
+    def is_apart(self) -> Array:
+        """Beyond a cut-off."""
+        return np.max([self.along, self.away, self.isolation], axis=0) > 1
+
+    def with_variable_genes(self, other: "Outliers") -> "Outliers":
+        """Add the gross failures that variable genes show. Having been chosen on these samples, they exaggerate."""
+        names = "along", "away", "isolation"
+        both = replace(
+            self, **{n: np.maximum(getattr(self, n), getattr(other, n) / _EXAGGERATED) for n in names}
+        )
+        return replace(both, is_like=(self.is_like | other.is_like) & both.is_apart & both.is_apart[:, None])
+
+    def explained_by(self, columns: Sequence[Covariate], min_group: int) -> Array:
+        """For each sample, name a column by which it is like most others of its label, or else give ''.
+
+        Samples that lie apart alone do not count against their label.
+        """
+        names, has_like = np.full(len(self.along), "", object), self.is_like.any(axis=1)
+        counted = has_like | ~self.is_apart
+        for column in reversed(columns):
+            for row in np.flatnonzero(has_like & column.known):
+                mates = counted & (column.values == column.values[row])
+                n_like = np.count_nonzero(mates & self.is_like[row])
+                if n_like + 1 >= min_group and 2 * n_like > np.count_nonzero(mates) - 1:
+                    names[row] = column.name
+        return names
 
 
-def default_group(n_samples: int) -> int:
-    """Give the fewest samples that make a group."""
-    return 2 if n_samples <= _PAIRS_UP_TO else 3
-
-
-def find_outliers(products: Array, n_features: int, min_group: int) -> Outliers:
-    """Start from the two thirds of samples with the nearest neighbours, and take in all that prove ordinary."""
+def find_outliers(products: Array, n_features: int) -> Outliers:
+    """Start from the two thirds of samples that are least isolated, and take in all that prove ordinary."""
     n = len(products)
     squares = np.maximum(products.diagonal()[:, None] + products.diagonal() - 2 * products, 0)
     tiny = _ROUNDING * (np.median(squares) or squares.max())
-    np.fill_diagonal(squares, np.inf)
-    n_others = min(min_group, n) - 1
-    isolation = np.partition(squares, n_others - 1, axis=1)[:, n_others - 1]
-    order = np.lexsort((products.diagonal(), isolation))  # So that the order of the rows does not matter.
+    # Failures come alone or in groups, so look at every rank of neighbour from the second to a third of the study.
+    ranked = np.sort(squares, axis=1)[:, 2 : max(2, n // 3) + 1]
+    gaps = np.sqrt(ranked / np.maximum(np.median(ranked, axis=0), tiny)).max(axis=1)
+    gaps /= _ISOLATED ** (1 + _FEW_SAMPLES / n)
+    order = np.lexsort((products.diagonal(), gaps))  # So that the order of the rows does not matter.
     is_ordinary = np.isin(np.arange(n), order[: n - n // 3])
     for _ in range(_ROUNDS):
         fit = _HeldOut.of(products, n_features, order, is_ordinary, tiny)
-        is_within = np.maximum(fit.along, fit.away) <= 1
+        isolation = np.minimum(gaps, fit.residuals / _ISOLATED) * (n_features >= _MANY_FEATURES)
+        is_within = np.max([fit.along, fit.away, isolation], axis=0) <= 1
         if (is_within == is_ordinary).all() or is_within.sum() <= n / 2:
             break
         is_ordinary = is_within
 
-    is_in_group = np.zeros(n, bool)
-    for row in np.flatnonzero(~is_within).tolist():
-        is_neighbour = squares[row] <= _AS_NEAR**2 * isolation
-        is_alike = fit.is_alike(row, squares[row], is_within)
-        is_in_group[row] = np.count_nonzero(is_neighbour | is_alike) >= min_group - 1
-    return Outliers(fit.along, fit.away, is_in_group, fit.whitened.shape[2])
+    np.fill_diagonal(squares, np.inf)
+    to_ordinary = np.where(is_within, 0, squares[:, is_ordinary].min(axis=1))
+    is_like = squares < np.minimum.outer(to_ordinary, to_ordinary)
+    return Outliers(fit.along, fit.away, isolation, is_like, fit.n_components)
 
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """All samples in the PCA of each fold, of which a sample's own is the one that left it out."""
+    """Each sample's distances in a PCA of ordinary samples that left it out."""
 
     along: Array
     away: Array
-    folds: Array
-    scores: Array
-    """Folds x samples x components."""
-    whitened: Array
-    """The scores, scaled so that the cut-off is a length of 1."""
     residuals: Array
-    """Folds x samples, squared."""
-    typical: float
-    cutoff: float
-    """Like `typical`, of a held-out sample's squared residual."""
+    """As multiples of the median."""
+    n_components: int
 
     @classmethod
     def of(
@@ -128,22 +144,9 @@ class _HeldOut:
         noise = residuals[own] / (1 + leverage)
         # Few samples can miss a component altogether, which would be weaker than those that they show.
         unseen = _UNSEEN * np.median(variances[:, 0]) / (sizes.min() - count) ** 3
-        typical, cutoff = _residual_cutoff(noise, _MOST_RATIO if n_features >= _MANY_FEATURES else np.inf)
+        cutoff = _residual_cutoff(noise, _MOST_RATIO if n_features >= _MANY_FEATURES else np.inf)
         along, away = np.sqrt(hotelling / limit), np.sqrt(noise / (cutoff + min(unseen, cutoff)))
-        return cls(along, away, folds, scores, standard / np.sqrt(limit), residuals, typical, cutoff)
-
-    def is_alike(self, row: int, squares: Array, is_within: Array) -> Array:
-        """Mark the samples that depart from the components as a row does, given its squared distances to them."""
-        fold = self.folds[row]
-        scores, whitened, residuals = self.scores[fold], self.whitened[fold], self.residuals[fold]
-        outside = squares - ((scores - scores[row]) ** 2).sum(axis=1)  # What the components leave of them.
-        own_noise = outside - np.minimum(residuals, self.typical)
-        is_alike = own_noise <= (self.typical + self.cutoff) / 2
-        # Or they are a looser group: nearer to each other than to any ordinary sample, and equally noisy.
-        is_nearer = ~is_within & (outside < _NEARER**2 * outside[is_within].min(initial=np.inf))
-        is_alike |= is_nearer & (residuals[row] - residuals <= _NEARER**2 * outside)
-        reach = 1 if self.along[row] <= 1 else _NEAR_ALONG
-        return is_alike & (np.linalg.norm(whitened - whitened[row], axis=1) <= reach)
+        return cls(along, away, np.sqrt(residuals[own] / np.median(noise)), count)
 
 
 def _centred(products: Array) -> Array:
@@ -179,8 +182,8 @@ def _score_cutoff(count: int, n_fitted: int, n_tests: int) -> float:
     return count * (n_fitted**2 - 1) / (n_fitted * df) * quantile
 
 
-def _residual_cutoff(squares: Array, most_ratio: float) -> tuple[float, float]:
-    """Give the median and the bound, taking the logarithms of the distances to follow Student's t."""
+def _residual_cutoff(squares: Array, most_ratio: float) -> float:
+    """Bound the squared distances, taking their logarithms to follow Student's t."""
     logs, n = np.log(squares) / 2, len(squares)
     median, upper = np.quantile(logs, [0.5, 0.75], method="lower")
     # The upper quartile allows for a skew, and for a kind of samples that is noisier than the rest.
@@ -188,5 +191,4 @@ def _residual_cutoff(squares: Array, most_ratio: float) -> tuple[float, float]:
     df = _MAD_EFFICIENCY * (n - 1)
     spread = np.sqrt((df * spread**2 + _PRIOR_DF * _PRIOR_SPREAD**2) / (df + _PRIOR_DF))
     excess = spread * special.stdtrit(min(df + _PRIOR_DF, _RESIDUAL_DF), 1 - _RESIDUAL_LEVEL / n)
-    typical = float(np.median(squares))
-    return typical, typical * float(np.clip(np.exp(excess), _LEAST_RATIO, most_ratio)) ** 2
+    return float(np.median(squares) * np.clip(np.exp(excess), _LEAST_RATIO, most_ratio) ** 2)

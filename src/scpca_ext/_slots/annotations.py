@@ -21,7 +21,7 @@ _SYMBOL_COLUMN = re.compile(
     r"((gene|feature|hgnc|mgi)[ ._]?)?symbols?|(external_gene|gene|feature)[ ._]?names?", re.IGNORECASE
 )
 _ID_COLUMN = re.compile(r"(ensembl|ensembl_gene|gene|feature)[ ._]?ids?|ensembl", re.IGNORECASE)
-_NAMES_SEEN = 200
+_NAMES_SEEN, _ROWS_SEEN = 200, 2000
 _NEARLY_ALL = 0.9  # Genes without a symbol often keep their id.
 
 
@@ -73,6 +73,15 @@ def _as_factor(values: pd.Series) -> Covariate:
 def factor(adata: AnnData, key: str) -> Covariate:
     """Read an `obs` column as a factor, even if it is coded with numbers."""
     return covariate(adata, key, categorical=True)
+
+
+def has_few_labels(adata: AnnData, key: str) -> bool:
+    """Tell whether an `obs` column holds labels that repeat. A sample spares sorting a million barcodes."""
+    try:
+        values = column(adata, "obs", key).iloc[:: 1 + adata.n_obs // _ROWS_SEEN]
+        return reading(values) != "numbers" and values.nunique() < _NEARLY_ALL * len(values)
+    except (TypeError, ValueError):  # Lists in its cells, or several columns of that name.
+        return False
 
 
 def only_among(values: Covariate, rows: Array | slice) -> Covariate:

@@ -15,7 +15,7 @@ from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-from .annotations import factor
+from .annotations import factor, has_few_labels
 from .embedding import Embedding, Key, described
 from .entries import entries_by
 from .keys import OUTLIER_COLUMNS
@@ -78,7 +78,9 @@ def _mixed(values: Array) -> Array:
 
 def current_outliers(adata: AnnData, embedding: Embedding) -> Mapping[str, Any] | None:
     """Find a current result of `tl.outliers`, with its table in the cells' present order."""
-    entry = next(current_results(adata, "outliers", embedding), None)
+    entry = next(
+        current_results(adata, "outliers", embedding, lambda _: label_columns(adata, embedding.rows)), None
+    )
     if entry is None or "cell_keys" not in entry["origin"]:
         return entry
     ranks = np.argsort(np.argsort(cell_keys(embedding), kind="stable"))
@@ -86,6 +88,13 @@ def current_outliers(adata: AnnData, embedding: Embedding) -> Mapping[str, Any] 
         **entry,
         "table": entry["table"].iloc[np.argsort(entry["origin"]["cell_keys"], kind="stable")[ranks]],
     }
+
+
+def label_columns(adata: AnnData, rows: Array | slice = slice(None)) -> list[Covariate]:
+    """Read the columns of labels, which could explain why samples lie apart together."""
+    derived = outlier_columns(adata)
+    names = [name for name in adata.obs.columns if name not in derived and has_few_labels(adata, name)]
+    return [factor(adata, name).take(rows) for name in names]
 
 
 def outlier_columns(adata: AnnData) -> set[str]:

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._matrix import Source, as_counts, as_source, is_in_memory, sparse_head
+from scpca_ext._util import log
 from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import DEFAULT, Array, Default
@@ -16,6 +17,7 @@ from .annotations import column, names_like
 from .selection import aligned_mask
 
 HIGHLY_VARIABLE = "highly_variable"
+_KINDS, _EXPRESSION = "feature_types", "Gene Expression"
 RAW = "raw/X"
 """Stands for `raw.X` wherever a layer is named. No saved layer can have this name."""
 
@@ -77,6 +79,26 @@ def select_features(adata: AnnData, mask_var: Mask, layer: str | None = None) ->
         what = f"The mask var[{given!r}]" if isinstance(given, str) else "mask_var"
         raise ValueError(f"{what} selects no features. Choose some, or pass mask_var=None for all.")
     return Features.at(adata, layer, np.flatnonzero(mask), given)
+
+
+def counted_features(adata: AnnData, layer: str | None, wanted: Array | slice = slice(None)) -> Array | None:
+    """Find the features that share totals with the wanted ones, if `var` has several kinds, as Cell Ranger's may.
+
+    Of several kinds among the wanted, gene expression is taken, or else the commonest.
+    """
+    genes = genes_of(adata, layer)
+    if (
+        _KINDS not in genes.var.columns
+        or (kinds := column(genes, "var", _KINDS).astype(object)).nunique() < 2
+    ):
+        return None
+    present = kinds.iloc[wanted].value_counts().index.tolist()
+    kind = _EXPRESSION if _EXPRESSION in present or not present else present[0]
+    if others := [other for other in present if other != kind]:
+        log.notice(
+            f"var[{_KINDS!r}] has several kinds of feature. This uses {kind!r} alone, and leaves out {listing(others)}."
+        )
+    return np.flatnonzero(kinds == kind)
 
 
 def _raw_mask(adata: AnnData, mask_var: Mask) -> "Array | pd.Series | None":

@@ -9,28 +9,40 @@ from anndata import AnnData
 
 from scpca_ext._matrix import Recipe, as_source, as_sparse, for_many_selections, select_rows
 from scpca_ext._methods.counts.prepare import Request, normalized
+from scpca_ext._methods.counts.thinning import thinned
 from scpca_ext._methods.distances.geometry import Points
 from scpca_ext._methods.distances.permanova import permanova
 from scpca_ext._methods.distances.plan import ConfoundedError, plan_test
-from scpca_ext._methods.outliers import FEWEST_SAMPLES, default_group
+from scpca_ext._methods.outliers import FEWEST_SAMPLES, find_outliers
 from scpca_ext._methods.pca.fit import fit_pca
 from scpca_ext._methods.stats.association import why_unusable
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.joint import fit_jointly
 from scpca_ext._methods.stats.permutation import value_per_sample
 from scpca_ext._slots import units
-from scpca_ext._slots.annotations import covariate, factor
+from scpca_ext._slots.annotations import covariate, factor, feature_labels
+from scpca_ext._slots.derived import label_columns
 from scpca_ext._slots.entries import plain_params, read_entry
-from scpca_ext._slots.matrix import read_matrix, require_anndata
+from scpca_ext._slots.matrix import counted_features, read_matrix, require_anndata
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import DEFAULT, Array, Default, SampleKey, Seed
 
-from .outliers import outlier_table, require_few_samples
+from .outliers import require_few_samples
 
 ALL = "all samples"
 _FEWEST_FOR_PCA = 3
 _LEVEL = 0.05
+_NAMED_GENES = 8
+_CELL_COLUMNS = (
+    "n_cells",
+    "n_obs_aggregated",
+    "psbulk_cells",
+    "psbulk_n_cells",
+    "ncells",
+)  # Ours, and other tools'.
+# Of the lower quartile of a type's cells. All samples would have to be thinned to so small a one.
+_TOO_SMALL = 0.25
 _NUMBERS = ["r2", "r2_alone", "r2_chance", "pvalue", "min_pvalue"]
 
 
@@ -67,28 +79,44 @@ def sample_pca(
     types = Covariate(ALL, np.zeros(adata.n_obs, int), (ALL,)) if groupby is None else factor(adata, groupby)
     is_known = np.logical_and.reduce([own.known for own in (types, *variables)])
     codes = np.where(is_known, types.values, -1)
+    if n_unknown := np.count_nonzero(~is_known):
+        log.notice(f"Left out for lack of a cell type or of {log.listing(names)}: {n_unknown:,} of the rows.")
+    n_cells = next(
+        (covariate(adata, c, categorical=False).values for c in _CELL_COLUMNS if c in adata.obs), None
+    )
+    codes = codes if n_cells is None else _without_tiny_samples(codes, n_cells, adata.obs_names)
     sizes = np.bincount(codes + 1, minlength=types.n_levels + 1)[1:]
-    _report_sizes(adata, types, sizes, names)
+    _report_sizes(types, sizes, names)
     donors = _donors(adata, sample_key, plain_params(summed).get("sample_key", [])[:1], names)
     request = Request("vst", n_top_genes=n_top_genes)
     seed = int(np.random.default_rng(rng).integers(2**63))
     require_count("n_permutations", n_permutations)
-    counts, _ = for_many_selections(read_matrix(adata, layer))
+    counted = counted_features(adata, layer)
+    labels_of_genes = feature_labels(adata, None)[slice(None) if counted is None else counted]
+    (counts, _), explaining = for_many_selections(read_matrix(adata, layer, counted)), label_columns(adata)
 
     def analyse(code: int) -> tuple[list[dict[str, Any]], pd.DataFrame]:
-        rows, group = np.flatnonzero(codes == code), {"group": types.label(code)}
+        rows, name = np.flatnonzero(codes == code), types.label(code)
         own = as_sparse(select_rows(counts, codes == code))
-        values = normalized(own, request, np.arange(adata.n_vars), np.zeros(len(rows), int)).source
+        own = own if n_cells is None else thinned(own, np.random.default_rng(seed))
+        chosen = normalized(own, request, np.arange(own.shape[1]), np.zeros(len(rows), int))
+        values = chosen.source
         pca = fit_pca(values, Recipe(), min(len(rows) - 1, values.shape[1]), rng=seed)
         scores, model = pca.scores.astype(np.float64), [variable.take(rows) for variable in variables]
         own_donors, tests = [donor.take(rows) for donor in donors], []
+        reach = np.square(pca.loadings[:, :2]) @ pca.variance[:2]
+        genes = {"top_genes": ", ".join(labels_of_genes[chosen.columns[np.argsort(-reach)[:_NAMED_GENES]]])}
         for tested in model:
             result = _test(scores, tested, model, own_donors, n_permutations, seed)
-            tests.append({**group, "variable": tested.name, "n_samples": len(rows), **result})
-        places = pd.DataFrame(group | {"outlier": False}, index=rows)
+            tests.append({"group": name, "variable": tested.name, "n_samples": len(rows), **result, **genes})
+        places = pd.DataFrame({"group": name, "outlier": False}, index=rows)
+        if n_cells is not None:
+            places["n_cells"] = n_cells[rows]
         if len(rows) >= FEWEST_SAMPLES:
-            found = outlier_table(scores, values.shape[1], adata.obs_names[rows], default_group(len(rows)))
-            places["outlier"] = found["outlier"].to_numpy()
+            found = find_outliers(scores @ scores.T, values.shape[1])
+            places["outlier"] = found.is_apart & (
+                found.explained_by([c.take(rows) for c in explaining], 2) == ""
+            )
         for axis, variance in enumerate(pca.variance[:2]):
             places[f"PC{axis + 1}"] = scores[:, axis]
             places[f"PC{axis + 1}_variance_ratio"] = variance / pca.total_variance
@@ -113,15 +141,21 @@ def _require_design(adata: AnnData, names: list[str], groupby: str | None, not_c
         )
 
 
-def _report_sizes(adata: AnnData, types: Covariate, sizes: Array, names: list[str]) -> None:
+def _without_tiny_samples(codes: Array, n_cells: Array, names: pd.Index) -> Array:
+    quartiles = pd.Series(n_cells).groupby(codes).transform("quantile", 0.25, interpolation="lower")
+    is_tiny = (codes >= 0) & (n_cells < _TOO_SMALL * quartiles.to_numpy())
+    if is_tiny.any():
+        log.notice(f"Left out for having far fewer cells than is usual: {log.listing(names[is_tiny])}.")
+    return np.where(is_tiny, -1, codes)
+
+
+def _report_sizes(types: Covariate, sizes: Array, names: list[str]) -> None:
     require_few_samples(int(sizes.max(initial=0)))
     if not (sizes >= _FEWEST_FOR_PCA).any():
         raise ValueError(
             f"No cell type has {_FEWEST_FOR_PCA} samples with a value of {log.listing(names)}, so there is no PCA "
             "to draw. Check `groupby`, or lower `min_cells` in `pp.pseudobulk`."
         )
-    if n_unknown := adata.n_obs - int(sizes.sum()):
-        log.notice(f"Left out for lack of a cell type or of {log.listing(names)}: {n_unknown:,} of the rows.")
     if few := [name for name, size in zip(types.levels or (), sizes, strict=True) if size < _FEWEST_FOR_PCA]:
         log.notice(f"Left out for having fewer than {_FEWEST_FOR_PCA} samples: {log.listing(few)}.")
 

@@ -20,8 +20,8 @@ def outliers(adata: AnnData, *, key: Key = "pca") -> pd.DataFrame:
 
     Returns
     -------
-    A row for each sample, with `outlier`, `score_distance` and `orthogonal_distance` (multiples of their
-    cut-offs) and `reason`. `attrs['message']` says it in words.
+    A row for each sample, with `outlier`, `score_distance`, `orthogonal_distance` and `isolation` (multiples of
+    their cut-offs) and `reason`. `attrs['message']` says it in words.
 
     Examples
     --------

@@ -24,15 +24,16 @@ def sample_pca(
 ) -> pd.DataFrame:
     """Tabulate what the condition and the batch explain among the samples of each cell type.
 
-    Each type gets its own `normalize='vst'` and its own variable genes. Each variable is measured beyond the
+    Each type gets its own `normalize='vst'` and its own variable genes. Sums of cells are first thinned to equal
+    depth, so that fewer cells do not pass for a change in expression. Each variable is measured beyond the
     other, on all components, and tested as in :func:`~scpca_ext.tl.permanova`.
 
     Parameters
     ----------
     {study, condition_key, batch_key, cell_types, donor_key, n_genes_by_type, layer}
     scores
-        Return the points of :func:`~scpca_ext.pl.sample_pca` instead: each sample's `group`, `outlier`, `PC1`
-        and `PC2`, with their shares of variance.
+        Return the points of :func:`~scpca_ext.pl.sample_pca` instead: each sample's `group`, `outlier`, `n_cells`,
+        `PC1` and `PC2`, with their shares of variance.
     {n_permutations, rng, n_jobs}
 
     Returns
@@ -44,6 +45,8 @@ def sample_pca(
         `r2`) what meaningless labels of as many levels would explain among independent samples.
     `pvalue`, `padj`, `min_pvalue`
         Of `r2`; adjusted over the cell types by Benjamini and Hochberg; and the least that the design allows.
+    `top_genes`
+        Those that spread the samples most in the type's panel, on PC1 and PC2.
     `n_samples`, `sample_key`, `note`
         The samples, the column whose units were kept together, and why a number is missing or cannot be small.
 

@@ -63,6 +63,8 @@ class Look:
     legend_loc: str
     size: float | None
     alpha: float | None
+    areas: Array | None = None
+    """Of each marker, relative to the usual one."""
     is_strip: bool = False
     """The vertical axis explains the colours."""
 

@@ -50,8 +50,9 @@ def _draw_points(ax: Axes, x: Array, y: Array, look: Look, with_key: bool) -> La
     order = _visible(x, y, order[np.isfinite(x[order]) & np.isfinite(y[order])])
     shrink = np.clip(min(panel.width, panel.height) / _USUAL_SIDE, 0.3, 1.6)
     size = look.size or float(np.clip(700 / len(x) ** 0.6, 0.8, 45) * shrink)
+    areas = size if look.areas is None else size * look.areas[order]
     is_raster = len(x) >= _RASTERIZE_FROM or scanpy_settings.figure_option("vector_friendly", default=False)
-    style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": look.alpha, "rasterized": is_raster}
+    style: dict[str, Any] = {"s": areas, "linewidths": 0, "alpha": look.alpha, "rasterized": is_raster}
     points = ax.scatter(x[order], y[order], **_coloring(look, order), **style)
     if look.shapes is not None:
         markers = [MarkerStyle(marker_of(code)) for code in [*range(len(MARKERS)), -1]]

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from scpca_ext._util import parallel
+from scpca_ext._util import log, parallel
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Default, SampleKey, Seed
 from scpca_ext._workflows import sample_pca as workflow
@@ -73,21 +73,31 @@ def sample_pca(
     if names_outliers:
         controls["label"] = list(adata.obs_names[result.samples.index[result.samples["outlier"]]])
     [look] = looks_of(adata, [sample_values(adata, biology_key)], "pca", size=size, **controls)
-    groups = list(result.samples.groupby("group", sort=False))
+    tests = result.table[result.table["variable"] == biology_key]
+    untestable = tests["group"][tests["note"] != ""].tolist() if (tests["note"] == "").any() else []
+    groups = [pair for pair in result.samples.groupby("group", sort=False) if pair[0] not in untestable]
+    listed = f"Not drawn, as {biology_key} cannot be tested: {', '.join(untestable)}." * bool(untestable)
+    if listed:
+        log.notice(listed)
     if axes is None:
         page = Page.of(width, max(sharing_width(len(groups)), 3.5))
-        heading = _heading(result.table, len(groups)) if look.title is None else look.title
+        heading = f"{_heading(result, len(groups))} {listed}".strip() if look.title is None else look.title
         n_lines = 1 + result.table["variable"].nunique()
         [drawn] = page.open(sharing_band(page, look, len(groups), title_lines=n_lines, title=heading))
     else:
         drawn = given_panels(axes, len(groups), width)
     for panel, (group, samples) in zip(drawn, groups, strict=True):
         own = look.of_rows(samples.index.to_numpy())
+        sizes = f"n={len(samples)}"
+        if "n_cells" in samples:
+            cells = samples["n_cells"].to_numpy()
+            own = replace(own, areas=0.3 + 1.5 * cells / cells.max())
+            sizes += f", {cells.min():,.0f} to {cells.max():,.0f} cells"
         if result.groupby:  # The panel's title names the type already.
             own = replace(own, names=own.names.map(lambda name, end=f"_{group}": name.removesuffix(end)))
         draw_scores(panel, _scores(samples), own, with_key=shows_key(look, panel, drawn, axes))
         tests = result.table[result.table["group"] == group]
-        lines = [f"{group}, n={len(samples)}", *map(_finding, tests.itertuples())]
+        lines = [f"{group}, {sizes}", *map(_finding, tests.itertuples())]
         panel.set(xticks=[], yticks=[])  # The scale differs from type to type, and the room is needed.
         set_title(panel, "\n".join(lines), fontsize=panel_of(panel).small)
     return finish(drawn, "sample_pca", given=axes, show=show, return_fig=return_fig)
@@ -99,11 +109,13 @@ def _scores(samples: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _heading(table: pd.DataFrame, n_groups: int) -> str:
+def _heading(result: workflow.SamplePca, n_groups: int) -> str:
+    table = result.table
     variables = table["variable"].unique()
     beyond = f" by {' and '.join(variables)}, each beyond the other" if len(variables) > 1 else ""
     over = next(filter(None, table["sample_key"]), "sample")
-    return f"Variance explained{beyond}. Tested by {over}{'; p adjusted over panels' * (n_groups > 1)}."
+    dots = " Larger dots hold more cells." * ("n_cells" in result.samples)
+    return f"Variance explained{beyond}. Tested by {over}{'; p adjusted over types' * (n_groups > 1)}.{dots}"
 
 
 def _finding(test: Any) -> str:

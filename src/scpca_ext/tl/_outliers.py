@@ -22,17 +22,18 @@ def outliers(
     """Name the failed samples of a study: those far along its principal components, and those far from them.
 
     Each sample is measured against a PCA of the other ordinary samples, so one that has become PC1 is found too.
-    Samples that lie apart together are a group, and are not flagged. It takes 5 to 5,000 samples, of which at
-    least two thirds must be sound.
+    Samples that lie apart together are named, and are flagged unless a column of `obs` explains them. It takes 5 to
+    5,000 samples, of which at least two thirds must be sound.
 
     Parameters
     ----------
     adata
         Samples x features, with a PCA. For cells, use :func:`~scpca_ext.pp.pseudobulk` first.
     key
-        The PCA whose features, normalisation and scaling to use. Its number of components does not matter.
+        The PCA whose normalisation and scaling to use. If it read counts or variable genes, the samples are judged on
+        the abundant genes too. Its number of components does not matter.
     min_group
-        The fewest similar samples that count as a group. By default 3, or 2 in a study of up to 12 samples.
+        The fewest similar samples that a column of `obs` can explain. By default 2.
     key_added
         Store the entry under this key, and begin the columns' names with it in place of the PCA's key.
     {n_jobs, copy}
@@ -65,7 +66,7 @@ def outliers(
         pca = described(adata, key)
         entry = outliers_entry(adata, pca, min_group)
         table = for_all_samples(adata, pca, entry["table"])
-        (log.notice if table["outlier"].any() else log.info)(entry["message"])
+        (log.notice if (entry["table"]["reason"] != "").any() else log.info)(entry["message"])
         for name in OUTLIER_COLUMNS:
             call.write("obs", f"{prefix}_{name}", table[name].to_numpy())
         call.write_entry(entry)
