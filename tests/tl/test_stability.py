@@ -82,8 +82,8 @@ def test_one_donors_component_is_stable_over_cells_and_not_over_donors():
     adata.obs["donor"] = np.arange(800) % 8
     adata.X[::8] += np.random.default_rng(1).normal(size=100)
     sx.tl.pca_svd(adata, 2)
-    assert stability(adata)["verdict"].tolist() == ["stable", "stable"]
-    assert stability(adata, sample_key="donor")["verdict"].tolist() == ["stable", "noise"]
+    assert stability(adata, sample_key=None)["verdict"].tolist() == ["stable", "stable"]
+    assert stability(adata)["verdict"].tolist() == ["stable", "noise"]
     adata.obs["donor"] = adata.obs["donor"].astype(str) + " renamed"
     assert stored_stability(adata, "pca").attrs["sample_key"] == "donor"
     adata.obs["donor"] = np.arange(800) // 100

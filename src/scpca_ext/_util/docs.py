@@ -44,13 +44,13 @@ _SHARED = {
     ),
     "gene_sets": (
         "A dict from each set's name to its genes; a table with the columns `source`, `target` and, if wanted,\n"
-        "`weight`, as in decoupler; or the names of boolean `var` columns."
+        "`weight`, as in decoupler; the path of a GMT file; or the names of boolean `var` columns."
     ),
     "sample_key": "The `obs` column of independent units, such as donors.",
     "found_sample_key": (
-        "The `obs` column of independent units, such as donors. Left out, a column named donor, patient, subject,\n"
-        "mouse, individual or sample (also with `_id`) is used if the tested variable is constant within it.\n"
-        "`None` takes every row as independent."
+        "The `obs` column of independent units, such as donors. Left out, one is found by its name, or by its\n"
+        "having many rows in each level and several levels in each tested group. `None` takes every row as\n"
+        "independent."
     ),
     "batch_key": "The `obs` column of batches. It is always read as labels, even if coded 1, 2, 3.",
     "batch_keys": (

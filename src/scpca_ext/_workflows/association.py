@@ -130,7 +130,7 @@ def _units(
         return [None if sample_key is None else annotations.factor(adata, sample_key).take(rows)] * len(
             covariates
         )
-    candidates = [candidate.take(rows) for candidate in units.candidate_units(adata)]
+    candidates = units.candidate_units(adata, rows)
     found = parallel.run(lambda covariate: units.units_holding(covariate, candidates), covariates)
     for name in dict.fromkeys(own.name for own in found if own):
         held = (c.name for c, own in zip(covariates, found, strict=True) if own and own.name == name)

@@ -8,13 +8,14 @@ from anndata import AnnData
 
 from scpca_ext._matrix import select_rows
 from scpca_ext._methods.stability.agreement import Stability, stability
+from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._slots import origin
-from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.derived import derived_origin, grouping
 from scpca_ext._slots.embedding import described
+from scpca_ext._slots.units import independent_units
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_count
-from scpca_ext._util.types import Array, Seed
+from scpca_ext._util.types import Array, SampleKey, Seed
 
 from .fitted import filled_values, fitted_columns, fitted_settings, model_of, stored_pca
 
@@ -24,7 +25,7 @@ _MOST_RESAMPLES = 2000
 
 
 def stability_entry(
-    adata: AnnData, n_pcs: int | None, key: str, sample_key: str | None, n_resamples: int, rng: Seed
+    adata: AnnData, n_pcs: int | None, key: str, sample_key: SampleKey, n_resamples: int, rng: Seed
 ) -> dict[str, Any]:
     """Refit halves of just what the stored PCA was fitted on."""
     if require_count("n_resamples", n_resamples, 4, _MOST_RESAMPLES) % 2:
@@ -32,7 +33,8 @@ def stability_entry(
     pca = described(adata, stored_pca(adata, key) or key, quietly=True)
     components = pca.match.components[: pca.leading(n_pcs).shape[1]]
     settings, rows = fitted_settings(adata, pca), pca.fit.fitted_cells(adata)
-    units = _units(adata, sample_key, rows)
+    donors = independent_units(adata, sample_key, None, pca.rows)
+    units, sample_key = _units(donors, len(pca.scores)), donors.name if donors else None
     columns = fitted_columns(adata, pca, settings.layer)
     source = filled_values(adata, pca, settings.layer, columns)
     loadings = model.loadings if (model := model_of(adata, pca)) else pca.require_loadings()[columns]
@@ -51,22 +53,20 @@ def stability_entry(
     }
 
 
-def _units(adata: AnnData, sample_key: str | None, rows: Array | None) -> Array:
-    n_rows = adata.n_obs if rows is None else int(rows.sum())
+def _units(units: Covariate | None, n_rows: int) -> Array:
     if n_rows < _LEAST_ROWS:
         raise ValueError(
             f"A PCA of {n_rows} samples cannot be split in halves. It takes at least {_LEAST_ROWS}."
         )
-    if sample_key is None:
+    if units is None:
         return np.arange(n_rows)
-    units = factor(adata, sample_key).take(slice(None) if rows is None else rows).complete()
-    if units.n_levels < 2:
+    if units.complete().n_levels < 2:
         raise ValueError(
-            f"obs[{sample_key!r}] has a single value, so it cannot be split. Leave out `sample_key` to split the cells."
+            f"obs[{units.name!r}] has a single value, so it cannot be split. Pass sample_key=None to split the cells."
         )
     if units.n_levels < _FEW_UNITS:
         log.notice(
-            f"obs[{sample_key!r}] has only {units.n_levels} values, so half of them often lack a whole condition. "
+            f"obs[{units.name!r}] has only {units.n_levels} values, so half of them often lack a whole condition. "
             "A component that separates conditions will look less stable than it is."
         )
     return units.values

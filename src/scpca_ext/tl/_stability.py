@@ -3,7 +3,7 @@ from anndata import AnnData
 from scpca_ext._slots.call import computing
 from scpca_ext._util import log
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, SampleKey, Seed
 from scpca_ext._workflows.stability import stability_entry
 
 
@@ -12,7 +12,7 @@ def pc_stability(
     adata: AnnData,
     n_pcs: int | None = None,
     *,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_resamples: int = 20,
     key: str = "pca",
     key_added: str | None = None,
@@ -30,8 +30,9 @@ def pc_stability(
     n_pcs
         How many leading components to test. By default, all.
     sample_key
-        The `obs` column of independent units, such as donors, to ask whether other donors would give the same
-        components. Left out, rows are split, which asks about other cells of the same donors.
+        The `obs` column of independent units, to ask whether other donors would give the same components. Left out,
+        one that is named like donors, samples or batches, if it has at least four. `None` splits the rows, which
+        asks about other cells of the same donors.
     n_resamples
         How many halves to fit; an even number. Very few units allow fewer.
     key
