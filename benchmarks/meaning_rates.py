@@ -75,7 +75,7 @@ def set_rows() -> Iterator[list[str]]:
     }
     yield ["sets", "p ≤ 0.05", "p ≤ 0.001"]
     for name, sets in kinds.items():
-        table = sx.get.enrichment(adata, dict(enumerate(sets)))
+        table = sx.get.enrichment(adata, dict(enumerate(sets)), 50)
         yield [
             name,
             *(f"{(table['pvalue'][table['pc'].isin(noise)] <= p).mean():.1%}" for p in (0.05, 0.001)),

@@ -23,7 +23,7 @@ def adata():
 
 def test_is_the_rank_sum_test_against_the_genes_of_the_fit(adata):
     sets = {"planted": [*GENES[:12], "G0", "G350", "absent"], "other": GENES[50:120], "small": GENES[297:]}
-    table = sx.get.enrichment(adata, sets)
+    table = sx.get.enrichment(adata, sets, 4, correlation=0)
     assert set(table["gene_set"]) == {"planted", "other"}
     for row in table.itertuples():
         values, members = adata.varm["PCs"][:300, row.pc - 1], np.isin(GENES[:300], sets[row.gene_set])
@@ -37,7 +37,34 @@ def test_is_the_rank_sum_test_against_the_genes_of_the_fit(adata):
 def test_random_sets_give_uniform_pvalues(adata):
     random = np.random.default_rng(1)
     sets = {i: random.choice(GENES, random.integers(15, 80), replace=False) for i in range(1000)}
-    assert stats.kstest(sx.get.enrichment(adata, sets, 1)["pvalue"], "uniform").pvalue > 0.01
+    assert stats.kstest(sx.get.enrichment(adata, sets, 1, correlation=0)["pvalue"], "uniform").pvalue > 0.01
+
+
+def test_sets_of_correlated_genes_keep_the_level():
+    random, members = np.random.default_rng(0), np.arange(1000) < 150
+    loadings = np.where(members, np.sqrt(0.99), 1)[:, None] * random.normal(size=(1000, 3000))
+    loadings[members] += 0.1 * random.normal(size=3000)
+    weights = sparse.csr_array(members[None], dtype=float)
+    assert (rank_test(loadings, weights).pvalues <= 0.05).mean() > 0.15
+    assert stats.kstest(rank_test(loadings, weights, 0.01).pvalues[0], "uniform").pvalue > 0.01
+
+
+def test_only_components_above_noise_are_tested_by_default(adata, log):
+    assert set(sx.get.enrichment(adata, {"planted": GENES[:12]})["pc"]) == {1}
+    assert "1 of the 4 components stand above noise" in log.getvalue()
+    noise = fitted(np.random.default_rng(0).normal(size=(200, 400)), 4, scale=True)
+    assert sx.get.enrichment(noise, {"some": noise.var_names[:12]}).empty
+
+
+def test_a_gmt_file_reads_as_its_sets(adata, tmp_path):
+    sets, path = {"first": GENES[:12], "ä second": GENES[20:50]}, tmp_path / "sets.GMT"
+    lines = ["\t".join([name, "G99", *genes, ""]) for name, genes in sets.items()]
+    path.write_text("\r\n".join([*lines, ""]), "utf-8-sig")
+    for given in (path, str(path)):
+        pd.testing.assert_frame_equal(sx.get.enrichment(adata, given, 2), sx.get.enrichment(adata, sets, 2))
+    path.write_text("first,G1,G2")
+    with pytest.raises(ValueError, match="no GMT file"):
+        sx.get.enrichment(adata, path, 2)
 
 
 def test_mostly_zero_loadings_and_signed_weights_keep_the_level():

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from scpca_ext._methods.stats.flags import FAMILIES
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.arrays import is_among
 from scpca_ext._util.log import listing
@@ -17,7 +20,7 @@ from scpca_ext._util.types import Array
 from .annotations import column, feature_namings
 from .selection import aligned_mask
 
-GeneSets: TypeAlias = Mapping[str, Any] | pd.DataFrame | str | Sequence[str]
+GeneSets: TypeAlias = Mapping[str, Any] | pd.DataFrame | str | PathLike[str] | Sequence[str]
 
 # Of decoupler's networks, and of OmniPath's MSigDB.
 _TABLE_COLUMNS = ("source", "target"), ("geneset", "genesymbol")
@@ -38,6 +41,8 @@ def read_gene_sets(
 ) -> Membership:
     """Match sets to the rows of `genes.var`, which lie at `positions` in `adata.var`, or at -1."""
     namings = feature_namings(genes, gene_symbols)
+    if isinstance(gene_sets, PathLike) or (isinstance(gene_sets, str) and gene_sets.lower().endswith(".gmt")):
+        gene_sets = _read_gmt(Path(gene_sets).expanduser())
     if not isinstance(gene_sets, Mapping | pd.DataFrame):
         names = as_list(gene_sets)
         masks = [aligned_mask(column(adata, "var", n), adata.var_names, f"var[{n!r}]") for n in names]
@@ -57,6 +62,28 @@ def read_gene_sets(
     weights = sparse.csr_array((pairs["weight"].to_numpy(), places), (len(set_names), len(labels)))
     weights.eliminate_zeros()
     return Membership(np.asarray(set_names, object), weights, labels)
+
+
+def gene_families(genes: Any, gene_symbols: str | None) -> dict[str, Array]:
+    """Mark the mitochondrial and the ribosomal genes, by whichever names or symbols `genes.var` has."""
+    symbols = [pd.Index(names, dtype=object) for names in feature_namings(genes, gene_symbols)]
+    return {
+        name: np.any([names.str.fullmatch(pattern, na=False) for names in symbols], axis=0)
+        for name, pattern in FAMILIES.items()
+    }
+
+
+def _read_gmt(path: Path) -> dict[str, list[str]]:
+    """Read a set from each line: its name, a description and its genes, with tabs between them."""
+    sets: dict[str, list[str]] = {}
+    for line in path.read_text("utf-8-sig", "replace").splitlines():
+        name, *fields = (field.strip(' "') for field in line.split("\t"))
+        sets.setdefault(name, []).extend(filter(None, fields[1:]))
+    if not any(sets.values()):
+        raise ValueError(
+            f"{path} is no GMT file: no line has a name, a description and genes, with tabs between them."
+        )
+    return sets
 
 
 def _long_table(gene_sets: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:

@@ -5,11 +5,12 @@ from anndata import AnnData
 from scpca_ext._methods.stats.enrichment import rank_test
 from scpca_ext._slots.embedding import Embedding, read_embedding
 from scpca_ext._slots.gene_sets import GeneSets, read_gene_sets
-from scpca_ext._util import log
+from scpca_ext._util import log, parallel
 from scpca_ext._util.arguments import require_count
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Array
 from scpca_ext._workflows.genes import all_loadings
+from scpca_ext._workflows.parallel_analysis import current_parallel
 
 _NAMED_GENES = 5
 _SIGNIFICANT = 0.05
@@ -22,21 +23,25 @@ def enrichment(
     n_pcs: int | None = None,
     *,
     min_genes: int = 5,
+    correlation: float = 0.01,
     key: str = "pca",
     gene_symbols: str | None = None,
 ) -> pd.DataFrame:
     """Test whether gene sets lie towards one end of each component's loadings.
 
-    Each set is compared with the other genes of the fit, by Wilcoxon's rank-sum test. The p-value is against random
-    sets: genes that are expressed together move together on any component, even on one that is noise.
+    Each set is compared with the other genes of the fit, by Wilcoxon's rank-sum test. Genes that are expressed
+    together move together even on a component that is noise, so the test allows for their correlation.
 
     Parameters
     ----------
     {adata, gene_sets}
     n_pcs
-        How many leading components to test. By default, all.
+        How many leading components to test. By default those above noise, as :func:`~scpca_ext.tl.choose_n_pcs`
+        counts them, or all of an embedding that is no PCA.
     min_genes
         Leave out sets that have fewer genes in the fit, or fewer outside the set.
+    correlation
+        The mean correlation to allow for among a set's genes, as in limma's `camera`. 0 tests against random sets.
     {key, matched_gene_symbols}
 
     Returns
@@ -57,13 +62,15 @@ def enrichment(
     """
     from scipy.stats import false_discovery_control
 
+    if not 0 <= correlation < 1:
+        raise ValueError(f"correlation={correlation!r} must be at least 0 and below 1.")
     embedding = read_embedding(adata, key)
     loadings, genes, positions = all_loadings(adata, embedding)
     if not embedding.has_same_features and genes is adata:
         log.warn("Features of the fit have been removed from adata since; only those that remain are tested.")
     sets = read_gene_sets(adata, gene_sets, genes, positions, gene_symbols)
     fitted = _fitted_genes(adata, embedding, loadings)
-    loadings, weights = loadings[fitted, : embedding.leading(n_pcs).shape[1]], sets.weights[:, fitted]
+    loadings, weights = loadings[fitted, : _n_tested(adata, embedding, n_pcs)], sets.weights[:, fitted]
     sizes = np.diff(weights.indptr).astype(np.int64)
     kept = np.flatnonzero(np.minimum(sizes, len(fitted) - sizes) >= require_count("min_genes", min_genes, 2))
     rule = f"at least {min_genes} of the fit's {len(fitted):,} genes in the set and as many outside it"
@@ -73,7 +80,7 @@ def enrichment(
         log.notice(f"Left out {log.listing(np.delete(sets.names, kept), 3)}: a test needs {rule}.")
     weights, labels = weights[kept], sets.labels[fitted]
 
-    result = rank_test(loadings, weights)
+    result = rank_test(loadings, weights, correlation)
 
     def top_genes(row: int, column: int) -> str:
         entries = slice(*weights.indptr[row : row + 2])
@@ -96,6 +103,22 @@ def enrichment(
         "top_genes": named,
     }
     return pd.DataFrame(table).sort_values(["pc", "pvalue"], ignore_index=True)
+
+
+def _n_tested(adata: AnnData, embedding: Embedding, n_pcs: int | None) -> int:
+    """Count the components to test: by default, those of a PCA that stand above noise."""
+    if n_pcs is not None or embedding.method != "pca":
+        return embedding.leading(n_pcs).shape[1]
+    try:
+        with parallel.threads(None):
+            count = int(current_parallel(adata, embedding.key)["n_pcs"])
+    except ValueError as error:
+        log.notice(f"All components are tested, as those above noise could not be counted. {error}")
+        return embedding.n_comps
+    log.notice(
+        f"{count} of the {embedding.n_comps} components stand above noise and are tested. For more, pass n_pcs."
+    )
+    return count
 
 
 def _fitted_genes(adata: AnnData, embedding: Embedding, loadings: Array) -> Array:

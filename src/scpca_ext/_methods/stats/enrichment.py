@@ -17,11 +17,12 @@ class Enrichment:
     pvalues: Array
 
 
-def rank_test(loadings: Array, weights: sparse.csr_array) -> Enrichment:
+def rank_test(loadings: Array, weights: sparse.csr_array, correlation: float = 0.0) -> Enrichment:
     """Compare each set's weighted sum of ranks with that of random genes, on both sides.
 
     With weights of 1 this is Wilcoxon's rank-sum test, and the effect is the rank-biserial correlation. The
-    first three moments are exact, over all orders of the genes (Pitman 1937).
+    first three moments are exact, over all orders of the genes (Pitman 1937). The variance is then raised as for genes
+    that have this `correlation` within each set, as in CAMERA (Wu and Smyth 2012).
     """
     from scipy import stats
 
@@ -30,7 +31,7 @@ def rank_test(loadings: Array, weights: sparse.csr_array) -> Enrichment:
     sums = weights @ ranks
     of_sets, of_ranks = _central_sums(weights), {power: (ranks**power).sum(axis=0) for power in (2, 3, 4)}
     deviations = nonzero(np.sqrt(np.outer(of_sets[2], of_ranks[2]) / (n_genes - 1)))
-    z = sums / deviations
+    z = sums / deviations / np.sqrt(_inflation(weights, correlation))[:, None]
     tails = stats.norm.sf(np.abs(z))
     # Many loadings of zero give the sums a skew and heavy tails. Laws that have those can only add caution.
     skews = np.outer(of_sets[3], of_ranks[3]) * n_genes / ((n_genes - 1) * (n_genes - 2)) / deviations**3
@@ -42,6 +43,16 @@ def rank_test(loadings: Array, weights: sparse.csr_array) -> Enrichment:
     tails[is_heavy] = np.maximum(tails[is_heavy], heavy)
     largest = abs(weights).sum(axis=1) * (n_genes - np.diff(weights.indptr)) / 2
     return Enrichment(np.clip(sums / largest[:, None], -1, 1), np.minimum(2 * tails, 1))
+
+
+def _inflation(weights: sparse.csr_array, correlation: float) -> Array:
+    """Give the variance of a rank sum of correlated genes, over that of independent ones."""
+    n_genes = weights.shape[1]
+    sizes = abs(weights).sum(axis=1) ** 2 / nonzero(
+        weights.power(2).sum(axis=1)
+    )  # As if all weights were alike.
+    within = np.arcsin(correlation / 2) * (n_genes - sizes - 1) + np.arcsin((1 + correlation) / 2) - np.pi / 6
+    return 1 + (sizes - 1) * within / (np.pi / 6 * (n_genes + 1))
 
 
 def _excess_kurtosis(central_sums: dict[int, Array], n_values: int) -> Array:
