@@ -136,20 +136,20 @@ def test_bad_requests():
     ]:
         with refused(adata, ValueError, message):
             sx.pp.highly_variable_genes(adata, **options)
-    with refused(adata, KeyError, "no column 'mt'"):
-        sx.pp.qc_metrics(adata, "mt")
+    with refused(adata, KeyError, "no column 'hb'"):
+        sx.pp.qc_metrics(adata, "hb")
 
 
 def test_qc_metrics_are_scanpys(store):
     adata = pbmc()
     adata.X.data[: adata.X.indptr[1]] = 0  # An empty cell, of stored zeros.
-    adata.var["ribo"], adata.var["none"] = adata.var_names.str.match("RP[LS]"), False
+    adata.var["rp"], adata.var["none"] = adata.var_names.str.match("RP[LS]"), False
     with quietly():
         cells, genes = sc.pp.calculate_qc_metrics(
-            adata.copy(), qc_vars=["ribo", "none"], percent_top=None, log1p=False
+            adata.copy(), qc_vars=["rp", "none"], percent_top=None, log1p=False
         )
     adata.X = adata.X if store.__name__ == "csr_matrix" else store(adata.X.toarray())
-    sx.pp.qc_metrics(adata, ["ribo", "none"])
+    sx.pp.qc_metrics(adata, ["rp", "none"])
     pd.testing.assert_frame_equal(adata.obs[cells.columns], cells.fillna(0), check_dtype=False)
     pd.testing.assert_frame_equal(adata.var[genes.columns], genes, check_dtype=False)
 
@@ -160,7 +160,7 @@ def test_a_set_is_counted_over_all_genes_of_raw(change):
     is_ribo = whole.var_names.str.match("RP[LS]")
     expected = 100 * np.ravel(whole.X[:, is_ribo].sum(axis=1)) / np.ravel(whole.X.sum(axis=1))
     whole.raw = whole.copy()
-    whole.var["ribo"] = is_ribo
+    whole.var["rp"] = is_ribo
     kept = {"cut": np.flatnonzero(~is_ribo), "renamed": slice(None), "reordered": slice(None, None, -1)}[
         change
     ]
@@ -168,12 +168,12 @@ def test_a_set_is_counted_over_all_genes_of_raw(change):
     if change == "renamed":
         adata.var_names, totals = "id_" + adata.var_names, np.nan
     if change != "reordered":
-        with refused(adata, ValueError, r"Mark it in `adata.raw.var\['ribo'\]`"):
-            sx.pp.qc_metrics(adata, "ribo", use_raw=True)
-        adata.raw.var["ribo"] = is_ribo
-    sx.pp.qc_metrics(adata, "ribo", use_raw=True)
+        with refused(adata, ValueError, r"Mark it in `adata.raw.var\['rp'\]`"):
+            sx.pp.qc_metrics(adata, "rp", use_raw=True)
+        adata.raw.var["rp"] = is_ribo
+    sx.pp.qc_metrics(adata, "rp", use_raw=True)
     assert expected.mean() > 5
-    np.testing.assert_allclose(adata.obs["pct_counts_ribo"], expected, rtol=1e-6)
+    np.testing.assert_allclose(adata.obs["pct_counts_rp"], expected, rtol=1e-6)
     np.testing.assert_allclose(adata.var["total_counts"], totals)
 
 

@@ -1,19 +1,24 @@
 """The views of a MuData, or of an AnnData whose features are labelled by modality."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from scpca_ext._matrix import Source
+from scpca_ext._methods.counts.checks import looks_like_counts
+from scpca_ext._methods.counts.prepare import Request, normalized
 from scpca_ext._util.log import listing
-from scpca_ext._util.types import DEFAULT, Array
+from scpca_ext._util.types import DEFAULT, Array, Normalize
 
 from .annotations import column
 from .columns import as_labels
-from .matrix import Mask, or_default, read_matrix
+from .matrix import Mask, or_default, read_counts, read_matrix
 from .selection import aligned_mask
+
+ByView: TypeAlias = Normalize | Mapping[str, Normalize | None] | None
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,14 @@ class View:
     columns: Array
 
 
-def read_views(data: Any, view_key: str | None, layer: str | None, mask_var: Mask) -> list[View]:
+def read_views(
+    data: Any, view_key: str | None, layer: str | None, mask_var: Mask, normalize: ByView
+) -> list[View]:
     """Read every view. One in which the mask selects nothing is used whole."""
     if hasattr(data, "mod"):
         if view_key is not None:
             raise ValueError("A MuData's modalities are its views. Leave out `view_key`.")
-        return [_modality(data, name, layer, mask_var) for name in data.mod]
+        return [_modality(data, name, layer, mask_var, normalize) for name in data.mod]
     if view_key is None:
         raise ValueError(
             "Pass a MuData, or as `view_key` the var column that names each feature's modality, such as "
@@ -43,14 +50,16 @@ def read_views(data: Any, view_key: str | None, layer: str | None, mask_var: Mas
         raise ValueError(
             f"var[{view_key!r}] is missing for {labels.isna().sum():,} features. Fill it in, or remove them."
         )
-    chosen = (_never_empty(np.flatnonzero(labels == name), mask) for name in labels.categories)
-    return [
-        View(name, read_matrix(data, layer, columns), np.arange(data.n_obs), columns)
-        for name, columns in zip(labels.categories, chosen, strict=True)
-    ]
+    views = []
+    for name in labels.categories:
+        columns = _never_empty(whole := np.flatnonzero(labels == name), mask)
+        views.append(
+            View(name, _values(name, data, layer, whole, columns, normalize), np.arange(data.n_obs), columns)
+        )
+    return views
 
 
-def _modality(data: Any, name: str, layer: str | None, mask_var: Mask) -> View:
+def _modality(data: Any, name: str, layer: str | None, mask_var: Mask, normalize: ByView) -> View:
     adata = data.mod[name]
     rows, columns = (_places(data, name, axis) for axis in ("obs", "var"))
     if mask_var is DEFAULT:
@@ -60,7 +69,25 @@ def _modality(data: Any, name: str, layer: str | None, mask_var: Mask) -> View:
     else:
         mask = _mask(data, mask_var)[columns]
     own = _never_empty(np.arange(adata.n_vars), mask)
-    return View(name, read_matrix(adata, layer, own), rows, columns[own])
+    return View(
+        name, _values(name, adata, layer, np.arange(adata.n_vars), own, normalize), rows, columns[own]
+    )
+
+
+def _values(
+    name: str, adata: Any, layer: str | None, whole: Array, chosen: Array, normalize: ByView
+) -> Source:
+    """Read the chosen columns of a view, normalised by the totals of its `whole`."""
+    if method := normalize.get(name) if isinstance(normalize, Mapping) else normalize:
+        among, groups = np.searchsorted(whole, chosen), np.zeros(adata.n_obs, int)
+        return normalized(read_counts(adata, layer, whole), Request(method), among, groups).source
+    source = read_matrix(adata, layer, chosen)
+    if not (isinstance(normalize, Mapping) and name in normalize) and looks_like_counts(source):
+        raise ValueError(
+            f"The view {name!r} looks like raw counts, whose depth would become a factor. Pass, for example, "
+            f"normalize={{{name!r}: 'log'}}, or {{{name!r}: None}} if these values are not counts."
+        )
+    return source
 
 
 def _places(data: Any, name: str, axis: str) -> Array:

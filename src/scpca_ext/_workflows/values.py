@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from scpca_ext._matrix import Source, select_rows, sparse_head, to_array, whole_rows
@@ -21,6 +20,7 @@ from scpca_ext._slots.matrix import (
     CellMask,
     Features,
     Mask,
+    counted_features,
     genes_of,
     matrix_name,
     raw_in_var,
@@ -47,7 +47,8 @@ class Values:
     """Marks the samples to fit on, unless that is all of them."""
     normalized: Normalized | None
     counts: Source | None
-    """The whole matrix, if it was normalised."""
+    counted: Array | None
+    """The columns that totals were taken over, as a matrix and as positions."""
     layer: str | None
     params: dict[str, Any]
 
@@ -65,6 +66,13 @@ class Values:
             record["n_fitted"] = int(self.fitted.sum())
         entry = {"params": params | self.params, "origin": record}
         return entry | ({"normalization": stored_normalization(self.normalized)} if self.normalized else {})
+
+    def counted_genes(self, adata: AnnData) -> dict[str, Array]:
+        """Record the genes that totals were taken over, with their rough shares, to hold a query to them."""
+        assert self.counts
+        sums = sparse_head(self.counts, checks.SAMPLE_ROWS).sum(axis=0)
+        names = np.asarray(genes_of(adata, self.layer).var_names, object)[self.counted]
+        return {"counted_genes": names, "shares": (sums / nonzero(sums.sum())).astype(np.float32)}
 
     def correction(self, adata: AnnData) -> Correction | None:
         """Tell what correction they have been through. Counts have been through none."""
@@ -90,22 +98,31 @@ class Input:
         features = select_features(adata, mask_var, name)
         if name == RAW:
             _require_named_alike(adata)
-        result, counts, ranking, columns = None, None, None, features.positions
-        groups = np.zeros(adata.n_obs, int) if fitted is None else fitted.astype(int) - 1
-        if request.normalize:
-            result = normalized(counts := read_counts(adata, name), request, columns, groups)
-            source, columns, ranking = result.source, result.columns, result.ranking
-        elif request.n_top_genes:
-            source, columns, ranking = variable_logarithms(read_counts(adata, name), request, columns, groups)
+        result, counts, counted, ranking = None, None, None, None
+        if request.normalize or request.n_top_genes:
+            kind = counted_features(adata, name, features.positions)
+            counts = read_counts(adata, name, kind)
+            groups = np.zeros(adata.n_obs, int) if fitted is None else fitted - 1
+            counted = np.arange(counts.shape[1]) if kind is None else kind
+            columns = (
+                features.positions if kind is None else np.flatnonzero(np.isin(kind, features.positions))
+            )
+            if request.normalize:
+                result = normalized(counts, request, columns, groups)
+                source, columns, ranking = result.source, result.columns, result.ranking
+            else:
+                source, columns, ranking = variable_logarithms(counts, request, columns, groups)
+            if ranking:
+                features = _chosen(call, adata, name, counted, columns, ranking)
+            elif kind is not None:
+                features = Features.at(adata, name, kind[columns], features.given)
         else:
-            source = read_matrix(adata, name, columns)
-        if ranking:
-            features = _chosen(call, adata, name, columns, ranking)
+            source = read_matrix(adata, name, features.positions)
         write_cell_columns(call, call.key, adata.uns.get(call.key), result, fitted)
         mask_obs = self.mask_obs if isinstance(self.mask_obs, str) else "an array"
         params = {"layer": self.layer, "use_raw": bool(self.use_raw), **asdict(request)}
         params["mask_obs"] = None if fitted is None else mask_obs
-        return Values(source, features, fitted, result, counts, name, params)
+        return Values(source, features, fitted, result, counts, counted, name, params)
 
 
 def _require_named_alike(adata: AnnData) -> None:
@@ -136,13 +153,17 @@ def scale_of(adata: AnnData, layer: str | None, source: Source, *, is_query: boo
     return ValueScale.of(source, whole, is_query=is_query)
 
 
-def _chosen(call: Call, adata: AnnData, layer: str | None, columns: Array, ranking: Ranking) -> Features:
+def _chosen(
+    call: Call, adata: AnnData, layer: str | None, counted: Array, columns: Array, ranking: Ranking
+) -> Features:
+    """Mark the chosen genes. `columns` and the ranking's rows are positions among the `counted`."""
     mask = np.zeros(adata.n_vars, bool)
-    features = Features.at(adata, layer, columns, mask if call.key_added else HIGHLY_VARIABLE)
+    features = Features.at(adata, layer, counted[columns], mask if call.key_added else HIGHLY_VARIABLE)
     mask[features.in_var[features.in_var >= 0]] = True
     if not call.key_added:
         call.write("var", HIGHLY_VARIABLE, mask)
-        in_var = raw_in_var(adata)[ranking.table.index] if layer == RAW else ranking.table.index.to_numpy()
+        ranked = counted[ranking.table.index]
+        in_var = raw_in_var(adata)[ranked] if layer == RAW else ranked
         for name, values in ranking.table.items():
             spread = np.full(adata.n_vars + 1, np.nan)  # The last takes the genes that `var` lacks.
             spread[in_var] = values
@@ -150,12 +171,3 @@ def _chosen(call: Call, adata: AnnData, layer: str | None, columns: Array, ranki
         call.write("uns", "hvg", {"flavor": ranking.flavor})
     log.info(f"    on {len(columns):,} variable genes")
     return features
-
-
-def counted_genes(counts: Source, names: pd.Index) -> dict[str, Array]:
-    """Record the genes that totals were taken over, with their rough shares, so that a query can be held to them."""
-    sums = sparse_head(counts, checks.SAMPLE_ROWS).sum(axis=0)
-    return {
-        "counted_genes": np.asarray(names, object),
-        "shares": (sums / nonzero(sums.sum())).astype(np.float32),
-    }

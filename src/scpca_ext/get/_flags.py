@@ -4,17 +4,16 @@ from anndata import AnnData
 
 from scpca_ext._methods.stats.association import associate, why_unusable
 from scpca_ext._methods.stats.covariates import Covariate
-from scpca_ext._methods.stats.flags import DEPTH_R2, FAMILIES, are_genotypes, family_enrichment
+from scpca_ext._methods.stats.flags import DEPTH_R2, are_genotypes, family_enrichment, follows_depth
 from scpca_ext._slots import annotations
 from scpca_ext._slots.columns import holds_numbers
 from scpca_ext._slots.embedding import Embedding, Key, described
 from scpca_ext._slots.fit import Fit
-from scpca_ext._slots.gene_sets import GeneSets, read_gene_sets
+from scpca_ext._slots.gene_sets import GeneSets, gene_families, read_gene_sets
 from scpca_ext._slots.keys import TOTALS
 from scpca_ext._slots.matrix import detected_features, has_matrix, sample_rows
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import Array
 from scpca_ext._workflows.genes import all_loadings
 
 _DEPTH_COLUMNS = ("total_counts", "n_counts", "nCount_RNA", "n_genes_by_counts", "n_genes", "nFeature_RNA")
@@ -33,7 +32,7 @@ def technical_flags(
 ) -> pd.DataFrame:
     """List the components that follow sequencing depth, or load on mitochondrial or ribosomal genes.
 
-    A flag is a reason to look, not a fault: cell types differ in all three.
+    A flag is a reason to look, not a fault: cell types differ in those genes too.
 
     Parameters
     ----------
@@ -49,8 +48,9 @@ def technical_flags(
     Returns
     -------
     One row per flag: `component`, `flag` (`'depth'`, `'mitochondrial'`, `'ribosomal'` or a gene set) and
-    `strength`. For depth that is the adjusted R² with its logarithm, flagged from 0.3. For a family it is
-    the share of the squared loadings, flagged from 0.1 if the top 50 genes are also enriched for it.
+    `strength`. For depth that is the adjusted R² with its logarithm, flagged from 0.3 if that also holds
+    among cells of one kind. For a family it is the share of the squared loadings, flagged from 0.1 if the top 50
+    genes are also enriched for it.
 
     Examples
     --------
@@ -68,11 +68,16 @@ def technical_flags(
         if depth is not None and (depth_key or not why_unusable(depth)):
             [effect] = associate(scores, [depth])
             found = (effect.adjusted_r2 >= DEPTH_R2) & (effect.pvalues * scores.shape[1] <= 0.05)
-            rows += [(i + 1, "depth", effect.adjusted_r2[i]) for i in np.flatnonzero(found)]
+            technical = (
+                i
+                for i in np.flatnonzero(found).tolist()
+                if follows_depth(embedding.leading(None), i, depth.values)
+            )
+            rows += [(i + 1, "depth", effect.adjusted_r2[i]) for i in technical]
     loadings, genes, positions = np.zeros((adata.n_vars, 0)), adata, np.arange(adata.n_vars)
     if embedding.loadings is not None:
         loadings, genes, positions = all_loadings(adata, embedding)
-    families = _families(genes, gene_symbols)
+    families = gene_families(genes, gene_symbols)
     if gene_sets is not None:
         sets = read_gene_sets(adata, gene_sets, genes, positions, gene_symbols)
         families |= dict(zip(sets.names, sets.weights.astype(bool).toarray(), strict=True))
@@ -103,11 +108,3 @@ def _holds_genotypes(adata: AnnData) -> bool:
     if not has_matrix(adata, None):
         return False
     return are_genotypes(sample_rows(adata, None, None, np.arange(_SEEN_ROWS))[0].head(_SEEN_ROWS).stored())
-
-
-def _families(adata: AnnData, gene_symbols: str | None) -> dict[str, Array]:
-    symbols = [pd.Index(names, dtype=object) for names in annotations.feature_namings(adata, gene_symbols)]
-    return {
-        name: np.any([names.str.fullmatch(pattern, na=False) for names in symbols], axis=0)
-        for name, pattern in FAMILIES.items()
-    }

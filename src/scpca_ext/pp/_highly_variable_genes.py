@@ -8,7 +8,14 @@ from scpca_ext._methods.counts.prepare import require_target_sum
 from scpca_ext._methods.counts.variable_genes import FLAVORS, variable_genes
 from scpca_ext._slots.annotations import factor
 from scpca_ext._slots.call import annotating
-from scpca_ext._slots.matrix import CellMask, Features, matrix_name, read_counts, select_cells
+from scpca_ext._slots.matrix import (
+    CellMask,
+    Features,
+    counted_features,
+    matrix_name,
+    read_counts,
+    select_cells,
+)
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_choice, require_count
 from scpca_ext._util.docs import shared_parameters
@@ -78,13 +85,14 @@ def highly_variable_genes(
             raise ValueError("target_sum applies to flavor='seurat' only. Leave it out.")
         name = matrix_name(layer, use_raw)
         groups = _batches(adata, batch_key, select_cells(adata, mask_obs))
-        require_counts(counts := read_counts(adata, name))
+        counted = counted_features(adata, name)
+        require_counts(counts := read_counts(adata, name, counted))
 
         table = variable_genes(
             counts, groups, flavor, n_top_genes, target_sum, is_batched=batch_key is not None
         )
 
-        genes = Features.at(adata, name, np.arange(len(table)), None)
+        genes = Features.at(adata, name, np.arange(len(table)) if counted is None else counted, None)
         if n_absent := int(table["highly_variable"][genes.in_var < 0].sum()):
             log.warn(
                 f"{n_absent:,} of the chosen genes are in `raw` but not in `var`, where they cannot be marked. "

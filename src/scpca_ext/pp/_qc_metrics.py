@@ -3,33 +3,49 @@ from collections.abc import Sequence
 import numpy as np
 from anndata import AnnData
 
+from scpca_ext._methods.counts.checks import require_counts
 from scpca_ext._methods.counts.quality import quality
 from scpca_ext._slots.call import annotating
-from scpca_ext._slots.matrix import Features, matrix_name, read_counts, resolve_mask
+from scpca_ext._slots.gene_sets import gene_families
+from scpca_ext._slots.matrix import (
+    RAW,
+    Features,
+    counted_features,
+    genes_of,
+    matrix_name,
+    raw_in_var,
+    read_counts,
+    resolve_mask,
+)
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import Array
 
+_FAMILIES = {"mt": "mitochondrial", "ribo": "ribosomal"}
+
 
 @shared_parameters
 def qc_metrics(
     adata: AnnData,
-    qc_vars: str | Sequence[str] = (),
+    qc_vars: str | Sequence[str] = ("mt", "ribo"),
     *,
     layer: str | None = None,
     use_raw: bool = False,
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Compute the main columns of `sc.pp.calculate_qc_metrics` in one pass, on any storage.
+    """Compute the main columns of `sc.pp.calculate_qc_metrics` in one pass over raw counts, on any storage.
+
+    Where `var['feature_types']` has several kinds, only gene expression is counted.
 
     Parameters
     ----------
     {adata}
     qc_vars
-        Boolean `var` columns that mark sets of genes, such as the mitochondrial ones. With `use_raw`, they must
-        be columns of `raw.var` unless `var` has all the genes of `raw`.
+        Boolean `var` columns that mark sets of genes. Where `'mt'` or `'ribo'` marks none, the mitochondrial or
+        ribosomal genes are found by their symbols. With `use_raw`, other sets must be columns of `raw.var`, unless
+        `var` has all the genes of `raw`.
     {layer, use_raw, n_jobs, copy}
 
     Returns
@@ -47,21 +63,28 @@ def qc_metrics(
     --------
     >>> import scpca_ext as sx
     >>> adata = sx.datasets.pbmc_facs()
-    >>> adata.var["mt"] = adata.var_names.str.startswith("MT-")
-    >>> sx.pp.qc_metrics(adata, "mt")
+    >>> sx.pp.qc_metrics(adata)
     >>> bool(adata.obs["pct_counts_mt"].median() < 5)
     True
     """
     with annotating("QC metrics", adata, n_jobs=n_jobs, copy=copy) as call:
         name = matrix_name(layer, use_raw)
-        counts = read_counts(adata, name)
-        genes = Features.at(adata, name, np.arange(counts.shape[1]), None)
-        gene_sets = {key: _members(adata, key, name, int((genes.in_var < 0).sum())) for key in as_list(qc_vars)}
+        counted = counted_features(adata, name)
+        require_counts(counts := read_counts(adata, name, counted))
+        genes = Features.at(adata, name, np.arange(counts.shape[1]) if counted is None else counted, None)
+        gene_sets = {
+            key: np.flatnonzero(_members(adata, key, name)[genes.positions]) for key in as_list(qc_vars)
+        }
+        if empty := [key for key, members in gene_sets.items() if not len(members)]:
+            log.notice(
+                f"No gene belongs to {log.listing(empty)}, so every cell gets 0%. Check that `var` has the genes' "
+                "symbols, or mark the set in a boolean column of that name."
+            )
 
         by_cell, by_gene = quality(counts, gene_sets)
 
         is_counted = genes.expand(np.ones(counts.shape[1], bool))
-        if not is_counted.all():
+        if name == RAW and counted is None and not is_counted.all():
             log.notice(
                 f"{(~is_counted).sum():,} genes of `var` are not in `raw` by name. Their metrics are NaN."
             )
@@ -75,13 +98,18 @@ def qc_metrics(
     return call.result
 
 
-def _members(adata: AnnData, key: str, layer: str | None, n_unnamed: int) -> Array:
-    """Find a set among the counted genes. If `var` does not name them all, it cannot say which are in the set."""
-    if not n_unnamed:
-        return np.flatnonzero(resolve_mask(adata, key, layer)[1])
-    if key not in adata.raw.var.columns:
+def _members(adata: AnnData, key: str, layer: str | None) -> Array:
+    """Mark a set among all genes of a matrix. If `var` does not name them all, it cannot say which are in it."""
+    genes = genes_of(adata, layer)
+    n_unnamed = np.count_nonzero(raw_in_var(adata) < 0) if layer == RAW else 0
+    is_marked = any(
+        key in one.var.columns and resolve_mask(one, key, None)[1].any() for one in (adata, genes)
+    )
+    if key in _FAMILIES and not is_marked:
+        return gene_families(genes, None)[_FAMILIES[key]]
+    if n_unnamed and key not in genes.var.columns:
         raise ValueError(
             f"{n_unnamed:,} genes of `raw` are not in `var` by name, so var[{key!r}] cannot say whether they are in "
             f"the set. Mark it in `adata.raw.var[{key!r}]`, from `adata.raw.var_names`."
         )
-    return np.flatnonzero(resolve_mask(adata.raw, key, None)[1])
+    return (resolve_mask(genes, key, None) if n_unnamed else resolve_mask(adata, key, layer))[1]

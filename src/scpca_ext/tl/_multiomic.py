@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scpca_ext._slots.call import computing
 from scpca_ext._slots.correction import correction_of
 from scpca_ext._slots.embedding import write_embedding
 from scpca_ext._slots.matrix import Mask
-from scpca_ext._slots.views import read_views
+from scpca_ext._slots.views import ByView, read_views
 from scpca_ext._util import log
 from scpca_ext._util.arguments import require_flag
 from scpca_ext._util.docs import shared_parameters
@@ -23,6 +24,7 @@ def multiomic_factors(
     n_factors: int = 10,
     *,
     view_key: str | None = None,
+    normalize: ByView = None,
     group_key: str | None = None,
     scale_views: bool = False,
     min_variance: float = 0.001,
@@ -37,8 +39,8 @@ def multiomic_factors(
 ) -> Any:
     """Find factors that several omics share, or that are particular to one: the Gaussian MOFA+ model.
 
-    Normalise each view so that its noise is roughly Gaussian. Samples may lack whole views, and NaN marks
-    a missing value.
+    Each view's noise should be roughly Gaussian, so raw counts need `normalize`. Samples may lack whole views, and
+    NaN marks a missing value.
 
     Parameters
     ----------
@@ -48,6 +50,9 @@ def multiomic_factors(
         The number of factors to start with.
     view_key
         The `var` column that names each feature's modality, such as `'feature_types'`.
+    normalize
+        How to normalise views of counts, each by its own totals: a method of :func:`pca_svd` for all, or a dict by
+        view, such as `{'rna': 'log', 'protein': 'shifted_clr'}`. `None` for a view takes its values as they are.
     group_key
         An `obs` column of groups, such as batches. Each is centred on its own, has its own noise, and can
         switch factors off.
@@ -86,7 +91,13 @@ def multiomic_factors(
     """
     with computing("multiomic_factors", data, n_jobs=n_jobs, copy=copy, key_added=key_added, rng=rng) as call:
         scale_views = require_flag("scale_views", scale_views)
-        views = read_views(data, view_key, layer, mask_var)
+        views = read_views(data, view_key, layer, mask_var, normalize)
+        names = [view.name for view in views]
+        methods = normalize if isinstance(normalize, Mapping) else dict.fromkeys(names, normalize)
+        if unknown := set(methods) - set(names):
+            raise KeyError(
+                f"`normalize` names {log.listing(unknown)}, and the views are {log.listing(names)}."
+            )
         groups = np.zeros(data.n_obs, int) if group_key is None else factor(data, group_key).complete().values
         tiles = [tiles_of(view.name, view.source, view.rows, groups) for view in views]
 
@@ -108,7 +119,8 @@ def multiomic_factors(
         params = {"n_factors": n_factors, "view_key": view_key, "group_key": group_key, "layer": layer}
         info = {
             "params": params | {"scale_views": scale_views, "min_variance": min_variance},
-            "views": [view.name for view in views],
+            "views": names,
+            "normalized_by": [methods.get(name) or "" for name in names],
             "variance_ratio": result.variance_ratio,
             "total_variance_ratio": result.total_variance_ratio,
             "elbo": result.elbo,

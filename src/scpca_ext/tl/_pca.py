@@ -15,14 +15,14 @@ from scpca_ext._methods.stats.flags import DEPTH_R2
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.fit import Settings
 from scpca_ext._slots.keys import keys_to_write
-from scpca_ext._slots.matrix import CellMask, Features, Mask, genes_of, select_cells
+from scpca_ext._slots.matrix import CellMask, Features, Mask, select_cells
 from scpca_ext._slots.model import Model
 from scpca_ext._slots.pca import write_pca
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default, Normalize, Seed
-from scpca_ext._workflows.values import Input, counted_genes, scale_of
+from scpca_ext._workflows.values import Input, scale_of
 
 _SCANPY_IGNORES_PCA = 50  # Up to this many features.
 
@@ -150,8 +150,8 @@ def pca_svd(
         _hint_dominant_feature(pca, values.features)
         params |= {"missing_at_random": at_random, "dtype": np.dtype(dtype).name}
         entry = values.entry(adata, params, excerpt=False)
-        if values.counts:
-            entry["normalization"] |= counted_genes(values.counts, genes_of(adata, values.layer).var_names)
+        if values.normalized:
+            entry["normalization"] |= values.counted_genes(adata)
         else:
             entry["value_scale"] = asdict(scale_of(adata, values.layer, values.source))
             if entry["value_scale"]["kind"] == COUNTS:

@@ -5,7 +5,14 @@ import numpy as np
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
+from .covariates import group_means
+from .kmeans import kmeans, nearest_centres
+
 DEPTH_R2 = 0.3
+_SAMPLED_CELLS, _STATES, _CELLS_A_STATE = 5000, 12, 100
+_TWO_SIDES = (
+    0.8  # The share of variance that the best cut explains. A bell has 0.64, and an even spread 0.75.
+)
 FAMILY_WEIGHT = 0.1  # Least share of a component's squared loadings.
 _FAMILY_TOP = 50
 _FAMILY_PVALUE = 0.01
@@ -21,6 +28,27 @@ def are_genotypes(values: Array) -> bool:
     """Tell allele counts or dosages, whose number of non-zero values is ancestry, not depth."""
     known = values[~np.isnan(values)]
     return bool(known.size and known.min() >= 0 and known.max() == 2)
+
+
+def follows_depth(scores: Array, component: int, depth: Array) -> bool:
+    """Tell whether a component follows depth among like cells, and not only because cell types differ in depth.
+
+    Cells are alike if they share a cluster on the other components, and a side of this one if it has two.
+    """
+    random = np.random.default_rng(0)
+    rows = random.permutation(np.flatnonzero(~np.isnan(depth)))[:_SAMPLED_CELLS]
+    own, others = scores[rows, component].astype(np.float64), np.delete(scores[rows], component, axis=1)
+    groups = np.zeros(len(rows), int)
+    if others.size and (count := min(_STATES, len(rows) // _CELLS_A_STATE)) > 1:
+        others = (others - others.mean(axis=0)).astype(np.float32)
+        groups = nearest_centres(others, kmeans(others, count, random, n_steps=10))
+    ranked, sizes = np.sort(own - own.mean()), np.arange(1, len(own))
+    between = np.cumsum(ranked)[:-1] ** 2 * len(own) / (sizes * sizes[::-1])
+    if between.max() > _TWO_SIDES * (ranked @ ranked):
+        groups = 2 * groups + (own - own.mean() > ranked[between.argmax()])
+    pair, codes = np.column_stack([own, depth[rows]]), np.unique(groups, return_inverse=True)[1]
+    (xx, xy), (_, yy) = (within := pair - group_means(pair, codes)[codes]).T @ within
+    return bool(xy**2 >= DEPTH_R2 * xx * yy > 0)
 
 
 def family_enrichment(loadings: Array, members: Array) -> tuple[Array, Array]:
