@@ -10,11 +10,16 @@ from ._jit import kernel
 @kernel
 def unshuffle(planes: Array, first: int, out: Array) -> None:
     """Rebuild unsigned little-endian values, from `first` on. Row k of `planes` has the k-th byte of each."""
-    out[:] = 0
-    for byte in range(len(planes)):
-        plane, shift = planes[byte, first:], np.uint8(8 * byte)
+    low, high = planes[0, first:], planes[min(1, len(planes) - 1), first:]
+    for at in range(len(out)):  # With one byte a value, the shift leaves nothing of `high`.
+        out[at] = low[at] | np.uint16(high[at]) << np.uint8(8)
+    for byte in range(2, len(planes)):
+        plane, shift, bits = planes[byte, first:], np.uint8(8 * byte), np.uint8(0)
         for at in range(len(out)):
-            out[at] |= out.dtype.type(plane[at]) << shift
+            bits |= plane[at]
+        if bits:  # Counts and the indices of genes seldom need more than two bytes.
+            for at in range(len(out)):
+                out[at] |= out.dtype.type(plane[at]) << shift
 
 
 @kernel
