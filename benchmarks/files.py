@@ -1,6 +1,7 @@
 """From counts in a file to PCs. The files are written once to the temporary folder, about 2.5 GB in all."""
 
 import os
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import scpca_ext as sx
 from . import pipelines
 from .cell_ranger import write_10x_h5
 from .counts import COMPILED_PEERS
-from .data import grown_file, write_for_all
+from .data import grown_file, grown_pieces, write_for_all
 from .disk import in_fresh_process, lazily, passes
 from .harness import Case, Trial
 
@@ -83,6 +84,25 @@ def from_cell_ranger() -> Trial:
     )
 
 
+def many_files(count: int) -> Trial:
+    """Open files of 100 cells with the genes of Cell Ranger's human reference. All are links to one."""
+    folder = Path(tempfile.gettempdir(), f"scpca_ext_{count}_files")
+    if not (folder / f"{count - 1}.h5ad").exists():
+        folder.mkdir(exist_ok=True)
+        adata = next(grown_pieces(100, 36_601, 0))
+        del adata.obs["cell_type"], adata.obs["batch"]
+        ids = [f"ENSG{i:011}" for i in range(adata.n_vars)]
+        adata.var = adata.var.assign(gene_ids=ids, feature_types="Gene Expression", genome="GRCh38")
+        adata.write_h5ad(folder / "0.h5ad")
+        for at in range(1, count):
+            (folder / f"{at}.h5ad").hardlink_to(folder / "0.h5ad")
+    opening = f"import glob; sx.io.open_files(glob.glob({str(folder / '*.h5ad')!r})); print(peak())"
+    peak = int(in_fresh_process(opening))
+    return Trial(
+        partial(in_fresh_process, opening), {}, is_subprocess=True, remark=f"; {peak / 1e6:,.0f} MB in all"
+    )
+
+
 CASES = [
     Case(
         f"120,000 cells, from {file}" + "; scaled" * is_scaled,
@@ -91,4 +111,8 @@ CASES = [
     )
     for file, target, is_gzip in [("an h5ad", 6, False), ("a gzip h5ad", 7, True)]
     for is_scaled in (False, True)
-] + [Case("120,000 cells, from eight of Cell Ranger's .h5 files", 5, from_cell_ranger)]
+]
+CASES += [
+    Case("120,000 cells, from eight of Cell Ranger's .h5 files", 5, from_cell_ranger),
+    Case("a new process opens 1,000 h5ad files of 36,601 genes", None, partial(many_files, 1000)),
+]

@@ -1,5 +1,6 @@
 """Several files are joined only where that means something, and the user is told what was done."""
 
+import re
 import shutil
 import tempfile
 import tracemalloc
@@ -61,7 +62,7 @@ def test_every_file_is_judged_however_it_is_stored(tmp_path, counts, layout):
         return sx.io.open_files([write(part, tmp_path / f"{at}.h5ad") for at, part in enumerate(parts)])
 
     a, b, c = counts[:30].copy(), counts[30:31].copy(), counts[31:].copy()
-    with pytest.raises(ValueError, match=r"1\.h5ad': not counts, as they are logarithms"):
+    with pytest.raises(ValueError, match=r"1\.h5ad': not counts, because they are logarithms"):
         opened(a, normalised(b), c)
     with pytest.warns(UserWarning, match=r"0\.h5ad was normalised to 10,000 .*1\.h5ad to 1,000,000"):
         opened(normalised(a), normalised(c, 1e6))
@@ -81,7 +82,7 @@ def test_cellxgenes_files_open_as_counts(tmp_path, counts, matrix, step):
     paths = [write(with_raw, tmp_path / "a.h5ad"), write(counts[30:], tmp_path / "b.h5ad")][::step]
     with notices() as said:
         adata = sx.io.open_files(paths, matrix=matrix)
-    assert "from `raw.X` in '" + str(tmp_path / "a.h5ad") in said.getvalue()
+    assert re.search(r"from `raw.X` in .*a\.h5ad', and", said.getvalue())
     sx.io.save_results(adata, tmp_path / "results.h5ad")
     for each in (adata, sx.io.open_results(tmp_path / "results.h5ad")):
         np.testing.assert_array_equal(

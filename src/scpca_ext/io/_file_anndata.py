@@ -67,9 +67,8 @@ class FileAnnData(ad.AnnData):
             return _loaded(super().copy(*args, **options))
         found = matrices(whole := _whole(self))
         on_disk = {key: m.with_rows(rows) for key, m in found.items() if isinstance(m, FileMatrix)}
-        rest = assembled(whole, {key: found[key] for key in found if key not in on_disk}, ad.AnnData)[
-            rows
-        ].copy()
+        held = {key: matrix for key, matrix in found.items() if key not in on_disk}
+        rest = assembled(whole, held, ad.AnnData)[rows].copy()
         return assembled(rest, matrices(rest) | on_disk, FileAnnData, whole.raw)
 
     def to_memory(self, *, copy: bool = False) -> ad.AnnData:
@@ -170,11 +169,8 @@ def _local_path(store: Any) -> Path | None:
 
 
 def _zarr_folder(path: Any) -> Path:
-    if (
-        path.is_dir()
-        and any(path.iterdir())
-        and not any((path / n).exists() for n in ("zarr.json", ".zgroup"))
-    ):
+    names = {each.name for each in path.iterdir()} if path.is_dir() else set()
+    if names and not names & {"zarr.json", ".zgroup"}:
         raise ValueError(f"{path} is a folder of other files, which writing would delete. Choose a new name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
@@ -187,7 +183,7 @@ def _without_entries(adata: ad.AnnData) -> ad.AnnData:
 def _write_entries(adata: ad.AnnData, root: Any, filters: dict[str, Any]) -> None:
     on_disk = {key: matrix for key, matrix in matrices(adata).items() if isinstance(matrix, FileMatrix)}
     for key in on_disk:
-        del root[key]  # If reading fails, no matrix of zeros is left in the place of the real one.
+        del root[key]  # If reading fails, a remote store keeps no zeros in the place of the real matrix.
     with parallel.threads(None):
         for key, matrix in on_disk.items():
             group, _, name = key.partition("/")

@@ -97,7 +97,8 @@ def scale_conflict(files: Mapping[Path, Judgement]) -> str | None:
     if len(kinds) < 2:
         return None
     found_in = (
-        f"{listing(paths, 2)}: " + (kind if kind == COUNTS else f"not counts, as {files[paths[0]].fault}")
+        f"{listing(paths, 2)}: "
+        + (kind if kind == COUNTS else f"not counts, because {files[paths[0]].fault}")
         for kind, paths in sorted(kinds.items())
     )
     return f"The files are on different scales, which would pass for a batch effect. {'. '.join(found_in)}."

@@ -85,11 +85,9 @@ class Stack:
     @property
     def checksums(self) -> Array:
         """For each file, sum up its cells' names, its genes' names, and its first values."""
+        files = self.files.values()
         return np.array(
-            [
-                (checksum(e.obs.index.tolist()), e.genes.checksum, e.values_checksum)
-                for e in self.files.values()
-            ]
+            [(checksum(f.obs.index.tolist()), f.genes.checksum, f.values_checksum) for f in files]
         )
 
     def matrix(self, join: str) -> tuple[FileMatrix, Array]:
@@ -118,9 +116,8 @@ class Stack:
                     features = cell_ranger.features_in_h5(root[key])
                 return self._features(path, features)
 
-            return _run(
-                file, barcodes, self._genes_of(path, root[key].get("features"), read_genes), sample, indptr
-            )
+            genes = self._genes_of(path, root[key].get("features"), read_genes)
+        return _run(file, barcodes, genes, sample, indptr)
 
     def _texts(self, paths: Sequence[Path]) -> Iterator[Opened]:
         for at in range(0, len(paths), _TEXTS_AT_ONCE):
@@ -136,9 +133,8 @@ class Stack:
                 yield _run(file, barcodes, self._features(path, features), sample, matrix.indptr)
 
     def _features(self, path: Path, features: pd.DataFrame) -> OwnGenes:
-        return self.catalogue.add_features(
-            features, *cell_ranger.chosen_features(path, features, self._feature_types)
-        )
+        is_chosen, remark = cell_ranger.chosen_features(path, features, self._feature_types)
+        return self.catalogue.add_features(features, is_chosen, remark)
 
     def _anndata(self, path: Path, root: Any) -> Opened:
         keys = _matrix_keys(path, root)
@@ -194,13 +190,9 @@ def _opened(file: MatrixFile, obs: pd.DataFrame, genes: OwnGenes, sample: sparse
             f"{file.path} does not fit together: its matrix has {file.shape[0]:,} cells and {file.shape[1]:,} genes, "
             f"but {len(obs):,} and {len(genes.places):,} are named. Write or copy it again."
         )
-    values, scale = (
-        zlib.crc32(sample.data.astype("<f4"), zlib.crc32(sample.indices.astype("<u4"))),
-        judge(sample),
-    )
-    return Opened(
-        replace(file, columns=genes.places), obs, genes, scale, normalised_total(sample, scale.kind), values
-    )
+    values = zlib.crc32(sample.data.astype("<f4"), zlib.crc32(sample.indices.astype("<u4")))
+    file, scale = replace(file, columns=genes.places), judge(sample)
+    return Opened(file, obs, genes, scale, normalised_total(sample, scale.kind), values)
 
 
 def _run(

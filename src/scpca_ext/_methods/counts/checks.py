@@ -70,11 +70,14 @@ def why_not_counts(sample: sparse.csr_array) -> str | None:
 
 def looks_like_counts(source: Source, columns: Array | None = None) -> bool:
     """Tell from the first rows whether nobody has normalised a matrix, or some of its columns."""
-    first = source.head(_LEAST_TOTALS)
-    first = first if columns is None else first.select_columns(columns)
-    values = first.stored()
-    if not (are_whole(values) or _is_mostly_zeros(values, first.shape)):
-        return False  # Such rows, as a microarray's, take long to make sparse.
+    first = source.head(SAMPLE_ROWS)
+    few = first.take(slice(0, min(_LEAST_TOTALS, first.shape[0])))
+    few = few if columns is None else few.select_columns(columns)
+    # Two glances spare most prepared matrices the judging, and dense ones being made sparse for it.
+    if not (are_whole(few.stored()) or _is_mostly_zeros(few.stored(), few.shape)):
+        return False
+    if not first.stored().max(initial=0) >= _LEAST_LARGEST_COUNT:
+        return False
     sample = sparse_head(source, SAMPLE_ROWS)
     return judge(sample if columns is None else sample[:, columns]).kind == COUNTS
 
