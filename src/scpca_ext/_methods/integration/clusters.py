@@ -12,9 +12,6 @@ from scpca_ext._util.types import Array
 from .groups import Block, Groups
 
 _FEW = 1e-6  # Cells that every group is given in every cluster, so that its mean exists.
-_MOST_PRECISE = (
-    4  # A mean of weight n counts as one of at most 4n cells, however evenly the weight is spread.
-)
 
 
 def squares(rows: Array) -> Array:
@@ -70,7 +67,7 @@ class Census:
         totals[..., -2:] += _FEW, _FEW**2
         lengths, cells, squared_weights = np.moveaxis(totals[..., -3:], -1, 0)
         means = totals[..., :-3] / cells[..., None]
-        effective = np.minimum(cells**2 / squared_weights, _MOST_PRECISE * cells)
+        effective = cells**2 / squared_weights
         scatter = np.maximum(lengths - cells * squares(means), 0).sum(axis=0)
         freedom = np.maximum(cells - squared_weights / cells, 0).sum(axis=0)
         # The scores have unit variance. A cluster that cannot tell its own spread is given all of that.

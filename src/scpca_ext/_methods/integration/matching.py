@@ -18,7 +18,7 @@ from .shapes import Shapes, moments
 _MOST_CLUSTERS, _CELLS_A_CLUSTER = 64, 30  # More clusters take longer, and mix no better.
 # One value for each round. Soft clusters find distant matches, and sharp ones keep related types apart.
 _SHARPNESS = (14, 17, 20, 22, 25, 28, 28, 28)
-_DIVERSITY = 1.5  # Harmony's theta. More mixes more, and blurs types whose shares differ among batches.
+_DIVERSITY = 0.75  # Harmony's theta. More mixes more, and blurs types whose shares differ among batches.
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,82 @@
+"""Judge `tl.integrate` beside Scanpy's Harmony: `python -m benchmarks.integration_quality [--write]`.
+
+It needs the real data sets, and scib-metrics for its last table.
+"""
+
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+import numpy as np
+import scanpy as sc
+from anndata import AnnData
+
+import scpca_ext as sx
+
+from .harness import silence, table_line, write_table
+from .integration_cases import OTHERS, TARGETS, mixing_and_purity
+
+_SCIB_CELLS = 4000
+Rows = Iterator[list[str]]
+
+
+def embeddings(study: AnnData, **options: object) -> dict[str, np.ndarray]:
+    sx.tl.integrate(study, "batch", **options)
+    harmony = sc.pp.harmony_integrate(study, "obs.batch", out=True, dtype=np.float32, rng=0)
+    return {"before": study.obsm["X_pca"], "Harmony": harmony, "ours": study.obsm["X_integrated"]}
+
+
+def targets() -> Rows:
+    yield ["case", "measure", "before", "Harmony", "ours", "target"]
+    for target in TARGETS:
+        study = target.make()
+        values = [target.measure(study, scores) for scores in embeddings(study, **target.options).values()]
+        bound = f"{target.bound:.2f}" + " **missed**" * (not target.is_met(values[-1]))
+        yield [target.name, target.measure.__name__, *(f"{value:.3f}" for value in values), bound]
+
+
+def others() -> Rows:
+    yield ["case", "mixing before", "Harmony", "ours", "purity before", "Harmony", "ours"]
+    for name, make in OTHERS.items():
+        study = make()
+        mixing, purity = np.transpose([mixing_and_purity(study, scores) for scores in embeddings(study).values()])
+        row = [name, *(f"{value:.2f}" for value in mixing), *(f"{value:.3f}" for value in purity)]
+        row[3] += " **missed**" * bool(mixing[2] < min(mixing[1], 0.95) - 0.03)
+        row[6] += " **missed**" * bool(purity[2] < purity[1] - 0.005)
+        yield row
+
+
+def scib() -> Rows:
+    import scib_metrics as metrics
+    from scib_metrics.nearest_neighbors import NeighborsResults
+    from sklearn.neighbors import NearestNeighbors
+
+    yield ["case", "embedding", "iLISI", "kBET", "batch ASW", "cLISI", "label ASW", "k-means NMI"]
+    for target in TARGETS[:5]:
+        study = target.make()
+        cells = np.random.default_rng(0).permutation(study.n_obs)[:_SCIB_CELLS]
+        batch, label = (study.obs[name].to_numpy(str)[cells] for name in ("batch", "label"))
+        for name, scores in embeddings(study).items():
+            scores = scores[cells]
+            distances, indices = NearestNeighbors(n_neighbors=90).fit(scores).kneighbors(scores)
+            graph = NeighborsResults(indices, distances)
+            values = [
+                metrics.ilisi_knn(graph, batch),
+                metrics.kbet_per_label(NeighborsResults(indices[:, :50], distances[:, :50]), batch, label),
+                metrics.silhouette_batch(scores, label, batch),
+                metrics.clisi_knn(graph, label),
+                metrics.silhouette_label(scores, label),
+                metrics.nmi_ari_cluster_labels_kmeans(scores, label)["nmi"],
+            ]
+            yield [target.name * (name == "before"), name, *(f"{value:.2f}" for value in values)]
+
+
+if __name__ == "__main__":
+    silence()
+    sc.settings.verbosity = 0
+    tables = [targets, others] + [scib] * bool(find_spec("scib_metrics"))
+    for table in [table for table in tables if table.__name__ in sys.argv] or tables:
+        header, *rows = table()
+        print("", *map(table_line, [header, *rows]), sep="\n", flush=True)
+        if "--write" in sys.argv:
+            write_table(f"integration_{table.__name__}", header, rows)
