@@ -93,7 +93,9 @@ def random_batches(n_batches: int, *, split_types: bool = False) -> AnnData:
     source = _scores_of("kang_full")
     source = source[source.obs["condition"] == "ctrl"]
     batch, label = np.random.default_rng(1).integers(n_batches, size=source.n_obs), source.obs["cell_type"]
-    return as_study(source, np.select([label == NK, label == CD8], [0, 1], batch) if split_types else batch, label)
+    return as_study(
+        source, np.select([label == NK, label == CD8], [0, 1], batch) if split_types else batch, label
+    )
 
 
 def split_across_conditions(nk_in: str = "ctrl") -> AnnData:
@@ -117,13 +119,22 @@ def thinned(counts: AnnData, effects: list[tuple[np.ndarray, float]], random: np
     log_rates = np.zeros(matrix.nnz)
     for groups, spread in effects:
         codes = pd.factorize(groups)[0]
-        log_rates += spread * random.normal(size=(codes.max() + 1, counts.n_vars))[codes[matrix.row], matrix.col]
-    matrix.data = random.binomial(matrix.data.astype(int), 1 / (1 + np.exp(-log_rates - 0.5))).astype(np.float32)
+        log_rates += (
+            spread * random.normal(size=(codes.max() + 1, counts.n_vars))[codes[matrix.row], matrix.col]
+        )
+    matrix.data = random.binomial(matrix.data.astype(int), 1 / (1 + np.exp(-log_rates - 0.5))).astype(
+        np.float32
+    )
     return AnnData(matrix.tocsr(), obs=counts.obs.copy())
 
 
 def planted(
-    sizes: list[float], shift: float, by_type: float = 0, evenness: float = 3, seed: int = 0, name: str = "blood"
+    sizes: list[float],
+    shift: float,
+    by_type: float = 0,
+    evenness: float = 3,
+    seed: int = 0,
+    name: str = "blood",
 ) -> AnnData:
     """Plant batch effects in real blood cells: one on all cells of a batch, and one on each of its lineages."""
     random, counts = np.random.default_rng(seed), counts_of(name)
@@ -174,7 +185,12 @@ TARGETS = [
     Target("Harmony's cell lines, 20 PCs", partial(real, "cell_lines", "batch"), mixing, 0.88),
     Target("Kang, by condition", partial(real, "kang_full", "condition"), mixing, 0.60),
     Target("Kang's untreated cells in 8 random batches", partial(random_batches, 8), unchanged, 0.99),
-    Target("the same in 2, NK in one and CD8 in the other", partial(random_batches, 2, split_types=True), merged, 0.08),
+    Target(
+        "the same in 2, NK in one and CD8 in the other",
+        partial(random_batches, 2, split_types=True),
+        merged,
+        0.08,
+    ),
     Target("that split across the two conditions", split_across_conditions, merged, 0.12),
     Target(
         'Kang\'s 16 samples, `keep="condition"`: the conditions',
@@ -198,7 +214,11 @@ OTHERS: dict[str, Callable[[], AnnData]] = {
     "blood, 100 batches": partial(planted, [1] * 100, 1, 0.3),
     "blood, B cells only in a batch of their own": partial(sorted_batch, "CD19+ B", 1),
     "blood, half of the NK cells in a batch of their own": partial(sorted_batch, "CD56+ NK", 0.5),
-    "Kang's untreated cells as 5 unlike studies": partial(planted, [4, 2, 2, 1, 1], 2.5, 1, 1, name="kang_full"),
+    "Kang's untreated cells as 5 unlike studies": partial(
+        planted, [4, 2, 2, 1, 1], 2.5, 1, 1, name="kang_full"
+    ),
+    "the same as 2 studies": partial(planted, [3, 1], 2.5, 0.7, 1, seed=5, name="kang_full"),
     "5 patients' tumours, with 25% blood": partial(tumours, 200, 0.5),
+    "the same with 13% blood, under a strong batch effect": partial(tumours, 100, 1),
     "5 patients' tumours, with 70% blood": partial(tumours, 1400, 1),
 }

@@ -39,7 +39,9 @@ def others() -> Rows:
     yield ["case", "mixing before", "Harmony", "ours", "purity before", "Harmony", "ours"]
     for name, make in OTHERS.items():
         study = make()
-        mixing, purity = np.transpose([mixing_and_purity(study, scores) for scores in embeddings(study).values()])
+        mixing, purity = np.transpose(
+            [mixing_and_purity(study, scores) for scores in embeddings(study).values()]
+        )
         row = [name, *(f"{value:.2f}" for value in mixing), *(f"{value:.3f}" for value in purity)]
         row[3] += " **missed**" * bool(mixing[2] < min(mixing[1], 0.95) - 0.03)
         row[6] += " **missed**" * bool(purity[2] < purity[1] - 0.005)

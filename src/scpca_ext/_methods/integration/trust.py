@@ -12,9 +12,9 @@ from scpca_ext._util.types import Array
 from .clusters import Census, over, squares
 from .offsets import fit_shifts
 
-# A population whose batches differ by more than these parts of its spread and of the other populations' differences
-# must find this part of that difference in the others. Interferon gives 0.2, and patients' tumours about 0.05.
-_OF_SPREAD, _OF_ELSEWHERE, _LEAST_ECHO = 0.3, 2.5, 0.12
+# The size allowed to the batches' differences in a population: by its spread, by their differences in the others, and
+# by the part of its own that the others echo. Monocytes under interferon just pass, with an echo of 0.2.
+_OF_SPREAD, _OF_ELSEWHERE, _OF_ECHO = 0.3, 2.5, 20
 # The size allowed to a deviation, by the batch's median one, its shift, its variance along it, and the spread.
 _BY_MEDIAN, _BY_SHIFT, _BY_DIRECTION, _BY_SPREAD = 2, 0.2, 3, 0.1
 # The size allowed to the shift of a batch unlike the others, by theirs and by the total variance, unless its cells
@@ -93,9 +93,12 @@ def _differs_alone(regions: Regions) -> Array:
     votes = census.cluster_sizes / regions.sizes * regions.far * np.clip(freedom, 0, 1)
     echo = _weighted_medians(cross / nonzero(scatter), votes)
     differences = 2 * np.maximum(scatter - by_chance, 0) / np.maximum(freedom, 0.01)
-    allowed = _OF_SPREAD * regions.spread + _OF_ELSEWHERE * _weighted_medians(differences.T, votes)
+    own, elsewhere = np.diag(differences), _weighted_medians(differences.T, votes)
+    allowed = (
+        _OF_SPREAD * regions.spread + _OF_ELSEWHERE * elsewhere + _OF_ECHO * np.maximum(echo, 0) ** 2 * own
+    )
     has_witnesses = over(10 * votes.sum(axis=1))
-    return over(np.diag(differences) / allowed) * (1 - over(echo / _LEAST_ECHO)) * has_witnesses
+    return over(own / allowed) * has_witnesses
 
 
 def _is_another_type(regions: Regions, trust: Array, alike: Array, likeness: Callable[[int], float]) -> Array:
