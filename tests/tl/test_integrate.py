@@ -71,14 +71,22 @@ def test_the_targets_on_real_cells(target):
 
 @pytest.mark.parametrize("strength", [1, 8])
 def test_a_shift_is_removed_however_the_batches_are_made_up(strength):
-    adata = study(("a", [300, 100, 200], 0), ("b", [100, 300, 150], strength * SHIFT), ("c", [90, 90, 0], OTHER))
+    adata = study(
+        ("a", [300, 100, 200], 0), ("b", [100, 300, 150], strength * SHIFT), ("c", [90, 90, 0], OTHER)
+    )
     assert error(adata, integrated(adata)) < 1.1
 
 
 def test_a_batch_effect_that_differs_by_type_is_removed():
-    adata = study(("a", [300] * 3, 0), ("b", [300], SHIFT), ("b", [0, 300], SHIFT + 0.8 * OTHER), ("b", [0, 0, 300], SHIFT))
+    adata = study(
+        ("a", [300] * 3, 0),
+        ("b", [300], SHIFT),
+        ("b", [0, 300], SHIFT + 0.8 * OTHER),
+        ("b", [0, 0, 300], SHIFT),
+    )
     one_shift = adata.obsm["X_pca"] - np.outer(adata.obs["batch"] == "b", SHIFT + 0.8 * OTHER / 3)
-    assert error(adata, integrated(adata)) < 0.8 < 1.2 < error(adata, one_shift)
+    truth = adata.obsm["X_true"] + np.outer(adata.obs["label"] == "type 1", 0.4 * OTHER)  # They meet halfway.
+    assert error(adata, integrated(adata), truth) < 0.4 < 0.9 < error(adata, one_shift, truth)
 
 
 @pytest.mark.parametrize("n_batches", [2, 8, 300])
@@ -101,7 +109,11 @@ def test_hundreds_of_small_batches_and_single_cells():
 
 
 def test_a_small_population_that_differs_stays_apart_and_is_named():
-    adata = study(("a", [500, 500, 500, 80], 0), ("b", [500, 500, 500], 0.6 * SHIFT), ("b", [0, 0, 0, 80], 0.6 * SHIFT + 1.2 * OTHER))
+    adata = study(
+        ("a", [500, 500, 500, 80], 0),
+        ("b", [500, 500, 500], 0.6 * SHIFT),
+        ("b", [0, 0, 0, 80], 0.6 * SHIFT + 1.2 * OTHER),
+    )
     scores, is_rare, is_b = integrated(adata), adata.obs["label"] == "type 3", adata.obs["batch"] == "b"
     gap = scores[is_rare & is_b].mean(axis=0) - scores[is_rare & ~is_b].mean(axis=0)
     assert gap[-2:] == pytest.approx([6, 0], abs=0.8)
@@ -128,7 +140,11 @@ def test_tumours_are_not_taken_for_batch():
 
 def test_controls_keep_what_the_default_would_remove():
     adata, truth = patients(own=2.5)
-    assert error(adata, integrated(adata, controls="healthy"), truth) < 0.8 < error(adata, integrated(adata), truth)
+    assert (
+        error(adata, integrated(adata, controls="healthy"), truth)
+        < 0.8
+        < error(adata, integrated(adata), truth)
+    )
 
 
 def test_only_the_controls_teach_and_a_mask_is_recorded():
@@ -143,7 +159,10 @@ def test_only_the_controls_teach_and_a_mask_is_recorded():
 
 def test_a_sorted_batch_joins_its_own_type_and_no_other():
     mixture = [("a", [300] * 3, 0), ("b", [300] * 3, 0.4 * SHIFT)]
-    known, novel = study(*mixture, ("c", [300], OTHER)), study(*mixture, ("c", [0, 0, 0, 300], CENTRES[0] / 2))
+    known, novel = (
+        study(*mixture, ("c", [300], OTHER)),
+        study(*mixture, ("c", [0, 0, 0, 300], CENTRES[0] / 2)),
+    )
     assert error(known, integrated(known)) < 0.6
     integrated(novel)
     is_novel = novel.obs["batch"] == "c"
@@ -157,12 +176,22 @@ def test_keep_protects_a_condition_that_the_batches_are_nested_in():
     adata = study(*[(batch, [150] * 3, offset) for batch, offset in offsets.items()])
     adata.obs["treated"] = adata.obs["batch"].isin(["c", "d"])
     truth = adata.obsm["X_true"] + np.outer(adata.obs["treated"], effect)
-    assert error(adata, integrated(adata, keep="treated"), truth) < 0.6 < 1.2 < error(adata, integrated(adata), truth)
+    assert (
+        error(adata, integrated(adata, keep="treated"), truth)
+        < 0.6
+        < 1.2
+        < error(adata, integrated(adata), truth)
+    )
 
 
 def test_keep_protects_a_condition_that_is_crossed_unevenly_with_the_batches():
     effect = 2 * np.eye(N_DIMS)[12]
-    parts = [("a", [300] * 2, 0), ("a", [60] * 2, effect), ("b", [60] * 2, SHIFT), ("b", [300] * 2, SHIFT + effect)]
+    parts = [
+        ("a", [300] * 2, 0),
+        ("a", [60] * 2, effect),
+        ("b", [60] * 2, SHIFT),
+        ("b", [300] * 2, SHIFT + effect),
+    ]
     adata = study(*parts, ("b", [100] * 2, SHIFT - effect))
     dose = np.repeat([0, 1, 0, 1, -1], [600, 120, 120, 600, 200])
     adata.obs["dose"] = pd.Categorical(dose)
@@ -171,7 +200,9 @@ def test_keep_protects_a_condition_that_is_crossed_unevenly_with_the_batches():
 
 
 def test_several_columns_are_their_combinations():
-    adata = study(*[(f"{run}{lane}", [80] * 2, run * SHIFT + lane * OTHER) for run in (0, 1) for lane in (0, 1)])
+    adata = study(
+        *[(f"{run}{lane}", [80] * 2, run * SHIFT + lane * OTHER) for run in (0, 1) for lane in (0, 1)]
+    )
     adata.obs["run"], adata.obs["lane"] = adata.obs["batch"].str[0], adata.obs["batch"].str[1].astype(int)
     assert np.array_equal(integrated(adata, ["run", "lane"]), integrated(adata))
 
@@ -210,7 +241,9 @@ def test_batches_that_meet_no_other_are_named_and_stay(monkeypatch):
 def test_bad_input_is_refused(options, kind, message):
     adata = two_batches(1000)
     is_a = adata.obs["batch"] == "a"
-    adata.obs = adata.obs.assign(age=np.arange(6000.0), same="x", is_a=is_a, gappy=adata.obs["label"].where(is_a))
+    adata.obs = adata.obs.assign(
+        age=np.arange(6000.0), same="x", is_a=is_a, gappy=adata.obs["label"].where(is_a)
+    )
     adata.obsm.update(flat=np.ones((6000, 3)), holed=np.full((6000, 3), np.nan))
     with refused(adata, kind, message):
         sx.tl.integrate(adata, **{"batch_key": "batch", **options})
@@ -230,7 +263,9 @@ def test_it_says_what_it_did_also_after_saving(tmp_path, suffix):
     before = slots(adata)
     scores = integrated(adata, n_pcs=8)
     after = slots(adata)
-    assert all(after[slot][key] == before[slot][key] for slot in ("obsm", "varm", "uns") for key in before[slot])
+    assert all(
+        after[slot][key] == before[slot][key] for slot in ("obsm", "varm", "uns") for key in before[slot]
+    )
     steps = adata.obsm["X_pca"][:, :8] - scores
     np.testing.assert_allclose(adata.obs["integrated_shift"], np.linalg.norm(steps, axis=1), atol=1e-4)
 
@@ -244,7 +279,7 @@ def test_it_says_what_it_did_also_after_saving(tmp_path, suffix):
 
 def test_cells_that_the_pca_left_out_are_moved_but_do_not_teach():
     adata = with_genes()
-    is_fitted = np.arange(adata.n_obs) % 4 > 0
+    is_fitted = np.arange(adata.n_obs) % 4 < 3
     sx.tl.pca_svd(adata, 10, normalize="log", mask_obs=is_fitted)
     alone = embedded(adata.obsm["X_pca"][is_fitted], batch=adata.obs["batch"].to_numpy()[is_fitted])
     np.testing.assert_allclose(integrated(adata)[is_fitted], integrated(alone), atol=1e-3)
@@ -278,7 +313,9 @@ def test_many_cells_give_the_same_bytes_on_any_threads_and_need_no_memberships()
 def test_units_and_names_do_not_matter(power, names, dtype):
     adata = study(("a", [40] * 3, 0), ("b", [30] * 3, SHIFT), ("c", [5] * 3, OTHER))
     scores = adata.obsm["X_pca"] = adata.obsm["X_pca"].astype(dtype)
-    other = embedded(scores * 2.0**power, batch=adata.obs["batch"].map(dict(zip("abc", names, strict=True))).to_numpy())
+    other = embedded(
+        scores * 2.0**power, batch=adata.obs["batch"].map(dict(zip("abc", names, strict=True))).to_numpy()
+    )
     assert integrated(other).dtype == dtype
     assert np.array_equal(other.obsm["X_integrated"], integrated(adata) * 2.0**power)
 
@@ -289,7 +326,9 @@ def test_the_origin_and_the_axes_do_not_matter():
     np.testing.assert_allclose(integrated(other) - 1e4, integrated(adata) @ turn, atol=0.01)
 
 
-@given(st.integers(2, 70), st.integers(1, 6), st.integers(2, 9), st.sampled_from([2, 1000]), st.integers(0, 99))
+@given(
+    st.integers(2, 70), st.integers(1, 6), st.integers(2, 9), st.sampled_from([2, 1000]), st.integers(0, 99)
+)
 def test_any_small_input_gives_bounded_moves(n_cells, n_dims, n_batches, n_values, seed):
     random = np.random.default_rng(seed)
     scores = random.integers(n_values, size=(n_cells, n_dims))

@@ -75,7 +75,7 @@ def _differs_alone(regions: Regions) -> Array:
     all cells, and gives a positive slope.
     """
     census = regions.census
-    means, noise = regions.average(census.means - regions.centres, census.cells)
+    means, noise = regions.average(census.means, census.cells)
     present = (census.cells / (census.cells + _FEW_CELLS)).astype(np.float64) ** 2
     cross, scatter, by_chance, freedom = np.zeros((4, *regions.near.shape))
     for peers in census.groups.by_level:
