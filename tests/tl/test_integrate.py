@@ -157,6 +157,13 @@ def test_only_the_controls_teach_and_a_mask_is_recorded():
     assert "integrated_controls" not in adata.obs
 
 
+def test_cells_of_a_type_that_their_batch_has_no_controls_of_take_its_shift():
+    adata = study(("a", [200] * 3, 0), ("b", [200, 0, 200], SHIFT), ("b", [0, 200], SHIFT + OTHER))
+    is_other = (adata.obs["batch"] == "b") & (adata.obs["label"] == "type 2")
+    steps = (adata.obsm["X_pca"] - integrated(adata, controls=~is_other))[is_other]
+    assert np.abs(steps[:, :-2]).max() < 0.3
+
+
 def test_a_sorted_batch_joins_its_own_type_and_no_other():
     mixture = [("a", [300] * 3, 0), ("b", [300] * 3, 0.4 * SHIFT)]
     known, novel = (

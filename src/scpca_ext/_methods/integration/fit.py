@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from scpca_ext._util import parallel
+from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
 from .clusters import Census, squares, weighted_sums
@@ -17,11 +18,11 @@ from .offsets import fit_deviations, fit_shifts
 from .shapes import Shapes, likeness, moments
 from .trust import Regions, trust_in_offsets
 
-MOST_GROUPS = 5_000
-"""Of batches, or of pairs of a batch and a protected level. The shifts take the cube of their number."""
-
+_MOST_GROUPS = 5_000  # The shifts take the cube of the number of batches.
+_BYTES_A_COVARIANCE = 64  # For each entry of each group's, with the copies that comparing them takes.
 _LEAST_SAMPLE, _MOST_SAMPLE, _SAMPLED_SHARE = 16_000, 100_000, 0.06
 _LEAST_POPULATION = 10  # Cells. Fewer are not reported as left apart.
+_TRACE = 0.1  # Of a cell. More would leave small batches unmixed.
 _SCARCE = 0.1  # Cells count as absent from a place that has less than this part of their fair share.
 
 
@@ -55,11 +56,13 @@ def integrate(
     groups, group = Groups.of_cells(
         batch, np.zeros_like(batch) if level is None else level, is_anchored=is_anchored
     )
-    if len(groups) > MOST_GROUPS:
+    if len(groups) > _MOST_GROUPS:
         raise ValueError(
             f"There are {len(groups):,} batches, counting each once for every level of `keep` that it holds, and at "
-            f"most {MOST_GROUPS:,} can be integrated. Use coarser columns, such as the sample or the study."
+            f"most {_MOST_GROUPS:,} can be integrated. Use coarser columns, such as the sample or the study."
         )
+    what = f"Comparing {len(groups):,} batches on {scores.shape[1]:,} components"
+    require_memory(_BYTES_A_COVARIANCE * len(groups) * scores.shape[1] ** 2, what, "Pass a lower `n_pcs`.")
     cells = np.arange(len(scores))
     teachers = cells if learn_from is None else cells[learn_from]
     size = int(np.clip(_SAMPLED_SHARE * len(teachers), _LEAST_SAMPLE, _MOST_SAMPLE))
@@ -92,7 +95,7 @@ def integrate(
     likeness_of = partial(_likeness_to_matches, regions, matching, sampled, sampled_points)
     trust = trust_in_offsets(regions, matching.alike, likeness_of)
     shifts, real = fit_shifts(census, census.cells * trust)
-    offsets = (shifts * real)[groups.batch, None] + fit_deviations(census, shifts, trust)
+    offsets = (shifts * real)[groups.batch, None] + fit_deviations(census, shifts, trust, _TRACE)
     moved, cluster = np.empty(len(scores), scores.dtype), np.empty(len(scores), np.uint8)
 
     def move(block: Block) -> Array:

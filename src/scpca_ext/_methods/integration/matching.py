@@ -19,6 +19,7 @@ _MOST_CLUSTERS, _CELLS_A_CLUSTER = 64, 30  # More clusters take longer, and mix 
 # One value for each round. Soft clusters find distant matches, and sharp ones keep related types apart.
 _SHARPNESS = (14, 17, 20, 22, 25, 28, 28, 28)
 _DIVERSITY = 0.75  # Harmony's theta. More mixes more, and blurs types whose shares differ among batches.
+_FOOTHOLD = 1.0  # The cells that a group needs in a cluster to be drawn there. Fewer let types creep together.
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def match(
         sums = parallel.run(partial(count, sharpness, offsets), range(len(blocks)))
         census = Census.of_blocks(groups, blocks, sums)
         shifts, real = fit_shifts(census, census.cells, shifts)
-        deviations = fit_deviations(census, shifts, np.ones_like(appeal))
+        deviations = fit_deviations(census, shifts, np.ones_like(appeal), _FOOTHOLD)
         offsets = (shifts * real)[groups.batch, None] + deviations
         centres, appeal = census.centres(offsets), census.next_appeal(appeal, diversity)
     return Matching(centres, appeal, (shifts * real)[groups.batch], deviations, alike)

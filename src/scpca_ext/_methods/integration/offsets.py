@@ -56,16 +56,18 @@ def fit_shifts(census: Census, weights: Array, start: Array | None = None) -> tu
     return shifts.astype(np.float32), real[:, None].astype(np.float32)
 
 
-def fit_deviations(census: Census, shifts: Array, trust: Array) -> Array:
+def fit_deviations(census: Census, shifts: Array, trust: Array, few_cells: float) -> Array:
     """Return the trusted part of what the shifts leave, shrunk by its share of signal (empirical Bayes).
 
     The deviations' variance is one multiple of each cluster's spread, found by the method of moments. Where sampling
-    explains them it is zero, and so are they.
+    explains them it is zero, and so are they. They fade in clusters of which a group has under `few_cells`, since its
+    mean there is that of distant cells.
     """
     groups, weights = census.groups, census.cells * (trust + 1e-3)
     gaps = groups.centred(census.means - shifts[groups.batch, None], weights)
     others, trusted = groups.others(weights), census.cells * trust
     excess = squares(gaps) / census.spread - others / census.effective
     variance = max(float((trusted * excess).sum() / nonzero((trusted * others).sum())), 0)
-    gaps *= (trust * variance / (variance + 1 / census.effective))[..., None]
+    presence = census.cells / (census.cells + few_cells)
+    gaps *= (trust * presence * variance / (variance + 1 / census.effective))[..., None]
     return groups.from_anchor(gaps)
