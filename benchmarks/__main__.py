@@ -9,6 +9,8 @@ from .harness import COLUMNS, measure, silence, table_line, write_table
 
 GROUPS = [
     "counts",
+    "graph",
+    "counts_to_graph",
     "genes",
     "samples",
     "pca",

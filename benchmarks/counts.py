@@ -32,15 +32,17 @@ def scanpy_pearson(adata: AnnData) -> np.ndarray:
     return adata.uns["pca"]["variance"]
 
 
-def converted(name: str, adata: AnnData) -> object:
-    if name == "CREST":
-        import crest
-
-        return crest.BioFrame.from_scipy(adata.X)
-    import brisc
+def converted(name: str, adata: AnnData, *columns: str) -> object:
     import polars
 
     obs, var = (polars.DataFrame({"name": list(names)}) for names in (adata.obs_names, adata.var_names))
+    obs = obs.with_columns(polars.Series(column, list(adata.obs[column])) for column in columns)
+    if name == "CREST":
+        import crest
+
+        return crest.BioFrame.from_scipy(adata.X, obs)
+    import brisc
+
     return brisc.SingleCell(X=adata.X.copy(), obs=obs, var=var)
 
 

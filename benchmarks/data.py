@@ -26,6 +26,7 @@ KANG = DATA / "kang_full.h5ad"
 _PIECE = 10_000
 _KEPT_SHARE = 0.55  # Of two cells' molecules, which leaves about 1,480 genes a cell of 28,000.
 _DEPTH_RANGE = (0.55, 1.45)
+_BATCH_RANGE = (0.6, 1)
 _VARIABLE_DENSITY = 0.2  # Variable genes are mostly rare, and cannot fill more than this.
 
 
@@ -120,12 +121,24 @@ def write_for_all(adata: AnnData, path: Path, compression: str | None = None) ->
     unfinished.replace(path)
 
 
-def grown_file(n_cells: int, n_genes: int = 28_000, seed: int = 0) -> Path:
+def in_batches(counts: AnnData, n_batches: int) -> AnnData:
+    """Deal cells out to batches, each of which loses its own share of each gene's molecules."""
+    kept = np.random.default_rng(0).uniform(*_BATCH_RANGE, (n_batches, counts.n_vars))
+    codes, random, matrix = np.arange(counts.n_obs) % n_batches, np.random.default_rng(counts.X.nnz), counts.X
+    shares = kept[np.repeat(codes, np.diff(matrix.indptr)), matrix.indices]
+    matrix.data = random.binomial(matrix.data.astype(np.int64), shares).astype(np.float32)
+    matrix.eliminate_zeros()
+    counts.obs["batch"] = pd.Categorical.from_codes(codes, [f"batch {i}" for i in range(n_batches)])
+    return counts
+
+
+def grown_file(n_cells: int, n_genes: int = 28_000, seed: int = 0, density: float | None = None, n_batches: int = 0) -> Path:
     """Return an uncompressed h5ad file of :func:`grown_pieces`, which is kept in the temporary folder."""
     origin = Path(os.environ.get("SCPCA_BENCH_COUNTS", "pbmc")).stem
-    path = Path(tempfile.gettempdir(), f"scpca_ext_{origin}_{n_cells}x{n_genes}_{seed}.h5ad")
+    path = Path(tempfile.gettempdir(), f"scpca_ext_{origin}_{n_cells}x{n_genes}_{seed}_{density}_{n_batches}.h5ad")
     if not path.exists():
-        write_for_all(concat(list(grown_pieces(n_cells, n_genes, seed))), path)
+        pieces = grown_pieces(n_cells, n_genes, seed, density)
+        write_for_all(concat([in_batches(piece, n_batches) if n_batches else piece for piece in pieces]), path)
     return path
 
 

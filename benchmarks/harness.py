@@ -70,6 +70,10 @@ class Trial:
     """Its memory cannot be traced."""
     remark: str = ""
     """Something measured, to follow the case's name."""
+    quality: Callable[[Any], str] = lambda _: ""
+    """Something measured of an answer, to follow its time."""
+    is_long: bool = False
+    """Ours runs only once, so its kernels must be loaded already."""
 
 
 @dataclass
@@ -130,7 +134,7 @@ COLUMNS = ["case", "ours", "peer", "its time", "speed-up", "target", "difference
 
 def footprint(trial: Trial, seconds: float) -> list[str]:
     """Return the cells on memory and on a busy machine."""
-    if trial.is_subprocess:
+    if trial.is_subprocess or trial.is_long:
         return ["", ""]
     peak = trial.peak() if trial.peak else peak_bytes(trial.ours)
     memory = f"{peak / 1e6:,.0f}"
@@ -144,9 +148,11 @@ def footprint(trial: Trial, seconds: float) -> list[str]:
 def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
     """Return the case's table rows, one for each peer."""
     trial = case.prepare()
-    trial.ours()  # Compiles or loads the kernels.
+    if not trial.is_long:
+        trial.ours()  # Compiles or loads the kernels.
     seconds, answer = best_time(trial.ours)
-    rows = [[case.name + trial.remark, f"{seconds:.3g} s", *[""] * 5, *footprint(trial, seconds)]]
+    ours = f"{seconds:.3g} s{trial.quality(answer)}"
+    rows = [[case.name + trial.remark, ours, *[""] * 5, *footprint(trial, seconds)]]
     targets = case.target if isinstance(case.target, dict) else {next(iter(trial.peers), ""): case.target}
     for index, (name, peer) in enumerate(list(trial.peers.items())[: 1 if first_peer_only else None]):
         peer_seconds, peer_answer = best_time(peer)
@@ -160,7 +166,7 @@ def measure(case: Case, *, first_peer_only: bool) -> list[list[str]]:
             rows.append([""] * len(COLUMNS))
         rows[-1][2:7] = [
             name,
-            f"{peer_seconds:.3g} s",
+            f"{peer_seconds:.3g} s{trial.quality(peer_answer)}",
             f"{ratio:.{1 if ratio >= 1 else 2}f}x",
             target,
             agreement,

@@ -15,11 +15,11 @@ from .disk import FOLDER
 from .harness import Case, Trial
 
 
-def run(pipeline: str, path: Path, *, is_first: bool) -> None:
+def run(pipeline: str, *arguments: Path | str, is_first: bool, timeout: float | None = None) -> None:
     with tempfile.TemporaryDirectory() as empty:
         environment = os.environ | ({"NUMBA_CACHE_DIR": empty} if is_first else {})
-        command = [sys.executable, "-m", "benchmarks.pipelines", pipeline, path]
-        subprocess.run(command, env=environment, check=True, capture_output=True)
+        command = [sys.executable, "-m", "benchmarks.pipelines", pipeline, *arguments]
+        subprocess.run(command, env=environment, check=True, capture_output=True, timeout=timeout)
 
 
 def script(ours: str, peers: list[str], *, is_first: bool) -> Trial:
