@@ -7,6 +7,7 @@ coordinates, so rounding never changes a result.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,13 +17,12 @@ from scpca_ext._util.types import Array
 from . import kernels
 from .panels import aligned_zeros
 
-_WIDTH = 16  # Points in a tile. Their sums for four queries take half the registers of AVX2.
-_RADIUS = 32_000  # Of the ball, so that q·p − |p|²/2 fits in 32 bits.
-_LEAST = -(2**31 - 1)  # Below any product.
-_NO_CANDIDATE = -_LEAST << 32
+_RADIUS = 32_000  # Of the ball, so that half a squared distance fits in 32 bits.
+_NO_LIMIT = 2**31 - 1
+_NO_CANDIDATE = _NO_LIMIT << 32
 _WILD = 8  # Times the distance of nearly all points from their middle.
 _SPARE = 3  # Candidates beyond the count, so that near ties seldom need measuring before the end.
-_SAMPLED_ROWS, _TASK_ROWS = 256, 4096
+_SAMPLED_ROWS, _TASK_ROWS = 256, 2048
 
 
 @dataclass(frozen=True)
@@ -65,66 +65,67 @@ class Grid:
 
 
 class Tiles:
-    """Points in parts, each of whole tiles. A tile has a row for each pair of codes, and one of −|p|²/2."""
+    """Points in parts, each of whole tiles. A tile has a row for each pair of codes, negated, and one of |p|²/2."""
+
+    WIDTH = 16
+    """Points in a tile. Their sums for four queries take half the registers of AVX2."""
 
     def __init__(self, points: Array, grid: Grid, codes: Array, order: Array, sizes: Array) -> None:
         """Cut the points, taken in `order`, into parts of these sizes."""
-        self.points, self.grid, self.starts = points, grid, np.r_[0, np.cumsum(-(-sizes // _WIDTH))]
-        places = np.arange(len(order)) + np.repeat(
-            _WIDTH * self.starts[:-1] - np.cumsum(sizes) + sizes, sizes
-        )
-        self.ids = np.zeros(_WIDTH * self.starts[-1], np.uint32)
-        self.ids[places] = order
-        is_padding = np.ones(len(self.ids), bool)
-        is_padding[places] = False
+        self.points, self.grid, self.starts = points, grid, np.r_[0, np.cumsum(-(-sizes // Tiles.WIDTH))]
+        shifts = Tiles.WIDTH * self.starts[:-1] - np.cumsum(sizes) + sizes
+        self.ids = np.full((self.starts[-1], Tiles.WIDTH), -1, np.int32)
+        self.ids.ravel()[np.arange(len(order)) + np.repeat(shifts, sizes)] = order
         n_pairs = codes.shape[1] // 2
-        self.rows = aligned_zeros((self.starts[-1] * (n_pairs + 1), _WIDTH), np.int32)
-        tiles = self.rows.reshape(-1, n_pairs + 1, _WIDTH)
+        self.rows = aligned_zeros((len(self.ids) * (n_pairs + 1), Tiles.WIDTH), np.int32)
+        tiles = self.rows.reshape(-1, n_pairs + 1, Tiles.WIDTH)
 
         def fill(span: slice) -> None:
-            slots = slice(span.start * _WIDTH, span.stop * _WIDTH)
-            own = codes.take(self.ids[slots], axis=0)
-            own[is_padding[slots]] = 0
-            tiles[span, :-1] = own.view(np.int32).reshape(-1, _WIDTH, n_pairs).transpose(0, 2, 1)
-            tiles[span, -1] = np.where(is_padding[slots], _LEAST, -(_squares(own) // 2)).reshape(-1, _WIDTH)
+            own, is_padding = -codes.take(self.ids[span], axis=0), self.ids[span] < 0
+            own[is_padding] = 0
+            tiles[span, :-1] = own.view(np.int32).transpose(0, 2, 1)
+            tiles[span, -1] = np.where(is_padding, 3 * _RADIUS**2 // 2, _half_squares(own))
 
-        parallel.run(fill, parallel.spans(len(tiles), _TASK_ROWS // _WIDTH))
+        parallel.run(fill, parallel.spans(len(tiles), _TASK_ROWS // Tiles.WIDTH))
 
 
 class Shortlists:
-    """The nearest points that some queries have met so far."""
+    """The nearest points that some queries have met so far. Threads can work on different queries."""
 
     def __init__(self, tiles: Tiles, queries: Array, own: Array, count: int) -> None:
         """Start with none. `own` is a point for each query to pass over, or -1."""
-        grid, shape = tiles.grid, (len(queries), count)
-        self.codes, self._scale = grid.codes(queries), grid.scale
-        self._limits = np.full(len(queries), _LEAST, np.int32)
+        self.codes, self._scale, shape = tiles.grid.codes(queries), tiles.grid.scale, (len(queries), count)
         self._found, self._squares = np.zeros(shape, np.int32), np.full(shape, np.inf, queries.dtype)
         self._candidates = np.full((len(queries), count + _SPARE), _NO_CANDIDATE)
+        # The padding of the last tile takes no point.
+        limits = np.repeat(np.array([_NO_LIMIT, -_NO_LIMIT], np.int32), [len(queries), Tiles.WIDTH])
         slack = np.sqrt(queries.shape[1]) + 0.1
-        self._index = tiles.rows, tiles.ids.reshape(-1, _WIDTH), tiles.starts, int((_RADIUS - slack) ** 2)
-        self._rough = self.codes.view(np.int32), own, self._candidates, aligned_zeros((4, _WIDTH), np.int32)
-        bounds = slack, _squares(self.codes), self._limits
-        self._exact = tiles.points, queries, grid.scale, *bounds, self._found, self._squares
+        self._index = tiles.rows, tiles.ids.view(np.uint32), tiles.starts, int((_RADIUS - slack) ** 2 / 2)
+        self._rough = self.codes.view(np.int32), _half_squares(self.codes), own, self._candidates
+        self._exact = tiles.points, queries, self._scale, slack, limits, self._found, self._squares
 
     @property
     def is_open(self) -> Array:
         """Which queries may not yet have met enough points."""
         return np.isinf(self._squares[:, -1]) & (self._candidates[:, -1 - _SPARE] == _NO_CANDIDATE)
 
-    def meet(self, asking: Array, bounds: Array) -> Array:
-        """Let the queries `asking[bounds[i]:bounds[i + 1]]` meet part i, and count each one's new neighbours."""
-        gains = np.zeros(len(self.codes), np.int32)
-        scan = kernels.nearest.scan(_WIDTH)
-        scan(self._index, bounds, asking.astype(np.uint32), self._rough, self._exact, gains)
+    def meet(self, asking: Array, bounds: Array, *, mutually: bool = False) -> Array:
+        """Let the queries `asking[bounds[i]:bounds[i + 1]]` meet part i, and count each one's new neighbours.
+
+        Where the queries are the points, in the order of the tiles, those of the parts can meet them in turn.
+        """
+        gains, rough = np.zeros(len(self.codes), np.int32), (*self._rough, np.empty((4, Tiles.WIDTH), np.int32))
+        scan = kernels.nearest.scan(Tiles.WIDTH)
+        scan(self._index, bounds, asking.astype(np.uint32), 1 + mutually, rough, self._exact, gains)
         return gains
 
     def finish(self) -> tuple[Array, Array]:
         """Return each query's nearest points, in order, and their distances."""
-        kernels.nearest.settle(self._exact, self._candidates)
+        settle = partial(kernels.nearest.settle, self._exact, self._candidates)
+        parallel.run(lambda rows: settle(rows.start, rows.stop), parallel.spans(len(self.codes), _TASK_ROWS))
         return self._found, np.sqrt(self._squares) / self._scale
 
 
-def _squares(codes: Array) -> Array:
+def _half_squares(codes: Array) -> Array:
     wide = codes.astype(np.int32)
-    return np.einsum("ij,ij->i", wide, wide)
+    return np.einsum("...j,...j->...", wide, wide) // 2

@@ -13,6 +13,7 @@ from scpca_ext._util.types import Array
 _TINY = 2_000_000  # Multiplications that take less time than setting up the kernel, let alone loading it.
 _BAND_POINTS = 256  # They stay in the first cache while a task's queries pass.
 _TASK_QUERIES = 256
+_BLOCKS = 17  # Eight matches in each round. More would serve more threads, and make two wait more often.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Search:
         ready = np.require(points, dtype, ["C", "W", "E"])
         queries = ready if queries is points else np.require(queries, dtype, ["C", "W", "E"])
         return cls(ready, queries, own.astype(np.int32), count)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether it is quicker without the kernel."""
+        return self.points.size * len(self.queries) <= _TINY
 
     def blank(self) -> Found:
         """Make room for the result."""
@@ -74,8 +80,28 @@ def search_exactly(searches: Sequence[Search]) -> list[Found]:
     return results
 
 
+def search_mutually(search: Search) -> Found:
+    """Search for all the points among themselves, which takes each distance only once."""
+    if search.is_tiny:
+        return search_exactly([search])[0]
+    points, grid = search.points, Grid.around(search.points, search.points)
+    edges = np.minimum(np.arange(_BLOCKS + 1) * Tiles.WIDTH * -(-len(points) // (_BLOCKS * Tiles.WIDTH)), len(points))
+    tiles = Tiles(points, grid, grid.codes(points), np.arange(len(points)), np.diff(edges))
+    best = search.shortlists(tiles, slice(None))
+
+    def meet(blocks: tuple[int, int]) -> None:
+        asking, asked = np.arange(edges[blocks[0]], edges[blocks[0] + 1]), blocks[1]
+        best.meet(asking, len(asking) * (np.arange(_BLOCKS + 1) > asked), mutually=blocks[0] != asked)
+
+    parallel.run(meet, [(block, block) for block in range(_BLOCKS)])
+    # As in a tournament, each block has one match in a round, so no two threads write to the same point.
+    for turn in range(_BLOCKS):
+        parallel.run(meet, [(one, other) for one in range(_BLOCKS) if one < (other := (turn - one) % _BLOCKS)])
+    return Found(*best.finish())
+
+
 def _in_bands(search: Search) -> Tiles | None:
-    if search.points.size * len(search.queries) <= _TINY:
+    if search.is_tiny:
         return None
     grid, n_points = Grid.around(search.points, search.queries), len(search.points)
     # In the order of a trajectory, every point could be nearer than the last.

@@ -6,7 +6,7 @@ import numpy as np
 
 from scpca_ext._util.types import Array
 
-from .exact import Found, Search, search_exactly
+from .exact import Found, Search, search_exactly, search_mutually
 from .lists import search_in_lists
 
 # Within any of these, the time saved is not worth a missed neighbour.
@@ -41,4 +41,4 @@ def nearest_others(searches: Sequence[tuple[Array, Array]], count: int) -> list[
 def find_all_others(points: Array, count: int, random: np.random.Generator) -> Found:
     """Find every point's `count` nearest others. There must be so many."""
     search = Search.of(points, points, np.arange(len(points)), count)
-    return search_exactly([search])[0] if len(points) <= _EXACT_GRAPH else search_in_lists(search, random)
+    return search_mutually(search) if len(points) <= _EXACT_GRAPH else search_in_lists(search, random)

@@ -60,6 +60,16 @@ def zeros(_: Any, panel: Any, width: Any) -> Any:
 
 
 @intrinsic
+def filled(_: Any, like: Lanes, value: Any) -> Any:
+    """Return `value` in every lane."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _splat(context, builder, args[1], value, like)
+
+    return like(like, value), emit
+
+
+@intrinsic
 def load(_: Any, panel: Any, row: Any, like: Lanes) -> Any:
     """Return `panel[row]`."""
 
@@ -84,6 +94,8 @@ def add(_: Any, total: Lanes, term: Lanes) -> Any:
     """Return `total + term` in the precision of `total`."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if total.dtype in types.integer_domain:
+            return builder.add(*args)
         return builder.fadd(args[0], args[1] if term == total else builder.fpext(args[1], args[0].type))
 
     return total(total, term), emit
@@ -171,11 +183,11 @@ def multiply_add_pairs(_: Any, total: Lanes, factor: Any, term: Lanes) -> Any:
 
 
 @intrinsic
-def bits_above(_: Any, term: Lanes, bound: Any) -> Any:
-    """Return a word with a bit set for each lane of integers that exceeds `bound`."""
+def bits_above(_: Any, left: Lanes, right: Lanes) -> Any:
+    """Return a word with a bit set for each lane of integers where `left > right`."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        is_above = builder.icmp_signed(">", args[0], _splat(context, builder, args[1], bound, term))
-        return builder.zext(builder.bitcast(is_above, ir.IntType(term.width)), ir.IntType(64))
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.icmp_signed(">", *args), ir.IntType(left.width))
+        return builder.zext(bits, ir.IntType(64))
 
-    return types.int64(term, bound), emit
+    return types.int64(left, right), emit
