@@ -18,14 +18,14 @@ from scpca_ext._util.types import Array
 
 from .exact import Found, Search
 
-_POINTS_PER_CENTRE, _KMEANS_STEPS = 24, 3  # More give better lists, which save less time than they take.
+_POINTS_PER_CENTRE, _KMEANS_STEPS = 48, 3  # More give better lists, which save less time than they take.
 # Strata of the queries, by the quantile of the distance from their centre at which each ends, and the least recall in
 # each. The remote ones get more: they are few and of many kinds, some harder than others.
 _STRATA = {0.4: 0.955, 0.85: 0.955, 0.96: 0.97, 0.99: 0.99, 0.998: 0.995, 1: 0.999}
 _SAMPLED = 128  # From each.
 _GROWTH = 1.5  # Of the lists that a query has met, with each round.
-# A round is worth another if it renews this share of the neighbours for each list in it, or this share in all.
-_GAIN_PER_LIST, _AMPLE_GAIN = 0.015, 0.08
+# A round is worth another if it renews this share of the neighbours for each point in it, or this share in all.
+_GAIN_PER_POINT, _AMPLE_GAIN = 6e-5, 0.08
 _SORTED_LISTS = 64  # Most queries need no more of their ranking.
 _TASK_QUERIES, _TASK_ROWS = 2048, 4096
 
@@ -71,7 +71,7 @@ def _by_label(labels: Array) -> Array:
 class _Lists:
     def __init__(self, search: Search, random: np.random.Generator) -> None:
         self.search, points, queries = search, search.points, search.queries
-        grid, self.count = Grid.around(points, queries), isqrt(2 * len(points))
+        grid, self.count = Grid.around(points, queries), isqrt(len(points))
         codes = grid.codes(points)
         sample = random.choice(len(points), min(len(points), _POINTS_PER_CENTRE * self.count), replace=False)
         centres = kmeans(codes[sample], self.count, random, _KMEANS_STEPS)
@@ -124,7 +124,7 @@ class _Lists:
         while (steps := np.minimum(stops, self.count) - met).any():
             gains = meet_up_to(met + steps) / self.search.count
             around = (np.bincount(groups, gains) / np.bincount(groups))[groups]
-            is_worthwhile = np.maximum(gains, around) > np.minimum(_GAIN_PER_LIST * steps, _AMPLE_GAIN)
+            is_worthwhile = np.maximum(gains, around) > np.minimum(_GAIN_PER_POINT * steps * len(self.of_points) / self.count, _AMPLE_GAIN)
             stops = np.where(
                 (is_worthwhile & (steps > 0)) | best.is_open, np.ceil(met * _GROWTH).astype(np.intp), met
             )
