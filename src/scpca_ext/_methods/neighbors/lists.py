@@ -19,10 +19,11 @@ from scpca_ext._util.types import Array
 from .exact import Found, Search
 
 _POINTS_PER_CENTRE, _KMEANS_STEPS = 48, 3  # More give better lists, which save less time than they take.
-# Strata of the queries, by the quantile of the distance from their centre at which each ends, and the least recall in
-# each. The remote ones get more: they are few and of many kinds, some harder than others.
-_STRATA = {0.4: 0.955, 0.85: 0.955, 0.96: 0.97, 0.99: 0.99, 0.998: 0.995, 1: 0.999}
+# Strata of the queries, by the quantile of the distance from their centre at which each ends, and the recall that
+# sets the least depth in each. The remote ones get more: they are few and of many kinds, some harder than others.
+_STRATA = {0.4: 0.93, 0.85: 0.93, 0.96: 0.95, 0.99: 0.99, 0.998: 0.995, 1: 0.999}
 _SAMPLED = 128  # From each.
+_LEAST_RECALL, _SURE_RECALL = 0.96, 0.98  # If the sample falls short of one, the depths are set for the other.
 _GROWTH = 1.5  # Of the lists that a query has met, with each round.
 # A round is worth another if it renews this share of the neighbours for each point in it, or this share in all.
 _GAIN_PER_POINT, _AMPLE_GAIN = 6e-5, 0.08
@@ -32,29 +33,21 @@ _TASK_QUERIES, _TASK_ROWS = 2048, 4096
 
 def search_in_lists(search: Search, random: np.random.Generator) -> Found:
     """Find at least 95% of the neighbours, and about 99% where that takes little longer."""
-    lists, found = _Lists(search, random), search.blank()
+    lists, depths = _Lists(search, random), np.empty(len(search.queries), np.int32)
     strata = _strata(lists.remoteness, random)
-    samples = [rows[:_SAMPLED] for rows, _ in strata]
-    truths = parallel.run(lambda rows: search.in_all(lists.tiles, rows), samples)
-    depths = np.empty(len(search.queries), np.int32)
-    for (rows, least), sample, (indices, _) in zip(strata, samples, truths, strict=True):
-        depths[rows] = lists.depth_for(sample, indices, least)
-    order = _by_label(lists.of_queries)
-
-    with progress("searching neighbours", len(order), "cells") as tracker:
-
-        def fill(span: slice) -> None:
-            rows = order[span]
-            found.indices[rows], found.distances[rows] = lists.outwards(rows, depths[rows]).finish()
-            tracker.advance(len(rows))
-
-        parallel.run(fill, parallel.spans(len(order), _TASK_QUERIES))
-    # By distance, so that of equally near points any will do.
-    recalls = [
-        (found.distances[rows] <= true[:, -1:]).mean()
-        for rows, (_, true) in zip(samples, truths, strict=True)
-    ]
-    return replace(found, recall=float(np.average(recalls, weights=[len(rows) for rows, _ in strata])))
+    truths = parallel.run(lambda stratum: search.in_all(lists.tiles, stratum[0][:_SAMPLED]), strata)
+    for floor in (0, _SURE_RECALL):
+        for (rows, wanted), (neighbors, _) in zip(strata, truths, strict=True):
+            depths[rows] = lists.depth_for(rows[:_SAMPLED], neighbors, max(wanted, floor))
+        found = lists.search_all(depths)
+        # By distance, so that of equally near points any will do.
+        recall = sum(
+            len(rows) * (found.distances[rows[:_SAMPLED]] <= distances[:, -1:]).mean()
+            for (rows, _), (_, distances) in zip(strata, truths, strict=True)
+        ) / len(depths)
+        if recall >= _LEAST_RECALL:
+            break
+    return replace(found, recall=float(recall))
 
 
 def _strata(values: Array, random: np.random.Generator) -> list[tuple[Array, float]]:
@@ -97,6 +90,19 @@ class _Lists:
         ranks = self._keys(self.tiles.grid.codes(self.search.queries[rows])).argsort().argsort()
         needed = np.take_along_axis(ranks, self.of_points[neighbors], axis=1)
         return 1 + int(np.quantile(needed, recall, method="higher"))
+
+    def search_all(self, depths: Array) -> Found:
+        """Search list by list, so that the queries of a task meet much the same lists."""
+        found, order = self.search.blank(), _by_label(self.of_queries)
+        with progress("searching neighbours", len(order), "cells") as tracker:
+
+            def fill(span: slice) -> None:
+                rows = order[span]
+                found.indices[rows], found.distances[rows] = self.outwards(rows, depths[rows]).finish()
+                tracker.advance(len(rows))
+
+            parallel.run(fill, parallel.spans(len(order), _TASK_QUERIES))
+        return found
 
     def outwards(self, rows: Array, depths: Array) -> Shortlists:
         """Let each query meet its nearest lists, `depths` of them at least."""
