@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from scpca_ext._methods.neighbors import exact, lists
 from scpca_ext._methods.neighbors.exact import Search
-from scpca_ext._methods.neighbors.search import find_nearest, nearest, nearest_others
+from scpca_ext._methods.neighbors.search import find_all_others, find_nearest, nearest, nearest_others
 from scpca_ext._util import parallel
 
 
@@ -41,6 +41,26 @@ def test_neighbours_are_those_of_scipy_on_any_scale(
     random, size = np.random.default_rng(seed), n_points + n_queries
     both = random.normal(size=(size, width)) + apart * random.integers(3, size=(size, 1))
     assert_exact(*np.split((unit * both).astype(dtype), [n_points]), count)
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    n_points=st.integers(20, 700),
+    width=st.sampled_from([1, 3, 30]),
+    count=st.sampled_from([1, 14]),
+    n_copies=st.sampled_from([0, 20]),
+    far=st.sampled_from([1, 1e4]),
+)
+def test_all_points_find_each_other_on_any_threads(seed, n_points, width, count, n_copies, far):
+    points = np.random.default_rng(seed).standard_normal((n_points, width), np.float32)
+    points[1 : 1 + n_copies], points[-2:] = points[0], far * points[-2:]
+    distances = cdist(points, points) + np.diag(np.full(n_points, np.inf))
+    found = find_all_others(points, count, None)
+    for ours in (found.distances, np.take_along_axis(distances, found.indices, axis=1)):
+        np.testing.assert_allclose(ours, np.sort(distances)[:, :count], rtol=1e-5)
+    assert (np.diff(np.sort(found.indices)) > 0).all()
+    with parallel.threads(3):
+        assert (find_all_others(points, count, None).indices == found.indices).all()
 
 
 @pytest.mark.parametrize("far", [20, 1e3, 1e15])
@@ -98,6 +118,16 @@ def test_the_lists_find_nearly_all_neighbours_of_each_type_and_say_how_many(widt
     assert by_type.min() >= least
     assert found.recall == pytest.approx(np.average(by_type, weights=np.bincount(types)), abs=0.01)
     assert (np.diff(np.sort(found.indices)) > 0).all()
+
+
+def test_a_search_that_falls_short_goes_further(monkeypatch):
+    monkeypatch.setattr(lists, "_STRATA", {1: 0.3})
+    monkeypatch.setattr(lists, "_AMPLE_GAIN", np.inf)
+    monkeypatch.setattr(lists, "_GAIN_PER_POINT", 1)
+    points = with_rare_types(20, 0)[0]
+    true = np.argsort(cdist(points[:300], points))[:, 1:11]
+    found = in_lists(points, points, np.arange(len(points))).indices[:300]
+    assert (found[:, :, None] == true[:, None]).any(axis=1).mean() >= 0.95
 
 
 @pytest.mark.parametrize("count", [5, 400])

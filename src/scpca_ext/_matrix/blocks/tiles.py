@@ -22,7 +22,7 @@ _NO_LIMIT = 2**31 - 1
 _NO_CANDIDATE = _NO_LIMIT << 32
 _WILD = 8  # Times the distance of nearly all points from their middle.
 _SPARE = 3  # Candidates beyond the count, so that near ties seldom need measuring before the end.
-_SAMPLED_ROWS, _TASK_ROWS = 256, 2048
+_SAMPLED_ROWS, _TASK_ROWS = 32, 2048
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class Grid:
         origin = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
 
         def lengths(rows: Array) -> Array:
-            centred = np.subtract(rows, origin, dtype=np.float64)
+            centred = (rows - origin).astype(np.float64)
             return np.sqrt(np.einsum("ij,ij->i", centred, centred))
 
         pieces = [rows[span] for rows in both for span in parallel.spans(len(rows), _TASK_ROWS)]
-        every = np.concatenate(parallel.run(lengths, pieces))
-        if not np.isfinite(farthest := every.max()):
+        every = np.sort(np.concatenate(parallel.run(lengths, pieces)))
+        if not np.isfinite(farthest := every[-1]):
             raise ValueError("Neighbours cannot be found among coordinates that are NaN or infinite.")
         # The last term keeps the farthest outlier's squares within float32.
-        radius = max(min(1.01 * farthest, _WILD * np.quantile(every, 0.99)), 1e-9 * farthest) or 1
+        radius = max(min(1.01 * farthest, _WILD * every[len(every) * 99 // 100]), 1e-9 * farthest) or 1
         return cls(origin, points.dtype.type(_RADIUS / radius))
 
     def codes(self, rows: Array) -> Array:
@@ -114,7 +114,7 @@ class Shortlists:
 
         Where the queries are the points, in the order of the tiles, those of the parts can meet them in turn.
         """
-        gains, rough = np.zeros(len(self.codes), np.int32), (*self._rough, np.empty((4, Tiles.WIDTH), np.int32))
+        gains, rough = np.zeros(len(self.codes), np.int32), (*self._rough, aligned_zeros((4, Tiles.WIDTH), np.int32))
         scan = kernels.nearest.scan(Tiles.WIDTH)
         scan(self._index, bounds, asking.astype(np.uint32), 1 + mutually, rough, self._exact, gains)
         return gains

@@ -10,7 +10,7 @@ from scpca_ext._matrix import Grid, Shortlists, Tiles
 from scpca_ext._util import parallel
 from scpca_ext._util.types import Array
 
-_TINY = 2_000_000  # Multiplications that take less time than setting up the kernel, let alone loading it.
+_TINY = 1_500_000  # Multiplications that take about as long as setting up the kernel, let alone loading it.
 _BAND_POINTS = 256  # They stay in the first cache while a task's queries pass.
 _TASK_QUERIES = 256
 _BLOCKS = 17  # Eight matches in each round. More would serve more threads, and make two wait more often.
@@ -113,5 +113,6 @@ def _in_bands(search: Search) -> Tiles | None:
 def _directly(search: Search, rows: slice) -> tuple[Array, Array]:
     distances = cdist(search.queries[rows], search.points)
     distances[search.own[rows, None] == np.arange(len(search.points))] = np.inf
-    order = np.argsort(distances, axis=1, kind="stable")[:, : search.count]
-    return order, np.take_along_axis(distances, order, axis=1)
+    row, least = np.arange(len(distances))[:, None], distances.argpartition(search.count - 1)[:, : search.count]
+    order = least[row, distances[row, least].argsort()]
+    return order, distances[row, order]

@@ -7,6 +7,7 @@ A query then goes on for as long as it still finds new neighbours, or those arou
 
 from dataclasses import replace
 from math import isqrt
+from threading import Lock
 
 import numpy as np
 
@@ -93,13 +94,14 @@ class _Lists:
 
     def search_all(self, depths: Array) -> Found:
         """Search list by list, so that the queries of a task meet much the same lists."""
-        found, order = self.search.blank(), _by_label(self.of_queries)
+        found, order, lock = self.search.blank(), _by_label(self.of_queries), Lock()
         with progress("searching neighbours", len(order), "cells") as tracker:
 
             def fill(span: slice) -> None:
                 rows = order[span]
                 found.indices[rows], found.distances[rows] = self.outwards(rows, depths[rows]).finish()
-                tracker.advance(len(rows))
+                with lock:
+                    tracker.advance(len(rows))
 
             parallel.run(fill, parallel.spans(len(order), _TASK_QUERIES))
         return found
