@@ -29,10 +29,14 @@ def unscaled() -> Trial:
 def scaled() -> Trial:
     adata = counts()
     peers = {
-        name: Prepared(partial(converted, name, adata, "batch"), partial(pipelines.PIPELINES[name], batch="batch"))
+        name: Prepared(
+            partial(converted, name, adata, "batch"), partial(pipelines.PIPELINES[name], batch="batch")
+        )
         for name in COMPILED_PEERS
     }
-    return Trial(partial(pipelines.ours, adata, "batch", **pipelines.SCALED), peers, None, input_bytes=n_bytes(adata.X))
+    return Trial(
+        partial(pipelines.ours, adata, "batch", **pipelines.SCALED), peers, None, input_bytes=n_bytes(adata.X)
+    )
 
 
 def first_run() -> Trial:

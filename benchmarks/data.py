@@ -132,13 +132,19 @@ def in_batches(counts: AnnData, n_batches: int) -> AnnData:
     return counts
 
 
-def grown_file(n_cells: int, n_genes: int = 28_000, seed: int = 0, density: float | None = None, n_batches: int = 0) -> Path:
+def grown_file(
+    n_cells: int, n_genes: int = 28_000, seed: int = 0, density: float | None = None, n_batches: int = 0
+) -> Path:
     """Return an uncompressed h5ad file of :func:`grown_pieces`, which is kept in the temporary folder."""
     origin = Path(os.environ.get("SCPCA_BENCH_COUNTS", "pbmc")).stem
-    path = Path(tempfile.gettempdir(), f"scpca_ext_{origin}_{n_cells}x{n_genes}_{seed}_{density}_{n_batches}.h5ad")
+    path = Path(
+        tempfile.gettempdir(), f"scpca_ext_{origin}_{n_cells}x{n_genes}_{seed}_{density}_{n_batches}.h5ad"
+    )
     if not path.exists():
         pieces = grown_pieces(n_cells, n_genes, seed, density)
-        write_for_all(concat([in_batches(piece, n_batches) if n_batches else piece for piece in pieces]), path)
+        write_for_all(
+            concat([in_batches(piece, n_batches) if n_batches else piece for piece in pieces]), path
+        )
     return path
 
 

@@ -76,7 +76,11 @@ def graph(read: Callable[[], AnnData]) -> Trial:
 
 _TARGETS = {"Scanpy": 3, "CREST": 2, "brisc": 2}
 CASES = [
-    *([Case("13,576 real cells", _TARGETS, partial(graph, partial(read_h5ad, KANG)))] if KANG.exists() else []),
+    *(
+        [Case("13,576 real cells", _TARGETS, partial(graph, partial(read_h5ad, KANG)))]
+        if KANG.exists()
+        else []
+    ),
     *(
         Case(f"{n:,} cells", _TARGETS, partial(graph, lambda n=n: sx.io.open_files(variable_genes_file(n))))
         for n in (120_000, 1_000_000)

@@ -49,13 +49,17 @@ def clusters() -> list[list[str]]:
             sc.tl.leiden(adata, resolution=0.5, flavor="igraph", n_iterations=2, random_state=seed)
             labels = adata.obs["cell_type"], adata.obs["leiden"]
             found.append([adjusted_rand_score(*labels), normalized_mutual_info_score(*labels)])
-        rows.append([name, *(f"{own.mean():.3f} ({own.min():.3f} to {own.max():.3f})" for own in np.array(found).T)])
+        rows.append(
+            [name, *(f"{own.mean():.3f} ({own.min():.3f} to {own.max():.3f})" for own in np.array(found).T)]
+        )
     return rows
 
 
 def from_files() -> list[list[str]]:
     paths = [str(variable_genes_file(1_000_000, seed)) for seed in range(2)]
-    printed = in_fresh_process(_FROM_FILES.format(paths=paths, options=pipelines.COUNTS_TO_PCS | pipelines.SCALED))
+    printed = in_fresh_process(
+        _FROM_FILES.format(paths=paths, options=pipelines.COUNTS_TO_PCS | pipelines.SCALED)
+    )
     return [["step", "time", "peak memory of the process so far", "beside the outputs"]] + [
         [name, f"{seconds:.1f} s", f"{peak / 1e9:.2f} GB", f"{(peak - outputs) / 1e9:.2f} GB"]
         for name, seconds, peak, outputs in map(json.loads, printed.splitlines())

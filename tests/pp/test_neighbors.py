@@ -180,6 +180,12 @@ def test_says_when_it_passes_over_an_integrated_embedding(notices, name):
     assert f"key={name!r}" in notices[0]
 
 
+def test_an_integration_is_known_under_any_key(notices):
+    sx.tl.integrate(adata := with_pcs(), "batch", key_added="joined")
+    sx.pp.neighbors(adata)
+    assert "key='joined'" in notices[-1]
+
+
 @pytest.mark.parametrize(("n_cells", "used"), [(2, 2), (9, 5), (15, 15)])
 def test_few_cells_get_fewer_neighbours(notices, n_cells, used):
     sx.pp.neighbors(adata := embedded(np.arange(n_cells)[:, None] ** 2))

@@ -1,9 +1,9 @@
 """Points laid out for the search of nearest neighbours.
 
 Points and queries are drawn into a ball, which brings none further apart, and rounded to 16 bits, which moves
-each by at most half the root of their width. Integer products are then exact and bound a distance from below,
-at half again the speed of float32. Only the few points that the bound cannot rule out are measured, from their own
-coordinates, so rounding never changes a result.
+each by at most half the root of their width. Integer products are then exact, faster than those of float32, and
+bound a distance from below, and inside the ball also from above. Only the few points that the bounds cannot rule
+out are measured, from their own coordinates, so the rounding never changes a result.
 """
 
 from dataclasses import dataclass
@@ -114,7 +114,10 @@ class Shortlists:
 
         Where the queries are the points, in the order of the tiles, those of the parts can meet them in turn.
         """
-        gains, rough = np.zeros(len(self.codes), np.int32), (*self._rough, aligned_zeros((4, Tiles.WIDTH), np.int32))
+        gains, rough = (
+            np.zeros(len(self.codes), np.int32),
+            (*self._rough, aligned_zeros((4, Tiles.WIDTH), np.int32)),
+        )
         scan = kernels.nearest.scan(Tiles.WIDTH)
         scan(self._index, bounds, asking.astype(np.uint32), 1 + mutually, rough, self._exact, gains)
         return gains

@@ -85,7 +85,9 @@ def search_mutually(search: Search) -> Found:
     if search.is_tiny:
         return search_exactly([search])[0]
     points, grid = search.points, Grid.around(search.points, search.points)
-    edges = np.minimum(np.arange(_BLOCKS + 1) * Tiles.WIDTH * -(-len(points) // (_BLOCKS * Tiles.WIDTH)), len(points))
+    edges = np.minimum(
+        np.arange(_BLOCKS + 1) * Tiles.WIDTH * -(-len(points) // (_BLOCKS * Tiles.WIDTH)), len(points)
+    )
     tiles = Tiles(points, grid, grid.codes(points), np.arange(len(points)), np.diff(edges))
     best = search.shortlists(tiles, slice(None))
 
@@ -96,7 +98,9 @@ def search_mutually(search: Search) -> Found:
     parallel.run(meet, [(block, block) for block in range(_BLOCKS)])
     # As in a tournament, each block has one match in a round, so no two threads write to the same point.
     for turn in range(_BLOCKS):
-        parallel.run(meet, [(one, other) for one in range(_BLOCKS) if one < (other := (turn - one) % _BLOCKS)])
+        parallel.run(
+            meet, [(one, other) for one in range(_BLOCKS) if one < (other := (turn - one) % _BLOCKS)]
+        )
     return Found(*best.finish())
 
 
@@ -113,6 +117,9 @@ def _in_bands(search: Search) -> Tiles | None:
 def _directly(search: Search, rows: slice) -> tuple[Array, Array]:
     distances = cdist(search.queries[rows], search.points)
     distances[search.own[rows, None] == np.arange(len(search.points))] = np.inf
-    row, least = np.arange(len(distances))[:, None], distances.argpartition(search.count - 1)[:, : search.count]
+    row, least = (
+        np.arange(len(distances))[:, None],
+        distances.argpartition(search.count - 1)[:, : search.count],
+    )
     order = least[row, distances[row, least].argsort()]
     return order, distances[row, order]

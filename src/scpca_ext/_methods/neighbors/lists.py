@@ -1,7 +1,7 @@
 """The approximate search: k-means cuts the points into lists, and a query meets only the nearest of those.
 
 How many is measured and not assumed. A sample is searched exactly, which shows how far down its ranking of the lists
-a query must go. Queries far from any centre, as cells of rare types are, must go further, so they are sampled apart.
+a query must go. Queries far from any centre, as cells of rare types are, may differ, so they are sampled apart.
 A query then goes on for as long as it still finds new neighbours, or those around it do.
 """
 
@@ -24,7 +24,8 @@ _POINTS_PER_CENTRE, _KMEANS_STEPS = 48, 3  # More give better lists, which save 
 # sets the least depth in each. The remote ones get more: they are few and of many kinds, some harder than others.
 _STRATA = {0.4: 0.93, 0.85: 0.93, 0.96: 0.95, 0.99: 0.99, 0.998: 0.995, 1: 0.999}
 _SAMPLED = 128  # From each.
-_LEAST_RECALL, _SURE_RECALL = 0.96, 0.98  # If the sample falls short of one, the depths are set for the other.
+# If the sample falls short of the first, all search again, at the depths that give the second.
+_LEAST_RECALL, _SURE_RECALL = 0.96, 0.98
 _GROWTH = 1.5  # Of the lists that a query has met, with each round.
 # A round is worth another if it renews this share of the neighbours for each point in it, or this share in all.
 _GAIN_PER_POINT, _AMPLE_GAIN = 6e-5, 0.08
@@ -63,6 +64,8 @@ def _by_label(labels: Array) -> Array:
 
 
 class _Lists:
+    """As many lists as each has points, on average: ranking more would cost what their smaller size saves."""
+
     def __init__(self, search: Search, random: np.random.Generator) -> None:
         self.search, points, queries = search, search.points, search.queries
         grid, self.count = Grid.around(points, queries), isqrt(len(points))
@@ -81,9 +84,8 @@ class _Lists:
             return np.einsum("ij,ij->i", offsets, offsets)
 
         self.remoteness = np.concatenate(parallel.run(remoteness, parallel.spans(len(codes), _TASK_ROWS)))
-        self.columns = np.vstack(
-            [-2 * centres.T, np.square(centres).sum(axis=1), np.ones_like(centres[:, 0])]
-        )
+        lengths = np.square(centres).sum(axis=1)
+        self.columns = np.vstack([-2 * centres.T, lengths, np.ones_like(lengths)])
         self.last_bits = (1 << self.count.bit_length()) - 1
 
     def depth_for(self, rows: Array, neighbors: Array, recall: float) -> int:
@@ -122,9 +124,8 @@ class _Lists:
             asking = np.repeat(np.arange(len(rows)), steps)
             lists = keys[asking, np.arange(len(asking)) + (stops - steps.cumsum())[asking]] & self.last_bits
             met[:] = stops
-            return best.meet(
-                asking[_by_label(lists)], np.bincount(lists + 1, minlength=self.count + 1).cumsum()
-            )
+            bounds = np.bincount(lists + 1, minlength=self.count + 1).cumsum()
+            return best.meet(asking[_by_label(lists)], bounds)
 
         meet_up_to(met + 1)  # The nearest list leaves few points to pass in the others.
         meet_up_to(np.maximum(met, (depths / _GROWTH).astype(np.intp)))
@@ -132,10 +133,9 @@ class _Lists:
         while (steps := np.minimum(stops, self.count) - met).any():
             gains = meet_up_to(met + steps) / self.search.count
             around = (np.bincount(groups, gains) / np.bincount(groups))[groups]
-            is_worthwhile = np.maximum(gains, around) > np.minimum(_GAIN_PER_POINT * steps * len(self.of_points) / self.count, _AMPLE_GAIN)
-            stops = np.where(
-                (is_worthwhile & (steps > 0)) | best.is_open, np.ceil(met * _GROWTH).astype(np.intp), met
-            )
+            enough = np.minimum(_GAIN_PER_POINT * self.count * steps, _AMPLE_GAIN)
+            goes_on = ((np.maximum(gains, around) > enough) & (steps > 0)) | best.is_open
+            stops = np.where(goes_on, np.ceil(met * _GROWTH).astype(np.intp), met)
         return best
 
     def _keys(self, codes: Array) -> Array:

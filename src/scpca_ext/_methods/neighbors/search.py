@@ -11,9 +11,7 @@ from .lists import search_in_lists
 
 # Within any of these, the time saved is not worth a missed neighbour.
 _EXACT_POINTS, _EXACT_QUERIES, _EXACT_PAIRS = 10_000, 5000, 5_000_000_000
-_EXACT_GRAPH = (
-    30_000  # Points that all seek each other. Beyond, that takes twice the time of the lists, and more.
-)
+_EXACT_GRAPH = 30_000  # Points that all seek each other. Beyond, the lists are over twice as fast.
 
 
 def nearest(points: Array, queries: Array, count: int) -> Array:

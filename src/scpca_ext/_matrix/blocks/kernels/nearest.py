@@ -63,7 +63,9 @@ def scan(width: int) -> Callable[..., None]:
     the queries are the points in the order of the tiles, and each gap serves both of its ends.
     """
 
-    def scan(index: Any, asks: Array, asking: Array, n_sides: int, rough: Any, exact: Any, gains: Array) -> None:
+    def scan(
+        index: Any, asks: Array, asking: Array, n_sides: int, rough: Any, exact: Any, gains: Array
+    ) -> None:
         tiles, ids, starts, rim = index
         codes, halves, own, candidates, gaps = rough
         slack, limits, found = exact[3:6]
