@@ -68,14 +68,15 @@ def file_reader(
 
 def first_rows(matrix: Any, count: int) -> sparse.csr_array:
     """Read the first rows at little cost: of a large CSC matrix, only their first columns."""
-    n_rows, n_columns = min(count, matrix.shape[0]), matrix.shape[1]
+    height, n_columns = matrix.shape
+    n_rows = min(count, height)
     if not hasattr(matrix, "format"):
         return sparse.csr_array(np.asarray(matrix[:n_rows], np.float64))
     group, is_csr = matrix.group, matrix.format == "csr"
     indptr = group["indptr"][: n_rows + 1] if is_csr else group["indptr"][:]
     indptr = indptr if is_csr else indptr[: np.searchsorted(indptr, SLAB_ENTRIES) + 1]
     indices, data = (group[key][: int(indptr[-1])] for key in ("indices", "data"))
-    shape = len(indptr) - 1, n_columns if is_csr else matrix.shape[0]
+    shape = len(indptr) - 1, n_columns if is_csr else height
     indptr = checked_indptr(indptr, shape[0], min(len(indices), len(data)))
     part = sparse.csr_array((data.astype(np.float64), checked_indices(indices, shape[1]), indptr), shape)
     part = part if is_csr else part[:, :n_rows].T.tocsr()
