@@ -1,4 +1,5 @@
 import ast
+import json
 import re
 import shutil
 import sys
@@ -8,7 +9,7 @@ import pytest
 
 import scpca_ext as sx
 from scpca_ext.__main__ import main
-from support import python, quietly
+from support import python
 
 ROOT = Path(sx.__file__).parent
 BELOW = {
@@ -21,6 +22,7 @@ BELOW = {
     "io": {"_workflows", "_slots", "_methods", "_matrix"},
     "datasets": {"io"},
     "pl": {"get", "_workflows"},
+    "_command": {"tl", "pp", "pl", "io", "datasets", "_workflows", "_slots", "_methods", "_matrix"},
 }
 FOREIGN = {
     "anndata": {"_linalg", "_methods"},
@@ -75,20 +77,13 @@ print(np.abs(adata.uns["pca"]["variance"] / expected - 1).max())
     assert float(python(code, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))) < 1e-5
 
 
-def test_quickstart_on_the_bundled_cells(tmp_path, capsys):
-    main(["--out", str(tmp_path / "figure.png")])
-    assert "2,640 samples x 2,000 features" in capsys.readouterr().out
-    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_quickstart_on_the_users_file(tmp_path, capsys):
-    with quietly():
-        sx.datasets.simulate_cells(300, 200, density=0.5).write_h5ad(tmp_path / "mine.h5ad")
-    main([str(tmp_path / "mine.h5ad"), "--out", str(tmp_path / "figure.png")])
-    assert "raw counts" in capsys.readouterr().out
-    with pytest.raises(SystemExit, match="1"):
-        main([str(tmp_path / "figure.png")])
-    assert "not a whole h5ad file" in capsys.readouterr().err
+def test_the_command_runs_on_the_bundled_cells(tmp_path, capsys):
+    main(["--out", str(tmp_path)])
+    assert "batch dominates the main axis" in capsys.readouterr().out
+    assert json.loads((tmp_path / "summary.json").read_text())["verdict"] in {
+        "mostly mixed",
+        "no batch effect",
+    }
 
 
 FIT = """

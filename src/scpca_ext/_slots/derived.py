@@ -92,17 +92,18 @@ def current_outliers(adata: AnnData, embedding: Embedding) -> Mapping[str, Any] 
 
 def label_columns(adata: AnnData, rows: Array | slice = slice(None)) -> list[Covariate]:
     """Read the columns of labels, which could explain why samples lie apart together."""
-    derived = outlier_columns(adata)
+    derived = derived_columns(adata)
     names = [name for name in adata.obs.columns if name not in derived and has_few_labels(adata, name)]
     return [factor(adata, name).take(rows) for name in names]
 
 
-def outlier_columns(adata: AnnData) -> set[str]:
-    """Name the columns of obs that searches for outliers wrote."""
+def derived_columns(adata: AnnData) -> set[str]:
+    """Name the columns of obs that searches for outliers and integrations wrote."""
     prefixes = [
         prefix for key, _ in entries_by(adata, "outliers") for prefix in (key, key.removesuffix("_outliers"))
     ]
-    return {f"{prefix}_{name}" for prefix in prefixes for name in OUTLIER_COLUMNS}
+    moved = {f"{key}_{name}" for key, _ in entries_by(adata, "integrate") for name in ("shift", "apart")}
+    return moved | {f"{prefix}_{name}" for prefix in prefixes for name in OUTLIER_COLUMNS}
 
 
 def current_stability(adata: AnnData, key: Key) -> Mapping[str, Any] | None:

@@ -111,6 +111,7 @@ RESULTS = {
         ("observed", "threshold", "rank", "n_pcs", "capped"),
     ),
     "pc_stability": Result("stability of components", "pc_stability", ("table", "margins", "loadings")),
+    "flag_cells": Result("cut-offs of quality", "qc_cutoffs", ("table", "message")),
     "pseudobulk": Result("pseudobulk sums", "pseudobulk", ("params/sample_key",)),
     "outliers": Result("outliers", "pca_outliers", ("table", "message"), columns=OUTLIER_COLUMNS),
     "permanova": Result("PERMANOVA", "permanova", ("statistic",)),

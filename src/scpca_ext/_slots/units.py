@@ -34,11 +34,7 @@ def independent_units(
         return None if sample_key is None else factor(adata, sample_key).take(rows)
     candidates = candidate_units(adata, rows)
     if variable is None:
-        # With nothing to nest in, only a name tells donors from cell types.
-        named = (own for own in candidates if _UNIT_NAME.fullmatch(own.name) or _RUN_NAME.fullmatch(own.name))
-        units = next(
-            (own for own in named if own.known.all() and _SEVERAL <= own.n_levels < len(own.values)), None
-        )
+        units = named_units(candidates)
         if units:
             log.notice(
                 f"Rows from the same {units.name!r} are not independent, so they are kept together. To treat every "
@@ -47,6 +43,14 @@ def independent_units(
     elif units := units_holding(variable, candidates):
         announce(units.name, [variable.name])
     return units
+
+
+def named_units(candidates: list[Covariate]) -> Covariate | None:
+    """Find units where there is no variable to nest in, so that only a name tells donors from cell types."""
+    named = (own for own in candidates if _UNIT_NAME.fullmatch(own.name) or _RUN_NAME.fullmatch(own.name))
+    return next(
+        (own for own in named if own.known.all() and _SEVERAL <= own.n_levels < len(own.values)), None
+    )
 
 
 def candidate_units(adata: AnnData, rows: Array | slice = slice(None)) -> list[Covariate]:

@@ -3,7 +3,9 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from inspect import currentframe
 from itertools import islice
@@ -12,6 +14,7 @@ from pathlib import Path
 from . import scanpy_settings
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", default=None)
 
 
 def _log(level: str, message: str, time: datetime | None = None) -> None:
@@ -32,10 +35,22 @@ def hint(message: str) -> None:
 
 def notice(message: str) -> None:
     """Say something that is no fault but must be seen, such as a choice made on the user's behalf."""
-    if scanpy := scanpy_settings.configured():
+    if (listener := _listener.get()) is not None:
+        listener(message)
+    elif scanpy := scanpy_settings.configured():
         scanpy.logging.warning(message)
     else:
         print(message, file=sys.stderr)
+
+
+@contextmanager
+def listening(listener: Callable[[str], object]) -> Iterator[None]:
+    """Hand this thread's notices to a function, in place of showing them."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 def finished(start: datetime, added: Iterable[str]) -> None:

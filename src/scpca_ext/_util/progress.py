@@ -38,6 +38,17 @@ def _is_wanted() -> bool:
 
 
 @contextmanager
+def shown(is_wanted: bool) -> Iterator[None]:
+    """Allow bars or not, as a command does only on a terminal."""
+    global DELAY
+    usual, DELAY = DELAY, DELAY if is_wanted else float("inf")
+    try:
+        yield
+    finally:
+        DELAY = usual
+
+
+@contextmanager
 def progress(what: str, total: int | None, unit: str) -> Iterator[Progress]:
     """Track a loop."""
     tracker = Progress(what, total, unit)

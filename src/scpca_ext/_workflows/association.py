@@ -11,8 +11,9 @@ from scpca_ext._methods.stats.association import Association, associate, why_unu
 from scpca_ext._methods.stats.covariates import Covariate
 from scpca_ext._methods.stats.sample_test import permute_samples
 from scpca_ext._slots import annotations, columns, units
-from scpca_ext._slots.derived import current_results, derived_origin, outlier_columns
+from scpca_ext._slots.derived import current_results, derived_columns, derived_origin
 from scpca_ext._slots.embedding import Key, described
+from scpca_ext._slots.keys import TOTALS
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list, require_count
 from scpca_ext._util.types import DEFAULT, Array, SampleKey, Seed
@@ -146,7 +147,7 @@ def _covariates(
     rows: Array | slice,
 ) -> tuple[list[Covariate], list[str]]:
     """Read the columns asked for, or else all usable ones, with a sentence on each that is left out."""
-    derived = outlier_columns(adata)
+    derived = derived_columns(adata)
 
     def read(name: str) -> list[Covariate] | str:
         if name in batches:
@@ -155,6 +156,12 @@ def _covariates(
             return [reading.take(rows) for reading in annotations.readings(adata, name)]
         if name in derived:
             return "it was computed from the components"
+        if (
+            str(name).endswith(f"_{TOTALS}")
+            and TOTALS in adata.obs.columns
+            and _are_alike(adata, name, TOTALS)
+        ):
+            return f"it repeats {TOTALS!r}"
         return "it is the sample_key" if name == sample_key else _usable(adata, name, rows)
 
     names = as_list([*batches, *(adata.obs.columns if keys is None else as_list(keys))])
@@ -167,6 +174,11 @@ def _covariates(
             f"There is no obs column to test ({'; '.join(skipped) or 'none given'}). Add annotations."
         )
     return [covariate for result in results if isinstance(result, list) for covariate in result], skipped
+
+
+def _are_alike(adata: AnnData, *names: str) -> bool:
+    first, second = (annotations.column(adata, "obs", name) for name in names)
+    return columns.holds_numbers(first) and columns.holds_numbers(second) and np.allclose(first, second)
 
 
 def _usable(adata: AnnData, name: str, rows: Array | slice) -> list[Covariate] | str:

@@ -84,7 +84,7 @@ def technical_flags(
     for name, members in families.items():
         if loadings[members].any():
             weight, enriched = family_enrichment(loadings[:, : scores.shape[1]], members)
-            rows += [(i + 1, name, weight[i]) for i in np.flatnonzero(enriched)]
+            rows += [(i + 1, name, weight[i]) for i in np.flatnonzero(enriched).tolist()]
     return pd.DataFrame(sorted(rows), columns=["component", "flag", "strength"])
 
 

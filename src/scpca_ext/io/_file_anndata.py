@@ -17,9 +17,8 @@ from scipy import sparse
 
 from scpca_ext._matrix import FileMatrix
 from scpca_ext._util import parallel
+from scpca_ext._util.replace import replacing, require_no_source
 from scpca_ext._util.types import Array
-
-from ._replace import replacing, require_no_source
 
 _WRITERS = {ad.io.write_h5ad.__code__, ad.io.write_zarr.__code__}
 

@@ -10,23 +10,23 @@ from scipy import sparse
 
 from scpca_ext._matrix import FileMatrix, blaming, is_in_memory, open_root
 from scpca_ext._util import log
+from scpca_ext._util.replace import replacing, require_no_source
 from scpca_ext._util.types import Array
 
 from ._file_anndata import FileAnnData, assembled, kept_rows, matrices, sources
 from ._genes import checksum
 from ._join import cell_names, file_labels, scale_conflict
 from ._open_files import FilePath, Paths, labelled_paths
-from ._replace import replacing, require_no_source
 from ._stack import RAW_KEY, Opened, Stack, gene_slot, named
 
-_KEY = "matrix_files"
+RESULTS_KEY = "matrix_files"
 # In `obsm` and `varm`, so that they follow their cells and genes when the file is sorted, cut or renamed.
 _ROWS, _COLUMNS = "matrix_rows", "matrix_columns"
 _ALONE = "read the results alone with `anndata.read_h5ad`."
 
 
 def save_results(adata: ad.AnnData, path: FilePath) -> None:
-    """Save an object whose matrix is on disk, without writing that matrix again.
+    """Save an object without its matrix: one whose matrix is on disk, or a reference for `tl.project`.
 
     The result is an ordinary h5ad file without `X`, which `anndata.read_h5ad` reads anywhere. Its
     `uns['matrix_files']` says where the matrix is, and `obsm['matrix_rows']` which row is each cell's, for
@@ -35,7 +35,8 @@ def save_results(adata: ad.AnnData, path: FilePath) -> None:
     Parameters
     ----------
     adata
-        An object from :func:`open_files` or :func:`open_results`, or a backed one. Layers in memory are saved.
+        An object from :func:`open_files` or :func:`open_results`, or a backed one, whose layers in memory are
+        saved. Of an object that is wholly in memory, `X`, the layers and `raw` are all left out.
     path
         The h5ad file to write. An earlier one is replaced only once the new one is whole.
 
@@ -77,13 +78,26 @@ def save_results(adata: ad.AnnData, path: FilePath) -> None:
         rows.append(matrix.file_rows)
         if key == RAW_KEY:  # Its genes cannot be written without a matrix.
             kept[key] = sparse.csr_matrix(matrix.shape, dtype=np.float32)
-    if not records:
-        raise ValueError(f"The matrix is in memory, not in a file. {remedy}")
-    results = assembled(adata, kept, ad.AnnData)
-    results.uns[_KEY] = records
-    results.obsm[_ROWS], results.varm[_COLUMNS] = np.column_stack(rows), np.arange(adata.n_vars)[:, None]
+    if not records and kept:
+        _require_no_matrix(target)
+        log.notice(f"{target} will not hold {log.listing(kept)}. To save those too, use `adata.write_h5ad`.")
+    results = assembled(adata, kept if records else {}, ad.AnnData)
+    results.uns[RESULTS_KEY] = records
+    if records:
+        results.obsm[_ROWS], results.varm[_COLUMNS] = np.column_stack(rows), np.arange(adata.n_vars)[:, None]
     with replacing(target) as unfinished:
         results.write_h5ad(unfinished)
+
+
+def _require_no_matrix(target: Path) -> None:
+    """Refuse to replace the file that an object in memory may have been read from."""
+    if target.exists():
+        with open_root(target) as root:
+            is_results = RESULTS_KEY in root.get("uns", ()) and "X" not in root
+        if not is_results:
+            raise ValueError(
+                f"{target} holds more than saved results, which would be lost. Choose a new name."
+            )
 
 
 def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
@@ -116,9 +130,9 @@ def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
     source = Path(path).expanduser().resolve()
     with blaming(source):
         results = ad.read_h5ad(source)
-    if _KEY not in results.uns:
+    if RESULTS_KEY not in results.uns:
         raise ValueError(f"{source} was not written by `io.save_results`. Open it with `io.open_files`.")
-    records = results.uns.pop(_KEY)
+    records = results.uns.pop(RESULTS_KEY)
     rows, columns = results.obsm.pop(_ROWS, None), results.varm.pop(_COLUMNS, None)
     on_disk, order = {}, None
     for at, record in records.items():
@@ -142,7 +156,7 @@ def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
             f"The cells of {source} had been sorted. They are now in the order of the matrix's files again."
         )
         results = results[order].copy()
-    return assembled(results, matrices(results) | on_disk, FileAnnData)
+    return assembled(results, matrices(results) | on_disk, FileAnnData) if on_disk else results
 
 
 def _has_genes(results: ad.AnnData, columns: Array | None, names: pd.Index) -> bool:

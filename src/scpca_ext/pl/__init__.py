@@ -11,6 +11,8 @@ from ._overview import overview
 from ._parallel_analysis import parallel_analysis
 from ._pc_heatmap import pc_heatmap
 from ._projection import projection
+from ._qc import qc
+from ._report import report
 from ._sample_pca import sample_pca
 from ._scores import scores
 from ._scree import scree
@@ -28,6 +30,8 @@ __all__ = [
     "pc_association",
     "pc_heatmap",
     "projection",
+    "qc",
+    "report",
     "sample_pca",
     "scores",
     "scree",

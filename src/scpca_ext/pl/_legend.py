@@ -71,10 +71,18 @@ class Legend:
             return np.array_split(places, self.columns)
         if self.columns == 1:
             return [np.insert(places, self.second_part, -1)]
-        parts = np.split(places, [self.second_part])
-        rows = next(n for n in range(1, len(places)) if sum(ceil(len(p) / n) for p in parts) <= self.columns)
-        filled = [np.pad(part, (0, -len(part) % rows), constant_values=-1) for part in parts]
-        return list(np.concatenate(filled).reshape(-1, rows))
+        # The heading stands alone on the first line, over the first of its part's columns.
+        first, (heading, *second) = np.split(places, [self.second_part])
+        fits = (
+            n
+            for n in range(1, len(places))
+            if ceil(len(first) / (n + 1)) + ceil(len(second) / n) <= self.columns
+        )
+        rows = next(fits)
+        under = np.pad(second, (0, -len(second) % rows), constant_values=-1).reshape(-1, rows)
+        tops = np.where(np.arange(len(under)), -1, heading)
+        beside = np.pad(first, (0, -len(first) % (rows + 1)), constant_values=-1).reshape(-1, rows + 1)
+        return [*beside, *np.column_stack([tops, under])]
 
     def arrangements(self, size: float) -> Iterator["Legend"]:
         """List the ways to wrap the names and to split them into columns, the plainest first."""

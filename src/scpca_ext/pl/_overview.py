@@ -31,6 +31,7 @@ def overview(
     color: str | None = None,
     *,
     key: str = "pca",
+    n_pcs: int | None = None,
     sample_key: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
@@ -50,7 +51,7 @@ def overview(
     {adata, batch_keys}
     color
         The biology: an `obs` column or a feature.
-    {key, sample_key, layer, gene_raw, gene_symbols, n_jobs, width, show, return_fig, controls}
+    {key, passed_n_pcs, sample_key, layer, gene_raw, gene_symbols, n_jobs, width, show, return_fig, controls}
 
     Examples
     --------
@@ -65,7 +66,7 @@ def overview(
     )
     looks = looks_of(adata, colors, embedding, **controls)
     with parallel.threads(n_jobs):
-        view = BatchView.of(adata, batches, colors, looks, embedding, sample_key=sample_key)
+        view = BatchView.of(adata, batches, colors, looks, embedding, n_pcs=n_pcs, sample_key=sample_key)
         association = current_association(adata, None, embedding, batch_key, sample_key or DEFAULT)
     rows = row_names(association, 10)
     page = Page.of(width, max(view.natural_width, _WIDTH * font_size() / 10))
@@ -81,7 +82,7 @@ def overview(
         bands.append(page.band(1, outliers.height, LEAST_WIDTH))
     header, panels, below, (left, right), *bottom = page.open(*bands)
     axes = [*view.draw(header, panels, below), left, right]
-    scree(adata, key=key, n_jobs=n_jobs, ax=left)
+    scree(adata, key=key, rules=["parallel"] * (embedding.method == "pca"), n_jobs=n_jobs, ax=left)
     draw_association(right, association, rows, 8)
     if genes:
         genes.draw(bottom[0])

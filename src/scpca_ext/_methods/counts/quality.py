@@ -8,6 +8,11 @@ from scpca_ext._matrix import Source, detection
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
+_MAD_TO_SD = 1.4826
+_HARMLESS_PERCENT = (
+    5  # Of mitochondrial counts. Nuclei have a median near 0, which would fail any cell with some.
+)
+
 
 def quality(counts: Source, gene_sets: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
     """Return the columns for the cells and for the genes."""
@@ -24,6 +29,19 @@ def quality(counts: Source, gene_sets: Mapping[str, Array]) -> tuple[dict[str, A
         "total_counts": sums,
     }
     return cells, genes
+
+
+def cutoff(values: Array, n_mads: float, *, is_upper: bool) -> float:
+    """Bound a measure of one sample's cells: totals from below, on a log scale, and percentages from above.
+
+    A cell must also be twice or half the median, since the cells of a good sample can be very alike.
+    """
+    scaled = values if is_upper else np.log1p(values)
+    median = np.median(scaled)
+    reach = n_mads * _MAD_TO_SD * np.median(np.abs(scaled - median))
+    if is_upper:
+        return float(max(median + reach, 2 * median, _HARMLESS_PERCENT))
+    return float(min(np.expm1(median - reach), np.expm1(median) / 2))
 
 
 def depth_correlation(scores: Array, totals: Array) -> Array:

@@ -19,7 +19,9 @@ _MOST_CLUSTERS, _CELLS_A_CLUSTER = 64, 30  # More clusters take longer, and mix 
 # One value for each round. Soft clusters find distant matches, and sharp ones keep related types apart.
 _SHARPNESS = (14, 17, 20, 22, 25, 28, 28, 28)
 _DIVERSITY = 0.75  # Harmony's theta. More mixes more, and blurs types whose shares differ among batches.
-_FOOTHOLD = 1.0  # The cells that a group needs in a cluster to be drawn there. Fewer let types creep together.
+_FOOTHOLD = (
+    1.0  # The cells that a group needs in a cluster to be drawn there. Fewer let types creep together.
+)
 
 
 @dataclass(frozen=True)

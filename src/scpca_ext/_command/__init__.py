@@ -1,0 +1,1 @@
+"""The command line: from files to a folder with a report."""
