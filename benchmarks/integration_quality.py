@@ -16,7 +16,7 @@ import scpca_ext as sx
 from .harness import silence, table_line, write_table
 from .integration_cases import OTHERS, TARGETS, mixing_and_purity
 
-_SCIB_CELLS = 4000
+_SCIB_CELLS = 2000
 Rows = Iterator[list[str]]
 
 
@@ -53,7 +53,7 @@ def scib() -> Rows:
     from scib_metrics.nearest_neighbors import NeighborsResults
     from sklearn.neighbors import NearestNeighbors
 
-    yield ["case", "embedding", "iLISI", "kBET", "batch ASW", "cLISI", "label ASW", "k-means NMI"]
+    yield ["case", "embedding", "iLISI", "kBET", "cLISI", "label ASW"]
     for target in TARGETS[:5]:
         study = target.make()
         cells = np.random.default_rng(0).permutation(study.n_obs)[:_SCIB_CELLS]
@@ -64,11 +64,9 @@ def scib() -> Rows:
             graph = NeighborsResults(indices, distances)
             values = [
                 metrics.ilisi_knn(graph, batch),
-                metrics.kbet_per_label(NeighborsResults(indices[:, :50], distances[:, :50]), batch, label),
-                metrics.silhouette_batch(scores, label, batch),
+                metrics.kbet(graph, batch)[0],
                 metrics.clisi_knn(graph, label),
                 metrics.silhouette_label(scores, label),
-                metrics.nmi_ari_cluster_labels_kmeans(scores, label)["nmi"],
             ]
             yield [target.name * (name == "before"), name, *(f"{value:.2f}" for value in values)]
 

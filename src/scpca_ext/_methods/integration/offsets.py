@@ -11,7 +11,9 @@ from .groups import Groups
 
 _INERTIA = 0.003  # A batch that shares a smaller part of its cells with the others hardly moves.
 _CHANCE = 2  # A shift counts for nothing up to this multiple of the squared length that sampling alone gives.
-_COMPOSITION = 2  # How far a batch's mean may stray by its make-up alone, in variances within batches.
+# How far a batch's mean may stray by its make-up alone, in variances within batches. Less joins patients' tumours,
+# and more leaves strong batch effects unmatched.
+_COMPOSITION = 6
 
 
 def first_shifts(groups: Groups, sizes: Array, means: Array, within: Array, alike: Array) -> Array:
