@@ -102,6 +102,11 @@ def test_embeddings_are_compared_within_what_one_of_them_kept():
     assert "told to keep 'condition'" in checked(adata, "condition", key="integrated")["message"]
 
 
+def test_samples_within_conditions_are_pointed_to_keep():
+    result = checked(conditions(), "sample", "condition")
+    assert (result["verdict"], "as `keep`" in result["message"]) == ("confounded", True)
+
+
 def test_an_integration_earns_nothing_for_what_it_was_told_to_keep():
     adata = conditions()
     adata.obsm["X_pca"][:, 0] /= 8

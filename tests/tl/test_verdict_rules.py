@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 import scpca_ext as sx
-from scpca_ext._methods.batch.verdict import PASSES
 from support import embedded
 
 
@@ -218,6 +217,7 @@ def test_plates_that_mix_only_within_their_experiment_are_found(n_moved, verdict
     assert result["mixing"] > 0.8
     assert result["verdict"] == verdict
     assert ("lie apart from the others" in result["message"]) == (n_moved > 0)
+    assert ("as `keep`" in result["message"]) == (n_moved == 3)
     assert set(result["mixing_table"].query("unmixed")["batch"]) == set("0123"[: 4 * n_moved])
 
 
@@ -245,14 +245,6 @@ def test_chance_does_not_name_a_group():
     result = checked(adata)
     assert result["worst_mixing"] < 0.5
     assert (result["verdict"], result["mixing_table"]["unmixed"].any()) == ("no batch effect", False)
-
-
-def test_batches_that_lie_apart_get_no_pass_although_too_few_to_prove_it():
-    corners = np.array([[9, 9], [-9, -9], [9, -9], [-9, 9]]).repeat(2, axis=0)
-    adata = embedded(corners + np.random.default_rng(0).normal(size=(8, 2)), batch=np.arange(8) // 2)
-    result = checked(adata)
-    assert result["mixing"] < 0.5
-    assert result["verdict"] not in PASSES
 
 
 def test_a_study_is_too_small_if_half_of_a_component_would_not_show():
@@ -339,12 +331,6 @@ def test_controls_are_advised_where_patients_own_cells_lie_apart(options, is_adv
     result = checked(tumours(**options), has_labels=has_labels)
     assert result["verdict"] in ("batch present", "batch dominates")
     assert ("`controls`" in result["message"]) == is_advised
-
-
-def test_without_labels_the_other_cells_must_mix_well_for_controls():
-    adata = tumours(4, shift=2.4)
-    assert "`controls`" in checked(adata)["message"]
-    assert "`controls`" not in checked(adata, has_labels=False)["message"]
 
 
 def test_an_embedding_that_shows_no_biology_is_not_called_sound():

@@ -45,14 +45,16 @@ def draw_group_mixing(ax: Axes, table: pd.DataFrame, threshold: float, prefix: s
     ax.grid(axis="y", linewidth=0.5, color="#e3e3e3")
     ax.set_axisbelow(True)
     if by == "biology":
-        _name_worst(ax, table, np.column_stack([table["mixing"], heights]))
+        _name_worst(ax, table, np.column_stack([table["mixing"], heights]), threshold)
     what = "A dot for each batch" if by == "biology" else "Batches"
     hidden = f"; the worst {len(rows)} of {names.nunique():,}" * (names.nunique() > len(rows))
     set_title(ax, f"{prefix}{what}{hidden}".capitalize(), loc="left", fontsize=panel_of(ax).small)
 
 
-def _name_worst(ax: Axes, table: pd.DataFrame, dots: Array) -> None:
+def _name_worst(ax: Axes, table: pd.DataFrame, dots: Array, threshold: float) -> None:
     """Name a few of the batches that do not mix, each at its lowest dot."""
     table = table.reset_index(drop=True)
-    worst = table[table["unmixed"]].drop_duplicates("batch")[:_NAMED_BATCHES]
+    # Among the other dots of a row, a name would not show whose it is.
+    stands_out = (table["mixing"] < threshold) | ~table["biology"].duplicated()
+    worst = table[table["unmixed"] & stands_out].drop_duplicates("batch")[:_NAMED_BATCHES]
     Labels(ax, dots).add(dots[worst.index], worst["batch"].tolist(), 0.04, color=RED)

@@ -12,6 +12,10 @@ _KEEP_IN_MODELS = "Keep batch in later models."
 def advise(check: BatchCheck) -> str:
     """Say what to do."""
     match check.verdict:
+        case "confounded" if (
+            check.overlap.design == "nested" and check.has_large_batches and not check.history.is_integrated
+        ):
+            return "Do not remove batch whole: `tl.integrate` with the biology as `keep` mixes each group's batches."
         case "confounded":
             return "Removing batch would remove that biology too: compare groups only where one batch holds both."
         case "inconclusive":
@@ -53,6 +57,8 @@ def _before_integration(check: BatchCheck) -> str:
     advice = f"Integrate{' the uncorrected PCA' * is_corrected} with `tl.integrate` before clustering."
     if not (check.effects.is_found.any() or check.labels_follow_batch):
         advice = f"No one component carries it, so a linear correction will not help. {advice}"
+    if check.separation.blocs:
+        advice += " If the two sets are conditions, pass that column as `keep`."
     return f"{advice} {_name_controls(check)}".strip()
 
 

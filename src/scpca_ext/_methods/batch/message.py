@@ -37,7 +37,9 @@ def explain(check: BatchCheck, component_names: Sequence[str]) -> str:
         )
     elif verdict == "batch present" and not separation.is_low:
         finding, evidence = shares, [mixing, figure, *pockets, uneven]
-    elif separation.mixing.overall >= MIXED:
+    elif verdict == "batch present" and separation.mixing.overall >= MIXED and pockets:
+        finding, evidence = pockets[0], [mixing, figure, *pockets[1:], shares, uneven]
+    elif verdict == "mostly mixed":
         finding, evidence = " ".join([mixing, *pockets[:1]]), [figure, *pockets[1:], shares, uneven]
     else:
         finding, evidence = mixing, [figure, *pockets, shares, uneven]
@@ -49,10 +51,10 @@ def _describe_mixing(separation: Separation) -> str:
     if np.isnan(overall := separation.mixing.overall):
         return ""
     within = "" if separation.types is None else f" within each {separation.types.name!r}"
+    if not separation.is_found:
+        return f"The batches mix{within}{', or no worse than chance could make them' * (overall < MIXED)}."
     if overall < 0.5:
         return f"The batches do not mix{within}."
-    if not separation.is_found:
-        return f"The batches mix{within}{' as well as their size lets one tell' * (overall < MIXED)}."
     return f"The batches mix only in part{within}." if overall < MIXED else f"Most cells mix{within}."
 
 

@@ -93,9 +93,7 @@ class Separation:
         is_shared = groups.n_others > 0
         own = np.bincount(groups.batches, np.where(is_shared, self.alone, groups.sizes))
         others = 1 - self.alone.sum() / groups.sizes[is_shared].sum().clip(1)
-        # Cells that lie apart add nothing to the mixing. Without labels, the others may be just the islands' shores.
-        others_mix = self.types is not None or self.mixing.overall >= MIXED_IN_GROUP * others
-        return bool(others >= _FEWEST_CONTROLS and others_mix and (own > NEIGHBORS).sum() >= _PATIENTS)
+        return bool(others >= _FEWEST_CONTROLS and (own > NEIGHBORS).sum() >= _PATIENTS)
 
 
 def measure_separation(

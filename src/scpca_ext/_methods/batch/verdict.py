@@ -15,7 +15,7 @@ from .confounding import FOLLOWING, Overlap, classify, one_batch_share
 from .effects import DOMINATES, Effects, batch_effects, without_biology
 from .history import History
 from .mixing import FAIR_SIZE
-from .separation import MIXED_IN_GROUP, Separation, measure_separation, with_unlabelled
+from .separation import Separation, measure_separation, with_unlabelled
 
 PASSES = ("mostly mixed", "composition differs", "no batch effect")
 VERDICTS = ("confounded", "batch dominates", "batch present", "inconclusive", *PASSES)
@@ -71,7 +71,7 @@ class BatchCheck:
         return cited[:3]
 
     @property
-    def _has_large_batches(self) -> bool:
+    def has_large_batches(self) -> bool:
         """Whether most cells are in batches that could form clusters, so that mixing speaks for them."""
         groups = self.separation.mixing.groups
         sizes = np.bincount(groups.batches, groups.sizes)
@@ -83,14 +83,14 @@ class BatchCheck:
         if self.separation.is_low:
             return self.separation.is_found or bool(len(found))
         least = _OVERWHELMING if self.biology else _OVERWHELMING_UNLABELLED
-        return bool((found >= least * self._has_large_batches).any())
+        return bool((found >= least * self.has_large_batches).any())
 
     @property
     def _dominates(self) -> bool:
         main = {name: column[self.effects.main] for name, column in self.effects.columns.items()}
         # On an uneven design much of the share is common to both, and goes to the one with more of its own.
         leads = main["batch_adj_r2"] >= DOMINATES and main["batch_effect"] > main.get("biology_only", 0)
-        is_partly_mixed = self._has_large_batches and self.separation.mixing.overall >= _PARTLY_MIXED
+        is_partly_mixed = self.has_large_batches and self.separation.mixing.overall >= _PARTLY_MIXED
         is_most = main["batch_effect"] >= DOMINATES or (leads and self.effects.is_found[self.effects.main])
         return bool(is_most) and not is_partly_mixed
 
@@ -99,7 +99,7 @@ class BatchCheck:
         effects = self.effects
         if effects.permuted:
             return self.separation.is_low or bool(effects.is_sizeable.any() and not effects.is_found.any())
-        return effects.is_too_small or not self.separation.mixing.overall >= MIXED_IN_GROUP
+        return effects.is_too_small
 
 
 def check_batch(
@@ -131,9 +131,7 @@ def check_batch(
 def _overlap(batch: Covariate, biology: Covariate | None, kept: Sequence[Covariate]) -> Overlap:
     names = [labels.name for labels in kept]
     if kept and _is_nested(_crossed(kept), batch):
-        remark = (
-            f"The integration was told to keep {listing(names)}, which cannot be told from {batch.name!r}"
-        )
+        remark = f"The integration was told to keep {listing(names)}, which these batches follow"
         return Overlap("nested", is_confounded=True, remark=remark)
     if biology is None:
         return Overlap("batch only")
