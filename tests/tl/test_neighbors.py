@@ -65,7 +65,7 @@ def test_all_points_find_each_other_on_any_threads(seed, n_points, width, count,
 
 @pytest.mark.parametrize("far", [20, 1e3, 1e15])
 def test_wild_outliers_find_each_other(far):
-    points = np.random.default_rng(0).normal(size=(3000, 5)).astype(np.float32)
+    points = np.random.default_rng(0).normal(size=(6000, 5)).astype(np.float32)
     points[:10] = far * np.arange(1, 11)[:, None]  # Far apart, but in one place on the rim of the grid.
     points[10:20] = far * (10 + points[10:20] / 10)  # Near the last of those, but elsewhere on the rim.
     assert_exact(points, points[:100], 8)
