@@ -87,12 +87,20 @@ def scan(width: int) -> Callable[..., None]:
                         of_b = multiply_add_pairs(of_b, codes[b, pair], term)
                         of_c = multiply_add_pairs(of_c, codes[c, pair], term)
                         of_d = multiply_add_pairs(of_d, codes[d, pair], term)
+                    passed = (
+                        bits_above(filled(like, limits[a]), of_a)
+                        | bits_above(filled(like, limits[b]), of_b) << width
+                        | bits_above(filled(like, limits[c]), of_c) << 2 * width
+                        | bits_above(filled(like, limits[d]), of_d) << 3 * width
+                    )
+                    if not passed and n_sides == 1:
+                        continue
                     store(gaps, 0, of_a), store(gaps, 1, of_b), store(gaps, 2, of_c), store(gaps, 3, of_d)
                     for side in range(n_sides):
-                        passed, four = 0, (a, b, c, d)
-                        for which in range(4):
-                            limit = load(limits, tile, like) if side else filled(like, limits[four[which]])
-                            passed |= bits_above(limit, load(gaps, which, like)) << which * width
+                        for which in range(4 * side):
+                            passed |= (
+                                bits_above(load(limits, tile, like), load(gaps, which, like)) << which * width
+                            )
                         passed &= wanted
                         while passed:
                             bit = trailing_zeros(passed)
