@@ -9,7 +9,9 @@ from .harness import COLUMNS, measure, silence, table_line, write_table
 
 GROUPS = [
     "counts",
+    "integration",
     "graph",
+    "graph_million",
     "counts_to_graph",
     "genes",
     "samples",

@@ -1,7 +1,4 @@
-"""The graph of 15 neighbours in 50 PCs, with its weights. Recall is measured on 1,000 cells.
-
-The million cells take several minutes, nearly all of them the peers'. `--quick` leaves out CREST and brisc.
-"""
+"""The graph of 15 neighbours in 50 PCs, with its weights. Recall is measured on 1,000 cells."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +18,7 @@ from .data import KANG, grown_file
 from .harness import Case, Prepared, Trial
 
 _OTHERS = pipelines.N_NEIGHBORS - 1
+_TARGETS = {"Scanpy": 3, "CREST": 2, "brisc": 2}
 _CHECKED_CELLS = 1000
 _WARM_UP_CELLS = 31_000  # Enough for every package's approximate search.
 
@@ -56,8 +54,8 @@ def by_brisc(scores: np.ndarray) -> Callable[[], np.ndarray]:
     return lambda: cells.neighbors(num_neighbors=_OTHERS).shared_neighbors().obsm["neighbors"]
 
 
-def graph(read: Callable[[], AnnData]) -> Trial:
-    pipelines.ours(adata := read(), **pipelines.SCALED)
+def graph(adata: AnnData) -> Trial:
+    pipelines.ours(adata, **pipelines.SCALED)
     scores = adata.obsm["X_pca"]
     cells = np.random.default_rng(1).choice(len(scores), _CHECKED_CELLS, replace=False)
     search = NearestNeighbors(n_neighbors=_OTHERS + 1, algorithm="brute").fit(scores)
@@ -74,15 +72,11 @@ def graph(read: Callable[[], AnnData]) -> Trial:
     return Trial(ours, peers, None, input_bytes=scores.nbytes, quality=recall, is_long=len(scores) >= 10**6)
 
 
-_TARGETS = {"Scanpy": 3, "CREST": 2, "brisc": 2}
+def grown_case(n_cells: int) -> Case:
+    return Case(f"{n_cells:,} cells", _TARGETS, lambda: graph(sx.io.open_files(variable_genes_file(n_cells))))
+
+
 CASES = [
-    *(
-        [Case("13,576 real cells", _TARGETS, partial(graph, partial(read_h5ad, KANG)))]
-        if KANG.exists()
-        else []
-    ),
-    *(
-        Case(f"{n:,} cells", _TARGETS, partial(graph, lambda n=n: sx.io.open_files(variable_genes_file(n))))
-        for n in (120_000, 1_000_000)
-    ),
+    *([Case("13,576 real cells", _TARGETS, lambda: graph(read_h5ad(KANG)))] if KANG.exists() else []),
+    grown_case(120_000),
 ]
