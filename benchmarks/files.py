@@ -1,6 +1,8 @@
 """From counts in a file to PCs. The files are written once to the temporary folder, about 2.5 GB in all."""
 
 import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -84,6 +86,17 @@ def from_cell_ranger() -> Trial:
     )
 
 
+def whole_command() -> Trial:
+    paths = runs_of(grown_file(120_000), 8)
+
+    def run() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "scpca_ext", *paths, "--integrate", "--out", folder]
+            subprocess.run(command, check=True, capture_output=True)
+
+    return Trial(run, {}, is_subprocess=True)
+
+
 def many_files(count: int) -> Trial:
     """Open files of 100 cells with the genes of Cell Ranger's human reference. All are links to one."""
     folder = Path(tempfile.gettempdir(), f"scpca_ext_{count}_files")
@@ -114,5 +127,6 @@ CASES = [
 ]
 CASES += [
     Case("120,000 cells, from eight of Cell Ranger's .h5 files", 5, from_cell_ranger),
+    Case("the command, from those eight files to its report", None, whole_command),
     Case("a new process opens 1,000 h5ad files of 36,601 genes", None, partial(many_files, 1000)),
 ]

@@ -111,7 +111,7 @@ def _run(options: argparse.Namespace, folder: Path, say: Callable[[str], None]) 
     from .pl._sections import Findings
 
     def keep(section: Any, figure: Any) -> None:
-        figure.savefig(folder / "figures" / f"{section.name}.pdf", dpi=300)
+        figure.savefig(folder / "figures" / f"{section.name}.pdf", dpi=200)
         write_csv(section.table, folder / "tables" / f"{section.name}.csv")
 
     adata = load(options)

@@ -1,5 +1,6 @@
 """Gene sets in the forms that users have them, matched to the features of an object."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -66,10 +67,13 @@ def read_gene_sets(
 
 def gene_families(genes: Any, gene_symbols: str | None) -> dict[str, Array]:
     """Mark the mitochondrial and the ribosomal genes, by whichever names or symbols `genes.var` has."""
-    symbols = [pd.Index(names, dtype=object) for names in feature_namings(genes, gene_symbols)]
+    namings = np.array(feature_namings(genes, gene_symbols), object)
+    distinct = set(map(str, namings.ravel()))
+    found = {
+        name: list(filter(re.compile(pattern).fullmatch, distinct)) for name, pattern in FAMILIES.items()
+    }
     return {
-        name: np.any([names.str.fullmatch(pattern, na=False) for names in symbols], axis=0)
-        for name, pattern in FAMILIES.items()
+        name: is_among(namings.ravel(), own).reshape(namings.shape).any(axis=0) for name, own in found.items()
     }
 
 

@@ -87,7 +87,7 @@ def default_jobs() -> int:
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Let :func:`run` use `n_jobs` threads. The pool ends with the call, so forking stays safe."""
     if n_jobs is None:
-        n_jobs = default_jobs()
+        n_jobs = n_threads() if _active.get() else default_jobs()  # A call within a call keeps its limit.
     elif n_jobs == -1:
         n_jobs = available_cores()
     if not isinstance(n_jobs, Integral) or n_jobs < 1:

@@ -1,13 +1,20 @@
 import base64
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from importlib.resources import files
 from io import BytesIO
+from itertools import chain
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 import matplotlib.pyplot as plt
+import numpy as np
 from anndata import AnnData
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import LayoutEngine
 
 from scpca_ext._util import log, parallel
 from scpca_ext._util.docs import shared_parameters
@@ -65,26 +72,37 @@ def report(
         unfinished.write_text(page(Findings(Study.of(adata, batch_key, biology_key))), "utf-8")
 
 
+def _encoded(pixels: np.ndarray) -> str:
+    plt.imsave(buffer := BytesIO(), pixels, format="png")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
 def page(findings: Findings, keep: Callable[[Section, Figure], None] = lambda *_: None) -> str:
     """Draw each section and fill in the template. `keep` is shown each section with its wide figure."""
     from jinja2 import Environment, StrictUndefined
 
-    def picture(section: Section, size: str) -> str:
-        figure, buffer = section.draw(width=_SIZES[size][0], return_fig=True), BytesIO()
+    def picture(section: Section, size: str) -> Future[str]:
+        figure = section.draw(width=_SIZES[size][0], return_fig=True)
         try:
-            figure.savefig(buffer, format="png", dpi=_SIZES[size][1])
+            # Laid out once here, it is not drawn twice for each file.
+            figure.set_dpi(_SIZES[size][1])
+            canvas = FigureCanvasAgg(figure)
+            cast(LayoutEngine, figure.get_layout_engine()).execute(figure)
+            figure.set_layout_engine(None)
+            canvas.draw()
+            encoded = helpers.submit(_encoded, np.array(canvas.buffer_rgba()))
             if size == "wide":
-                figure.set_layout_engine("none")  # It is laid out already.
                 keep(section, figure)
         finally:
             plt.close(figure)
-        return base64.b64encode(buffer.getvalue()).decode()
+        return encoded
 
     notes: dict[str, None] = {}  # Each plot is drawn twice, and says the same each time.
-    with log.listening(notes.setdefault):
-        drawn = [
-            (section, {size: picture(section, size) for size in _SIZES}) for section in findings.sections()
-        ]
+    # Matplotlib has one thread. Another reads the matrix for the last section meanwhile, and compresses pictures.
+    with log.listening(notes.setdefault), ThreadPoolExecutor(2) as helpers:
+        last = helpers.submit(copy_context().run, findings.samples)
+        sections = chain(findings.sections(), filter(None, (future.result() for future in [last])))
+        drawn = [(section, {size: picture(section, size) for size in _SIZES}) for section in sections]
         answers = findings.answers()
     for note in notes:
         log.notice(note)

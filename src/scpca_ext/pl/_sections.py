@@ -97,7 +97,7 @@ class Findings:
         }
 
     def sections(self) -> Iterator[Section]:
-        """Yield those that apply."""
+        """Yield those that apply, but for the samples."""
         adata, study, verdicts = self.adata, self.study, self.verdicts
         batch, biology, shown = study.batch_key, study.biology_key, range(1, min(_SHOWN_PCS, study.n_pcs) + 1)
         if "total_counts" in adata.obs.columns:
@@ -136,9 +136,9 @@ class Findings:
             text = "The share of each PC that each annotation explains, from 0 to 1. A star marks more than chance."
             draw = partial(pc_association, adata, key="pca", batch_key=batch)
             yield Section("associations", "What the PCs go with", text, draw, table)
-        yield from self._samples()
 
-    def _samples(self) -> Iterator[Section]:
+    def samples(self) -> Section | None:
+        """Make the last section, if it applies."""
         study, columns = (
             self.study,
             as_list([name for name in (self.study.biology_key, self.study.batch_key) if name]),
@@ -154,10 +154,10 @@ class Findings:
             text += f"These lie apart from the rest: {failed}." if failed else "None is an outlier."
             draw = partial(sample_pca, sums, variable, groupby=None, title="")
         else:
-            return
+            return None
         named = table.index[table["outlier"] | (len(table) <= _NAMED_SAMPLES)][:_NAMED_SAMPLES].tolist()
         table = table.rename_axis("sample").reset_index()
-        yield Section("samples", "The samples and their outliers", text, partial(draw, label=named), table)
+        return Section("samples", "The samples and their outliers", text, partial(draw, label=named), table)
 
 
 def _evidence(verdict: Mapping[str, Any]) -> str:
