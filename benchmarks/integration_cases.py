@@ -218,6 +218,8 @@ OTHERS: dict[str, Callable[[], AnnData]] = {
         planted, [4, 2, 2, 1, 1], 2.5, 1, 1, name="kang_full"
     ),
     "the same as 2 studies": partial(planted, [3, 1], 2.5, 0.7, 1, seed=5, name="kang_full"),
+    "the same as 3 studies": partial(planted, [9, 3, 1], 2, 0.8, 1, seed=24, name="kang_full"),
+    "the same as 2 milder studies": partial(planted, [1, 1], 1.5, 0.5, 2, seed=23, name="kang_full"),
     "5 patients' tumours, with 25% blood": partial(tumours, 200, 0.5),
     "the same with 13% blood, under a strong batch effect": partial(tumours, 100, 1),
     "5 patients' tumours, with 70% blood": partial(tumours, 1400, 1),
