@@ -124,18 +124,19 @@ def test_a_small_population_that_differs_stays_apart_and_is_named():
     assert "Left apart" in adata.uns["integrated"]["message"]
 
 
-def patients(own):
+def patients(own, n_healthy=60):
     """Four patients, whose tumours are most of their cells. Returns the truth with the tumours' differences."""
     shifts, tumours = 2 * np.eye(N_DIMS)[10:14], own * np.eye(N_DIMS)[14:18]
-    healthy = [(f"p{i}", [0, 60, 60], shifts[i]) for i in range(4)]
+    healthy = [(f"p{i}", [0, n_healthy, n_healthy], shifts[i]) for i in range(4)]
     adata = study(*healthy, *[(f"p{i}", [400], shifts[i] + tumours[i]) for i in range(4)])
     adata.obs["healthy"] = adata.obs["label"] != "type 0"
-    return adata, adata.obsm["X_true"] + np.vstack([np.zeros((480, N_DIMS)), np.repeat(tumours, 400, axis=0)])
+    return adata, adata.obsm["X_true"] + np.vstack([np.zeros((8 * n_healthy, N_DIMS)), np.repeat(tumours, 400, axis=0)])
 
 
-def test_tumours_are_not_taken_for_batch():
-    adata, truth = patients(own=7)
-    assert error(adata, integrated(adata), truth) < 0.8
+@pytest.mark.parametrize("rng", [0, 1])
+def test_tumours_are_not_taken_for_batch(rng):
+    adata, truth = patients(own=6, n_healthy=30)
+    assert error(adata, integrated(adata, rng=rng), truth) < 0.8
 
 
 def test_controls_keep_what_the_default_would_remove():
