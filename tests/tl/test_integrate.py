@@ -130,7 +130,9 @@ def patients(own, n_healthy=60):
     healthy = [(f"p{i}", [0, n_healthy, n_healthy], shifts[i]) for i in range(4)]
     adata = study(*healthy, *[(f"p{i}", [400], shifts[i] + tumours[i]) for i in range(4)])
     adata.obs["healthy"] = adata.obs["label"] != "type 0"
-    return adata, adata.obsm["X_true"] + np.vstack([np.zeros((8 * n_healthy, N_DIMS)), np.repeat(tumours, 400, axis=0)])
+    return adata, adata.obsm["X_true"] + np.vstack(
+        [np.zeros((8 * n_healthy, N_DIMS)), np.repeat(tumours, 400, axis=0)]
+    )
 
 
 @pytest.mark.parametrize("rng", [0, 1])
