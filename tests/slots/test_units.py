@@ -41,6 +41,19 @@ def test_every_test_finds_the_same_units(name, n_units, n_rows, variable, is_fou
         assert adata.uns[key]["params"]["sample_key"] == expected, key
 
 
+@pytest.mark.parametrize(("n_units", "expected"), [(12, "orig.ident"), (4, None)])
+def test_the_verdict_finds_donors_where_they_can_decide(n_units, expected):
+    adata = study("orig.ident", n_units, 50)
+    adata.obsm["X_pca"] += (
+        2 * np.random.default_rng(1).normal(size=(n_units, 6))[adata.obs["orig.ident"].astype(int)]
+    )
+    sx.tl.batch_check(adata, "group")
+    check = adata.uns["batch_check"]
+    assert (check["params"]["sample_key"], check["verdict"] == "inconclusive") == (expected, bool(expected))
+    assert ("`tl.integrate` over 'orig.ident'" in check["message"]) == bool(expected)
+    assert sx.get.batch_check(adata, "group", sample_key=None).attrs["verdict"].startswith("batch")
+
+
 def test_stability_is_over_donors_unless_told_otherwise(log):
     cells = study("orig.ident", 8, 50)
     adata = fitted(cells.obsm["X_pca"], 3)

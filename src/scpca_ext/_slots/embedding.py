@@ -30,7 +30,7 @@ from .signature import Match, by_squares, fingerprint, moments, recognise, signa
 _SCANPY_AXES = {"umap": "UMAP", "tsne": "tSNE"}
 _SAME_FOREIGN = 1e-3  # Relative error allowed in the variances of other tools, which compute them in float32.
 # Other tools keep no record, but their keys in `obsm` usually name them.
-_INTEGRATORS = re.compile(
+INTEGRATORS = re.compile(
     "harmony|sc(an)?vi|totalvi|scanorama|mnn|liger|scgen|scpoli|symphony|combat|(?<!un)integrat",
     re.IGNORECASE,
 )
@@ -83,7 +83,7 @@ class Embedding:
         """Whether `tl.integrate` made it or, as far as its key tells, another tool of that kind."""
         if self.fit.is_ours:
             return self.fit.correction is not None and self.fit.correction.method == INTEGRATION
-        return bool(_INTEGRATORS.search(self.keys.obsm))
+        return bool(INTEGRATORS.search(self.keys.obsm))
 
     @property
     def n_comps(self) -> int:

@@ -10,7 +10,7 @@ from scipy import sparse
 from scpca_ext._methods.neighbors.graph import Graph
 
 from .call import Call
-from .embedding import _INTEGRATORS, Embedding
+from .embedding import INTEGRATORS, Embedding
 from .entries import entries_by
 from .keys import checked_key, find_keys, holds_embedding
 
@@ -66,4 +66,4 @@ def integrated_keys(adata: AnnData) -> list[str]:
         for key, _ in entries_by(adata, "integrate")
         if holds_embedding(adata, key)
     }
-    return [*ours.values(), *(key for key in adata.obsm if key not in ours and _INTEGRATORS.search(key))]
+    return [*ours.values(), *(key for key in adata.obsm if key not in ours and INTEGRATORS.search(key))]

@@ -10,14 +10,18 @@ from anndata import AnnData
 from scpca_ext._methods.batch.message import explain
 from scpca_ext._methods.batch.separation import Separation
 from scpca_ext._methods.batch.verdict import VERDICTS, BatchCheck, check_batch
-from scpca_ext._slots import annotations
+from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.permutation import value_per_sample
+from scpca_ext._slots import annotations, units
 from scpca_ext._slots.derived import current_results, derived_origin
 from scpca_ext._slots.embedding import Embedding, Key, described
 from scpca_ext._util.arguments import as_list, require_count
-from scpca_ext._util.types import Seed
+from scpca_ext._util.types import DEFAULT, SampleKey, Seed
 
 from .association import PERMUTATIONS
 from .history import among_controls, history_of, protector_among
+
+_LEAST_DONORS = 8
 
 
 def batch_result(
@@ -27,7 +31,7 @@ def batch_result(
     *,
     key: Key,
     n_pcs: int | None,
-    sample_key: str | None,
+    sample_key: SampleKey,
     n_permutations: int = PERMUTATIONS,
     rng: Seed = 0,
     like: Embedding | None = None,
@@ -47,7 +51,7 @@ def batch_result(
     if not (batches := [annotations.factor(adata, name).take(embedding.rows) for name in as_list(batch_key)]):
         raise ValueError("`batch_key` names no column. Pass the obs column of batches.")
     biology = None if biology_key is None else annotations.covariate(adata, biology_key).take(embedding.rows)
-    samples = None if sample_key is None else annotations.factor(adata, sample_key).take(embedding.rows)
+    samples = _donors(adata, sample_key, batches, embedding)
     history = history_of(adata, embedding, batches[0], protector)
     inputs = count, biology, samples, *batches, *history.kept, history.is_integrated, history.unrelated_to
     found = current_results(adata, "batch_check", embedding, lambda _: inputs) if reuse else ()
@@ -74,7 +78,7 @@ def batch_result(
             "batch_key": given,
             "biology_key": biology_key,
             "key": embedding.key,
-            "sample_key": sample_key,
+            "sample_key": samples and samples.name,
             "n_pcs": count,
         },
         **worst,
@@ -86,6 +90,22 @@ def batch_result(
         "by_batch_key": pd.DataFrame(summaries),
         "origin": derived_origin(embedding, *inputs),
     }
+
+
+def _donors(
+    adata: AnnData, sample_key: SampleKey, batches: list[Covariate], embedding: Embedding
+) -> Covariate | None:
+    """Read the units, or find some. A verdict must be given, so a guess counts only if it allows a p under 0.05."""
+    if sample_key is not DEFAULT:
+        return units.independent_units(adata, sample_key, None, embedding.rows)
+    batch = batches[0]
+    donors = units.units_holding(batch, units.candidate_units(adata, embedding.rows))
+    if not (donors and donors.n_levels >= _LEAST_DONORS and batch.known.all()):
+        return None
+    if not (own := value_per_sample(batch, donors)) or np.bincount(own.values).min() < 2:
+        return None
+    units.announce(donors.name, [batch.name])
+    return donors
 
 
 def _summary(check: BatchCheck, names: Sequence[str]) -> dict[str, Any]:

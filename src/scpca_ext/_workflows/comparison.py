@@ -12,6 +12,7 @@ from scpca_ext._slots import annotations
 from scpca_ext._slots.embedding import Embedding
 from scpca_ext._util import log
 from scpca_ext._util.arguments import as_list, require_count
+from scpca_ext._util.types import SampleKey
 
 from .batch import batch_result
 from .history import protector_among
@@ -29,7 +30,7 @@ def compare(
     biology_key: str | None,
     *,
     n_pcs: int | None,
-    sample_key: str | None,
+    sample_key: SampleKey,
 ) -> pd.DataFrame:
     """Judge each embedding on at most `n_pcs` components. `protected` has the columns that each was told to keep."""
     most = np.inf if n_pcs is None else require_count("n_pcs", n_pcs)

@@ -13,6 +13,7 @@ from scpca_ext._slots.matrix import require_anndata
 from scpca_ext._util import parallel
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import DEFAULT, SampleKey
 from scpca_ext._workflows.batch import batch_result
 from scpca_ext._workflows.before_after import before_and_after
 from scpca_ext._workflows.comparison import compare
@@ -30,7 +31,7 @@ def batch_check(
     *,
     key: str = "pca",
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Tabulate what batch explains of each component, with the verdict, for the data as they are now.
@@ -40,7 +41,7 @@ def batch_check(
 
     Parameters
     ----------
-    {adata, batch_keys, biology_key, key, passed_n_pcs, sample_key, n_jobs}
+    {adata, batch_keys, biology_key, key, passed_n_pcs, found_sample_key, n_jobs}
 
     Returns
     -------
@@ -73,7 +74,7 @@ def integration(
     *,
     keys: str | Sequence[str] | None = None,
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Compare embeddings on how well the batches mix, and on how much biology is kept.
@@ -90,7 +91,7 @@ def integration(
         The embeddings. By default, every one in `obsm` with more than three components.
     n_pcs
         The most components of each to use. By default, all.
-    {sample_key, n_jobs}
+    {found_sample_key, n_jobs}
 
     Returns
     -------
@@ -141,14 +142,14 @@ def before_after(
     corrected: str = "corrected",
     key: str = "pca",
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Tabulate the verdicts of :func:`~scpca_ext.pl.before_after`.
 
     Parameters
     ----------
-    {adata, batch_keys, biology_key, corrected, key, passed_n_pcs, sample_key, n_jobs}
+    {adata, batch_keys, biology_key, corrected, key, passed_n_pcs, found_sample_key, n_jobs}
 
     Returns
     -------
@@ -184,7 +185,7 @@ def batch_verdict(
     colors: Sequence[str],
     key: Key,
     n_pcs: int | None,
-    sample_key: str | None,
+    sample_key: SampleKey,
     like: Embedding | None,
 ) -> Mapping[str, Any]:
     """Check batch against the first `obs` column among the colours, or against one that it is confounded with."""

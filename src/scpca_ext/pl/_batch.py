@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import DEFAULT
+from scpca_ext._util.types import DEFAULT, SampleKey
 from scpca_ext.get._scores import Described, described
 
 from ._batch_view import BatchView, batch_colors
@@ -26,7 +26,7 @@ def batch_first_pca(
     key: str = "pca",
     mask_obs: Described = DEFAULT,
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
@@ -51,7 +51,7 @@ def batch_first_pca(
         first column, or against any that is confounded with it.
     components
         The two axes, numbered from 1. By default the first two, or the first and the one that batch explains most.
-    {key, described_cells, passed_n_pcs, sample_key, layer, gene_raw, gene_symbols, size, n_jobs, width}
+    {key, described_cells, passed_n_pcs, found_sample_key, layer, gene_raw, gene_symbols, size, n_jobs, width}
     axes
         Draw here, in place of a new figure: one for each batch column and each colour, one for the strip and, if you
         want it, one for mixing.

@@ -10,6 +10,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from scpca_ext._util.arguments import as_list
+from scpca_ext._util.types import DEFAULT, SampleKey
 from scpca_ext.get._association import explained_shares
 from scpca_ext.get._batch import MIXED_IN_GROUP, Embedding, batch_verdict, protected_columns
 from scpca_ext.get._colors import sample_values
@@ -65,7 +66,7 @@ class BatchView:
         *,
         components: Sequence[int] | None = None,
         n_pcs: int | None = None,
-        sample_key: str | None = None,
+        sample_key: SampleKey = DEFAULT,
         protected: list[str] | None = None,
         like: Embedding | None = None,
     ) -> "BatchView":

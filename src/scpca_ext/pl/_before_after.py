@@ -5,6 +5,7 @@ from anndata import AnnData
 
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import DEFAULT, SampleKey
 from scpca_ext._workflows.before_after import before_and_after
 from scpca_ext._workflows.history import protector_among
 
@@ -26,7 +27,7 @@ def before_after(
     key: str = "pca",
     components: Sequence[int] | None = None,
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     size: float | None = None,
     n_jobs: int | None = None,
     width: float | None = None,
@@ -47,7 +48,7 @@ def before_after(
     {corrected, key}
     components
         The two axes, numbered from 1. By default the first two, or the first and the one that batch explains most.
-    {passed_n_pcs, sample_key, size, n_jobs, width, show, return_fig, controls}
+    {passed_n_pcs, found_sample_key, size, n_jobs, width, show, return_fig, controls}
 
     Examples
     --------

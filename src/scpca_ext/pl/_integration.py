@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 
 from scpca_ext import get
 from scpca_ext._util.docs import shared_parameters
+from scpca_ext._util.types import DEFAULT, SampleKey
 from scpca_ext.get._batch import MIXED
 
 from ._batch_view import VERDICT_COLORS
@@ -27,7 +28,7 @@ def integration(
     *,
     keys: str | Sequence[str] | None = None,
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_jobs: int | None = None,
     width: float | None = None,
     axes: Sequence[Axes] | None = None,
@@ -47,7 +48,7 @@ def integration(
         The embeddings. By default, every one in `obsm` with more than three components.
     n_pcs
         The most components of each to use. By default, all.
-    {sample_key, n_jobs, width}
+    {found_sample_key, n_jobs, width}
     axes
         Draw here, in place of a new figure: one for mixing, and one for any biology.
     {show, return_fig}

@@ -6,7 +6,7 @@ from anndata import AnnData
 from scpca_ext import get
 from scpca_ext._util import parallel
 from scpca_ext._util.docs import shared_parameters
-from scpca_ext._util.types import DEFAULT
+from scpca_ext._util.types import DEFAULT, SampleKey
 from scpca_ext.get._association import current_association
 from scpca_ext.get._outliers import flagged_samples
 from scpca_ext.get._scores import Key, described, has_loadings
@@ -32,7 +32,7 @@ def overview(
     *,
     key: str = "pca",
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
@@ -51,7 +51,7 @@ def overview(
     {adata, batch_keys}
     color
         The biology: an `obs` column or a feature.
-    {key, passed_n_pcs, sample_key, layer, gene_raw, gene_symbols, n_jobs, width, show, return_fig, controls}
+    {key, passed_n_pcs, found_sample_key, layer, gene_raw, gene_symbols, n_jobs, width, show, return_fig, controls}
 
     Examples
     --------
@@ -67,7 +67,7 @@ def overview(
     looks = looks_of(adata, colors, embedding, **controls)
     with parallel.threads(n_jobs):
         view = BatchView.of(adata, batches, colors, looks, embedding, n_pcs=n_pcs, sample_key=sample_key)
-        association = current_association(adata, None, embedding, batch_key, sample_key or DEFAULT)
+        association = current_association(adata, None, embedding, batch_key, sample_key)
     rows = row_names(association, 10)
     page = Page.of(width, max(view.natural_width, _WIDTH * font_size() / 10))
     middle = page.band(2, lambda room, size: max(shares_height(rows, room, size), 0.26 * size), LEAST_WIDTH)

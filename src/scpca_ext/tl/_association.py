@@ -98,7 +98,7 @@ def batch_check(
     key: str = "pca",
     mask_obs: Described = DEFAULT,
     n_pcs: int | None = None,
-    sample_key: str | None = None,
+    sample_key: SampleKey = DEFAULT,
     n_permutations: int = PERMUTATIONS,
     key_added: str | None = None,
     rng: Seed = 0,
@@ -135,7 +135,8 @@ def batch_check(
     {adata, batch_keys, biology_key, key, described_cells, passed_n_pcs}
     sample_key
         The `obs` column of independent units, such as donors. An effect then counts only if it is larger than
-        differences between those would make it.
+        differences between those would make it. Left out, they are found as in :func:`pc_association`, if there
+        are at least eight and each batch has two. `None` takes every row as independent.
     {n_permutations, key_added, rng, n_jobs, copy}
 
     Returns

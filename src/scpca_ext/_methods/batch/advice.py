@@ -39,6 +39,9 @@ def _if_open(check: BatchCheck) -> str:
     if check.history.unrelated_to:
         return "Do not use it: noise mixes too."
     if not check.labels_follow_batch:
+        donors = check.effects.permuted
+        if donors and check.separation.is_low and check.has_large_batches and not check.history.is_integrated:
+            return f"{_KEEP_IN_MODELS} For clusters that all share, run `tl.integrate` over {donors.name!r}."
         return _KEEP_IN_MODELS
     advice = "If the labels are clusters, they may be the batch effect itself: check without them."
     return f"{advice} {_name_controls(check)}".strip()

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
-from scpca_ext._methods.stats.covariates import Covariate
+from scpca_ext._methods.stats.covariates import Covariate, crossed
 from scpca_ext._methods.stats.permutation import value_per_sample
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
@@ -117,7 +116,7 @@ def check_batch(
     if kept := [labels for labels in history.kept if not biology or labels.name != biology.name]:
         if biology and biology.levels is None:
             scores, biology = without_biology(scores, biology), None
-        biology = _crossed([biology, *kept] if biology else kept)
+        biology = crossed([*map(with_unlabelled, [biology, *kept] if biology else kept)])
     effects = batch_effects(scores, variances, batch, biology, samples, n_permutations, random)
     if not (known := batch.known).all():
         scores, batch = scores[known], batch.take(known)
@@ -130,7 +129,7 @@ def check_batch(
 
 def _overlap(batch: Covariate, biology: Covariate | None, kept: Sequence[Covariate]) -> Overlap:
     names = [labels.name for labels in kept]
-    if kept and _is_nested(_crossed(kept), batch):
+    if kept and _is_nested(crossed([*map(with_unlabelled, kept)]), batch):
         remark = f"The integration was told to keep {listing(names)}, which these batches follow"
         return Overlap("nested", is_confounded=True, remark=remark)
     if biology is None:
@@ -146,18 +145,3 @@ def _is_nested(labels: Covariate | None, batch: Covariate) -> bool:
         return False
     known = batch.known
     return value_per_sample(batch.take(known), with_unlabelled(labels.take(known))) is not None
-
-
-def _crossed(factors: Sequence[Covariate]) -> Covariate:
-    """Give each combination of labels that occurs a level."""
-
-    def cross(first: Covariate, second: Covariate) -> Covariate:
-        first, second = with_unlabelled(first), with_unlabelled(second)
-        pairs, codes = np.unique(first.values * second.n_levels + second.values, return_inverse=True)
-        levels = (
-            f"{first.label(a)}, {second.label(b)}"
-            for a, b in zip(*np.divmod(pairs, second.n_levels), strict=True)
-        )
-        return Covariate(f"{first.name} and {second.name}", codes, tuple(levels))
-
-    return reduce(cross, factors)
