@@ -114,7 +114,7 @@ def choose_n_pcs(
     key: str = "pca",
     n_jobs: int | None = None,
 ) -> int:
-    """Choose how many components to pass on, for example to `sc.pp.neighbors`.
+    """Choose how many components to pass on, for example to :func:`~scpca_ext.pp.neighbors`.
 
     Parameters
     ----------
