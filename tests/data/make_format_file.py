@@ -42,6 +42,8 @@ with tempfile.TemporaryDirectory() as folder:
     sx.tl.pc_association(adata)
     sx.tl.batch_check(adata, "batch", "cell_type")
     sx.tl.permanova(adata, "batch")
+    sx.tl.integrate(adata, "batch")
+    sx.pp.neighbors(adata, key="integrated")
     sx.pp.correct_batch(adata, "batch")
     adata.write_h5ad(path)
     earlier.with_name(f"format_{FORMAT_VERSION}.h5ad.gz").write_bytes(

@@ -227,9 +227,8 @@ def test_results_of_a_backed_object(tmp_path):
     again = sx.io.open_results(tmp_path / "results.h5ad").to_memory()
     assert (again.X != adata.X).nnz == (again.raw.X != whole.X).nnz == 0
     assert (again.layers["new"] == 1).all()
-    for unfit, match in [(adata, "in memory"), (sx.io.open_files(tmp_path / "a.h5ad")[:, :1], "slice")]:
-        with pytest.raises(ValueError, match=match):
-            sx.io.save_results(unfit, tmp_path / "results.h5ad")
+    with pytest.raises(ValueError, match="slice"):
+        sx.io.save_results(sx.io.open_files(tmp_path / "a.h5ad")[:, :1], tmp_path / "results.h5ad")
 
 
 @pytest.mark.parametrize("join", ["inner", "outer"])

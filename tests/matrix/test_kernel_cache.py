@@ -40,7 +40,7 @@ Cache.save_overload = save
 
 
 def test_simultaneous_first_runs_each_store_their_own_kernel(tmp_path):
-    calls = ["error(30)", "error(10)", "error(10, 'f4')"]
+    calls = ["error(16)", "error(4)", "error(16, 'f4')"]  # Three kernels, with AVX2 as with AVX-512.
 
     def run(code):
         return float(python(PRODUCTS + code, NUMBA_CACHE_DIR=str(tmp_path)))

@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import scanpy as sc
+from anndata import AnnData
 from matplotlib.colors import to_hex
 
 import scpca_ext as sx
@@ -37,7 +38,17 @@ PLOTS = {
         "layer": "counts",
     },
     "overview": {"batch_key": "batch", "color": "cell_line"},
+    "qc": {"groupby": "type"},
+    "projection": {"color": "type"},
 }
+
+
+def drawn(adata, name, **options):
+    if name == "projection":
+        with quietly():
+            sx.tl.project(query := AnnData(adata.X[::3], adata.obs[::3], adata.var), adata)
+        return sx.pl.projection(query, adata, **options, return_fig=True)
+    return getattr(sx.pl, name)(adata, **options, return_fig=True)
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +62,8 @@ def adata():
     adata.var["view"] = np.resize(["gene expression", "surface proteins"], adata.n_vars)
     target, background = adata.obs["experiment"].cat.categories
     with quietly():
+        sx.pp.qc_metrics(adata, layer="counts")
+        sx.pp.flag_cells(adata, "type")
         sx.tl.pca_svd(adata, 10, scale=True)
         sx.tl.pca_svd(adata, 10, scale=True, regress_out="batch", key_added="regressed")
         sx.tl.parallel_analysis(adata, 15)
@@ -61,13 +74,13 @@ def adata():
 
 
 def test_no_plot_is_left_out():
-    assert set(PLOTS) == set(sx.pl.__all__)
+    assert set(PLOTS) == set(sx.pl.__all__) - {"report"}  # That is a page, made of the others.
 
 
 @pytest.mark.parametrize("width", [3.5, 7.2])
 @pytest.mark.parametrize("name", PLOTS)
 def test_legible_at_both_widths(adata, name, width):
-    figure = getattr(sx.pl, name)(adata, **PLOTS[name], width=width, return_fig=True)
+    figure = drawn(adata, name, **PLOTS[name], width=width)
     assert figure.get_figwidth() == width
     assert faults(figure) == []
 
@@ -80,7 +93,7 @@ def test_drawn_under_scanpys_next_preset(adata, name, monkeypatch):
     # More labels than Matplotlib has colours, so that Scanpy's palettes are needed.
     options = PLOTS[name] | {"color": "plate"} if "color" in PLOTS[name] else PLOTS[name]
     with sc.settings.override(preset=sc.Preset.ScanpyV2Preview):
-        figure = getattr(sx.pl, name)(adata, **options, return_fig=True)
+        figure = drawn(adata, name, **options)
     assert any(ax.has_data() for ax in figure.axes)
     if name == "scores":
         shown = {to_hex(color) for points in figure.axes[0].collections for color in points.get_facecolor()}

@@ -182,8 +182,8 @@ def test_donor_effects_do_not_pass_for_batch():
         studies = (designs.donors(np.random.default_rng(seed), 12, effect) for seed in range(30))
         return np.mean([checked(adata, **options)["verdict"].startswith("batch") for adata in studies])
 
-    assert rate(0, sample_key="donor") <= 0.1
-    assert min(rate(0), rate(8, sample_key="donor")) > 0.9
+    assert rate(0) <= 0.1
+    assert min(rate(0, sample_key=None), rate(8)) > 0.9
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import scpca_ext as sx
 from scpca_ext._methods.integration.groups import even_sample
-from scpca_ext._methods.integration.mapping import freeze, map_query
+from scpca_ext._methods.integration.mapping import map_query
 from support import data_file, embedded, made_once, refused, reloaded, slots
 
 N_DIMS = 20
@@ -372,14 +372,14 @@ def test_the_sample_keeps_small_groups_whole(sizes, wanted):
 def test_a_query_is_moved_by_its_batch_effect_alone(sizes, offset, is_removed):
     adata = study(("reference", [700] * 3, 0), ("query", sizes, offset))
     scores = adata.obsm["X_pca"]
-    steps = scores[2100:] - map_query(freeze(scores[:2100]), scores[2100:]).scores
+    steps = scores[2100:] - map_query(scores[:2100], scores[2100:]).scores
     assert np.linalg.norm(steps - is_removed * offset, axis=1).mean() < (1 if offset.any() else 0.05)
 
 
 def test_a_query_is_compared_with_its_own_level():
     effect = 3 * np.eye(N_DIMS)[12]
     adata = study(("a", [400] * 2, 0), ("b", [400] * 2, effect), ("query", [200] * 2, effect + SHIFT))
-    scores, reference = adata.obsm["X_pca"], freeze(adata.obsm["X_pca"][:1600], np.repeat([0, 1], 800))
-    known, unknown = (map_query(reference, scores[1600:], level=np.full(400, level)) for level in (1, 2))
+    (reference, query), theirs = np.split(adata.obsm["X_pca"], [1600]), np.repeat([0, 1], 800)
+    known, unknown = (map_query(reference, query, levels=(theirs, np.full(400, level))) for level in (1, 2))
     assert np.linalg.norm(known.shifts[0] - SHIFT) < 0.6
     assert unknown.moved.max() < 1e-3

@@ -266,8 +266,8 @@ def of_donors(batch, donor, spread):
 
 def test_donors_that_lie_apart_leave_the_question_open():
     adata = of_donors(CELLS % 2, CELLS % 120, 3)
-    assert checked(adata)["verdict"] == "batch present"
-    result = checked(adata, sample_key="donor")
+    assert checked(adata, sample_key=None)["verdict"] == "batch present"
+    result = checked(adata)
     assert result["table"]["batch_effect"].max() < 0.1
     assert result["verdict"] == "inconclusive"
 

@@ -14,7 +14,7 @@ from .embedding import INTEGRATORS, Embedding
 from .entries import entries_by
 from .keys import checked_key, find_keys, holds_embedding
 
-_SCANPY_N_PCS = 50  # With no more features than this, Scanpy takes `X` unless told otherwise.
+SCANPY_IGNORES_PCA = 50  # With no more features than this, Scanpy takes `X` unless told otherwise.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class GraphKeys:
 
 def representation(adata: AnnData, embedding: Embedding) -> dict[str, str]:
     """Name the embedding for Scanpy. Its default goes unnamed, as `ingest` projects new cells only then."""
-    is_default = embedding.keys.obsm == "X_pca" and adata.n_vars > _SCANPY_N_PCS
+    is_default = embedding.keys.obsm == "X_pca" and adata.n_vars > SCANPY_IGNORES_PCA
     return {} if is_default else {"use_rep": embedding.keys.obsm}
 
 

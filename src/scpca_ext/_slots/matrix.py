@@ -17,7 +17,7 @@ from .annotations import column, names_like
 from .selection import aligned_mask
 
 HIGHLY_VARIABLE = "highly_variable"
-_KINDS, _EXPRESSION = "feature_types", "Gene Expression"
+FEATURE_TYPES, GENE_EXPRESSION = "feature_types", "Gene Expression"
 RAW = "raw/X"
 """Stands for `raw.X` wherever a layer is named. No saved layer can have this name."""
 
@@ -88,15 +88,16 @@ def counted_features(adata: AnnData, layer: str | None, wanted: Array | slice = 
     """
     genes = genes_of(adata, layer)
     if (
-        _KINDS not in genes.var.columns
-        or (kinds := column(genes, "var", _KINDS).astype(object)).nunique() < 2
+        FEATURE_TYPES not in genes.var.columns
+        or (kinds := column(genes, "var", FEATURE_TYPES).astype(object)).nunique() < 2
     ):
         return None
     present = kinds.iloc[wanted].value_counts().index.tolist()
-    kind = _EXPRESSION if _EXPRESSION in present or not present else present[0]
+    kind = GENE_EXPRESSION if GENE_EXPRESSION in present or not present else present[0]
     if others := [other for other in present if other != kind]:
         log.notice(
-            f"var[{_KINDS!r}] has several kinds of feature. This uses {kind!r} alone, and leaves out {listing(others)}."
+            f"var[{FEATURE_TYPES!r}] has several kinds of feature. This uses {kind!r} alone, and leaves "
+            f"out {listing(others)}."
         )
     return np.flatnonzero(kinds == kind)
 

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from scpca_ext._matrix import Design, Scaling, Source
-from scpca_ext._methods.integration.mapping import Mapped, freeze, map_query
+from scpca_ext._methods.integration.mapping import Mapped, map_query
 from scpca_ext._methods.pca.fit import project
 from scpca_ext._methods.pca.transfer import Neighbors, Reference
 from scpca_ext._methods.stats.covariates import Covariate
@@ -55,9 +55,8 @@ class Placed:
         self, target: Embedding, groups: Covariate, levels: tuple[Array, Array] | None = None
     ) -> "Placed":
         """Remove each group's offset from the matching states of a reference. `levels` are its own and the query's."""
-        known, own = levels or (None, None)
         rows, scores = groups.known, self.scores[:, : target.n_comps].copy()
-        mapped = map_query(freeze(target.leading(None), known), scores[rows], groups.values[rows], own)
+        mapped = map_query(target.leading(None), scores[rows], groups.values[rows], levels)
         scores[rows] = mapped.scores
         return replace(self, scores=scores, target=target, groups=groups, mapped=mapped)
 

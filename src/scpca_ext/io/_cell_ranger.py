@@ -11,14 +11,14 @@ import pandas as pd
 from scipy import io, sparse
 
 from scpca_ext._matrix import blaming
+from scpca_ext._slots.matrix import FEATURE_TYPES, GENE_EXPRESSION
 from scpca_ext._util import log
 from scpca_ext._util.log import listing
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from ._genes import FEATURE_TYPES, GENE_IDS
+from ._genes import GENE_IDS
 
-GENE_EXPRESSION = "Gene Expression"
 _MTX = re.compile(r"(.*?)(matrix)?\.mtx(\.gz)?")
 _LISTS = re.compile(r"(.*)(barcodes|features|genes)\.tsv(\.gz)?")
 # Where a folder's matrix is looked for, in this order: cells before droplets, and HDF5, which stays on disk, first.

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
+from scpca_ext._slots.matrix import FEATURE_TYPES
 from scpca_ext._util import log
 from scpca_ext._util.log import listing
 from scpca_ext._util.types import Array
 
-GENE_IDS, FEATURE_TYPES = "gene_ids", "feature_types"  # Scanpy's names for Cell Ranger's columns.
+GENE_IDS = "gene_ids"  # Scanpy's name for Cell Ranger's column.
 
 
 def checksum(names: Iterable[object]) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from scpca_ext._matrix import MatrixFile, blaming, open_root
+from scpca_ext._slots.matrix import RAW
 from scpca_ext._util.arguments import as_list
 from scpca_ext._util.log import listing, notice
 
@@ -19,7 +20,7 @@ from ._cells import MISSING, NumberFormat
 from ._file_anndata import FileAnnData
 from ._join import are_counts, file_labels, joined_obs, report_totals, scale_conflict
 from ._read_table import read_sheet
-from ._stack import RAW_KEY, Stack, gene_slot, named
+from ._stack import Stack, gene_slot, named
 
 FilePath: TypeAlias = str | PathLike[str]
 Paths: TypeAlias = FilePath | Iterable[FilePath] | Mapping[str, FilePath]
@@ -130,7 +131,7 @@ def labelled_paths(paths: Paths) -> dict[str, Path]:
 
 def _on_one_scale(paths: Sequence[Path], matrix: str | None, feature_types: Sequence[str]) -> Stack:
     """Open the files. CELLxGENE keeps counts in `raw.X`, or in `X` where there is no `raw`."""
-    in_raw = set(paths if matrix in {"raw", RAW_KEY} else ())
+    in_raw = set(paths if matrix in {"raw", RAW} else ())
 
     def choose(path: Path, keys: Mapping[str, str]) -> str:
         is_alone = len(paths) == 1 or "X" not in keys
@@ -151,7 +152,7 @@ def _on_one_scale(paths: Sequence[Path], matrix: str | None, feature_types: Sequ
             f"{conflict} Pass as `matrix` one that holds raw counts in every file, such as 'raw' or a layer's name, "
             "or save the files again on one scale."
         )
-    from_raw = [path for path, each in stack.files.items() if each.file.key == RAW_KEY]
+    from_raw = [path for path, each in stack.files.items() if each.file.key == RAW]
     if 0 < len(from_raw) < len(paths):
         notice(
             f"The counts are read from `raw.X` in {listing(from_raw, 2)}, and from `X` in the other files."

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from scpca_ext._matrix import FileMatrix, blaming, is_in_memory, open_root
+from scpca_ext._slots.matrix import RAW
 from scpca_ext._util import log
 from scpca_ext._util.replace import replacing, require_no_source
 from scpca_ext._util.types import Array
@@ -17,7 +18,7 @@ from ._file_anndata import FileAnnData, assembled, kept_rows, matrices, sources
 from ._genes import checksum
 from ._join import cell_names, file_labels, scale_conflict
 from ._open_files import FilePath, Paths, labelled_paths
-from ._stack import RAW_KEY, Opened, Stack, gene_slot, named
+from ._stack import Opened, Stack, gene_slot, named
 
 RESULTS_KEY = "matrix_files"
 # In `obsm` and `varm`, so that they follow their cells and genes when the file is sorted, cut or renamed.
@@ -76,7 +77,7 @@ def save_results(adata: ad.AnnData, path: FilePath) -> None:
             **matrix.recipe,
         }
         rows.append(matrix.file_rows)
-        if key == RAW_KEY:  # Its genes cannot be written without a matrix.
+        if key == RAW:  # Its genes cannot be written without a matrix.
             kept[key] = sparse.csr_matrix(matrix.shape, dtype=np.float32)
     if not records and kept:
         _require_no_matrix(target)
@@ -148,7 +149,7 @@ def open_results(path: FilePath, *, paths: Paths | None = None) -> ad.AnnData:
             raise ValueError(
                 f"{source} no longer has the cells of its matrix, each at most once. So {_ALONE}"
             )
-        if record["slot"] != RAW_KEY and not _has_genes(results, columns, stack.catalogue.table(genes).index):
+        if record["slot"] != RAW and not _has_genes(results, columns, stack.catalogue.table(genes).index):
             raise ValueError(f"{source} no longer has the genes of its matrix, in their order. So {_ALONE}")
         on_disk[record["slot"]] = matrix.with_rows(own[order])
     if order is not None and (np.diff(order) < 0).any():

@@ -17,6 +17,7 @@ from scipy import sparse
 from scpca_ext._matrix import FileMatrix, MatrixFile, blaming, open_root
 from scpca_ext._methods.counts.checks import Judgement, judge
 from scpca_ext._methods.counts.value_scale import normalised_total
+from scpca_ext._slots.matrix import RAW
 from scpca_ext._util import parallel
 from scpca_ext._util.log import listing
 from scpca_ext._util.progress import progress
@@ -25,7 +26,6 @@ from scpca_ext._util.types import Array
 from . import _cell_ranger as cell_ranger
 from ._genes import Catalogue, OwnGenes, checksum
 
-RAW_KEY = "raw/X"
 _SAMPLE_ROWS = 32  # Enough to show a common total, and read in a millisecond or two.
 _TEXTS_AT_ONCE = 4  # Unzipping takes one thread for each, and parsing four times the memory that is kept.
 _MANY_FILES = 32  # Reading their genes would take as long as loading a kernel does.
@@ -181,7 +181,7 @@ def named(matrix: str) -> Choice:
 
 def gene_slot(key: str, slot: str) -> str:
     """Find where the genes of the matrix at `key` have this slot."""
-    return f"raw/{slot}" if key == RAW_KEY else slot
+    return f"raw/{slot}" if key == RAW else slot
 
 
 def _opened(file: MatrixFile, obs: pd.DataFrame, genes: OwnGenes, sample: sparse.csr_array) -> Opened:
@@ -211,7 +211,7 @@ def _matrix_keys(path: Path, root: Any) -> dict[str, str]:
     if "raw.X" in root or hasattr(root["obs"], "shape"):
         raise _old_format(path)
     layers = {name: f"layers/{name}" for name in (root["layers"] if "layers" in root else ())}  # noqa: SIM401
-    return layers | {name: key for name, key in [("X", "X"), ("raw", RAW_KEY)] if _has(root, key)}
+    return layers | {name: key for name, key in [("X", "X"), ("raw", RAW)] if _has(root, key)}
 
 
 def _old_format(path: Path) -> ValueError:

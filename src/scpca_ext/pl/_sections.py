@@ -29,7 +29,7 @@ _IN_WORDS = {
     "confounded": "batch cannot be told from the biology",
     "batch dominates": "batch dominates the main axis",
     "batch present": "there is a batch effect",
-    "inconclusive": "there are too few samples to tell",
+    "inconclusive": "these data cannot tell whether there is a batch effect",
     "mostly mixed": "the batches are mostly mixed",
     "composition differs": "the batches differ only in what they hold",
     "no batch effect": "there is no batch effect",

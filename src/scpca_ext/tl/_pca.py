@@ -14,6 +14,7 @@ from scpca_ext._methods.pca.missing import fit_filler
 from scpca_ext._methods.stats.flags import DEPTH_R2
 from scpca_ext._slots.call import computing
 from scpca_ext._slots.fit import Settings
+from scpca_ext._slots.graph import SCANPY_IGNORES_PCA
 from scpca_ext._slots.keys import keys_to_write
 from scpca_ext._slots.matrix import CellMask, Features, Mask, select_cells
 from scpca_ext._slots.model import Model
@@ -23,8 +24,6 @@ from scpca_ext._util.arguments import as_list, require_choice, require_flag
 from scpca_ext._util.docs import shared_parameters
 from scpca_ext._util.types import DEFAULT, Array, Default, Normalize, Seed
 from scpca_ext._workflows.values import Input, scale_of
-
-_SCANPY_IGNORES_PCA = 50  # Up to this many features.
 
 
 @shared_parameters
@@ -178,7 +177,7 @@ def _hint_dominant_feature(pca: Pca, features: Features) -> None:
 
 
 def _note_few_features(adata: AnnData, key: str) -> None:
-    if adata.n_vars <= _SCANPY_IGNORES_PCA:
+    if adata.n_vars <= SCANPY_IGNORES_PCA:
         log.notice(
             f"With {adata.n_vars} features, `sc.pp.neighbors` and `sc.tl.tsne` ignore this PCA and read X. "
             f"To use it, pass them use='obsm.{key}', or before Scanpy 1.13 use_rep={key!r}."

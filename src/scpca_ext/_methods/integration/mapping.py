@@ -13,15 +13,6 @@ _LANDMARKS = 5_000  # Enough for the mean of a state with 1% of the cells, in a 
 
 
 @dataclass(frozen=True)
-class Reference:
-    """A sample of a reference's cells, which stands in for it as one batch."""
-
-    scores: Array
-    level: Array
-    """Codes of the protected levels, which are all 0 if there are none."""
-
-
-@dataclass(frozen=True)
 class Mapped:
     """A query's scores in the reference's space."""
 
@@ -31,27 +22,22 @@ class Mapped:
     """As in `Integration`."""
 
 
-def freeze(scores: Array, level: Array | None = None) -> Reference:
-    """Keep what :func:`map_query` needs of scores that are integrated, or have only one batch."""
-    level = np.zeros(len(scores), np.int32) if level is None else level
-    kept = even_sample(np.arange(len(scores)), level, _LANDMARKS, np.random.default_rng(0))
-    return Reference(scores[kept], level[kept])
-
-
 def map_query(
-    reference: Reference, scores: Array, batch: Array | None = None, level: Array | None = None
+    reference: Array, scores: Array, batch: Array | None = None, levels: tuple[Array, Array] | None = None
 ) -> Mapped:
-    """Integrate the query's batches with the reference, which does not move.
+    """Integrate the query's batches with a sample of the reference, which counts as one batch and does not move.
 
-    `level` has the reference's codes, and higher ones for levels that it lacks. Without it, levels are ignored.
+    `levels` are the codes of the protected levels in the reference and in the query, with higher ones for levels that
+    the reference lacks.
     """
-    n_known, random = len(reference.scores), np.random.default_rng(0)
+    known, own = levels or (np.zeros(len(reference), np.int32), None)
+    kept = even_sample(np.arange(len(reference)), known, _LANDMARKS, np.random.default_rng(0))
     batch = np.zeros(len(scores), int) if batch is None else batch
     joint = integrate(
-        np.vstack([reference.scores.astype(scores.dtype), scores]),
-        np.concatenate([np.zeros(n_known, int), batch.astype(int) + 1]),
-        None if level is None else np.concatenate([reference.level, level]),
-        random=random,
+        np.vstack([reference[kept].astype(scores.dtype), scores]),
+        np.concatenate([np.zeros(len(kept), int), batch.astype(int) + 1]),
+        None if own is None else np.concatenate([known[kept], own]),
+        random=np.random.default_rng(0),
         is_anchored=True,
     )
-    return Mapped(joint.scores[n_known:], joint.moved[n_known:], joint.shifts[1:])
+    return Mapped(joint.scores[len(kept) :], joint.moved[len(kept) :], joint.shifts[1:])
