@@ -12,16 +12,20 @@ from scpca_ext._slots.entries import FORMAT_VERSION
 from support import assert_columns_close, numpy_pca, quietly, refused, reloaded
 
 
+def opened(version, folder):
+    packed = Path(__file__).parent / "data" / f"format_{version}.h5ad.gz"
+    (folder / "stored.h5ad").write_bytes(gzip.decompress(packed.read_bytes()))
+    return ad.read_h5ad(folder / "stored.h5ad")
+
+
 @pytest.fixture(
     params=[(version, kind) for version in range(1, FORMAT_VERSION + 1) for kind in ("h5ad", "zarr")],
     scope="module",
 )
 def saved_again(request, tmp_path_factory):
     (version, kind), folder = request.param, tmp_path_factory.mktemp("format")
-    packed = Path(__file__).parent / "data" / f"format_{version}.h5ad.gz"
-    (folder / "stored.h5ad").write_bytes(gzip.decompress(packed.read_bytes()))
     with quietly():
-        return reloaded(ad.read_h5ad(folder / "stored.h5ad"), folder, kind)
+        return reloaded(opened(version, folder), folder, kind)
 
 
 @pytest.fixture
@@ -57,3 +61,14 @@ def test_stored_results_are_protected_and_follow_their_columns(stored):
     with pytest.raises(ValueError, match="scores have been changed"):
         sx.get.reconstruction(stored)
     assert sx.pl.before_after(stored, "batch", key="adjusted", show=False)
+
+
+def test_a_stored_integration_takes_new_samples(tmp_path):
+    stored = opened(3, tmp_path)
+    query = ad.AnnData(stored.X, obs=stored.obs, var=stored.var)
+    sx.tl.project(query, stored, key="integrated")
+    gaps = query.obsm["X_integrated"] - stored.obsm["X_integrated"]
+    assert np.linalg.norm(gaps) < 0.2 * np.linalg.norm(stored.obsm["X_integrated"])
+    graph = stored.obsp["connectivities"]
+    sx.pp.neighbors(stored, key="integrated")
+    np.testing.assert_allclose(stored.obsp["connectivities"].toarray(), graph.toarray(), atol=1e-5)

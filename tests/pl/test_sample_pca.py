@@ -124,3 +124,11 @@ def test_untestable_types_and_tiny_samples_are_listed_and_not_drawn(log):
     assert r"a, n=23" in shown(figure)
     assert r"condition cannot be tested: \$b\$" in shown(figure)
     assert "far fewer cells than is usual: '5_a'" in log.getvalue()
+
+
+def test_a_crossed_batch_with_many_samples_is_not_taken_for_pairs():
+    cells = sx.datasets.simulate_cells(4000, 200, n_types=3, n_donors=16, density=0.3)
+    cells.obs["disease"] = np.where(cells.obs["donor"].cat.codes < 8, "healthy", "ill")
+    table = sx.get.sample_pca(sx.pp.pseudobulk(cells, "donor", "cell_type"), "disease", batch_key="batch")
+    assert (table["sample_key"] == "").all()
+    assert (table["min_pvalue"] < 0.01).all()

@@ -45,9 +45,14 @@ def independent_units(
     return units
 
 
+def is_unit_name(name: str) -> bool:
+    """Tell whether a column is named like donors or samples."""
+    return bool(_UNIT_NAME.fullmatch(name))
+
+
 def named_units(candidates: list[Covariate]) -> Covariate | None:
     """Find units where there is no variable to nest in, so that only a name tells donors from cell types."""
-    named = (own for own in candidates if _UNIT_NAME.fullmatch(own.name) or _RUN_NAME.fullmatch(own.name))
+    named = (own for own in candidates if is_unit_name(own.name) or _RUN_NAME.fullmatch(own.name))
     return next(
         (own for own in named if own.known.all() and _SEVERAL <= own.n_levels < len(own.values)), None
     )
@@ -57,7 +62,7 @@ def candidate_units(adata: AnnData, rows: Array | slice = slice(None)) -> list[C
     """Read the columns that are named like units, and then others with many rows in each level; coarsest first."""
     named, others = [], []
     for name in filter(lambda name: isinstance(name, str), adata.obs.columns):
-        if _UNIT_NAME.fullmatch(name):
+        if is_unit_name(name):
             named.append(factor(adata, name).take(rows))
         elif not _KIND_NAME.search(name) and has_few_labels(adata, name):
             own = factor(adata, name).take(rows)
@@ -86,8 +91,8 @@ def units_holding(variable: Covariate, candidates: list[Covariate]) -> Covariate
 
 def _are_units(column: Covariate, variable: Covariate) -> bool:
     """Tell units from subtypes, which nest in a variable too. That has one value for each level of the column."""
-    if _UNIT_NAME.fullmatch(column.name):
-        return not (_UNIT_NAME.fullmatch(variable.name) and variable.n_levels == column.n_levels)
+    if is_unit_name(column.name):
+        return not (is_unit_name(variable.name) and variable.n_levels == column.n_levels)
     in_each = np.bincount(variable.values).min() if variable.levels else column.n_levels // 2
     if in_each < 2 or column.name == variable.name:
         return False

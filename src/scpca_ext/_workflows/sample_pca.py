@@ -87,7 +87,7 @@ def sample_pca(
     codes = codes if n_cells is None else _without_tiny_samples(codes, n_cells, adata.obs_names)
     sizes = np.bincount(codes + 1, minlength=types.n_levels + 1)[1:]
     _report_sizes(types, sizes, names)
-    donors = _donors(adata, sample_key, plain_params(summed).get("sample_key", [])[:1], names)
+    donors, pairing = _donors(adata, sample_key, plain_params(summed).get("sample_key", [])[:1], names)
     request = Request("vst", n_top_genes=n_top_genes)
     seed = int(np.random.default_rng(rng).integers(2**63))
     require_count("n_permutations", n_permutations)
@@ -107,7 +107,7 @@ def sample_pca(
         reach = np.square(pca.loadings[:, :2]) @ pca.variance[:2]
         genes = {"top_genes": ", ".join(labels_of_genes[chosen.columns[np.argsort(-reach)[:_NAMED_GENES]]])}
         for tested in model:
-            result = _test(scores, tested, model, own_donors, n_permutations, seed)
+            result = _test(scores, tested, model, _units(tested, own_donors, pairing), n_permutations, seed)
             tests.append({"group": name, "variable": tested.name, "n_samples": len(rows), **result, **genes})
         places = pd.DataFrame({"group": name, "outlier": False}, index=rows)
         if n_cells is not None:
@@ -162,16 +162,17 @@ def _report_sizes(types: Covariate, sizes: Array, names: list[str]) -> None:
 
 def _donors(
     adata: AnnData, sample_key: SampleKey, summed_by: list[str], tested: list[str]
-) -> list[Covariate]:
-    """Read the columns that may hold the independent units, coarsest first."""
+) -> tuple[list[Covariate], list[str]]:
+    """Read the columns that may hold the independent units, coarsest first, and name those that surely do."""
     if sample_key is not DEFAULT:
-        return [factor(adata, name).complete() for name in as_list(sample_key)]
+        return [factor(adata, name).complete() for name in as_list(sample_key)], as_list(sample_key)
     also = [factor(adata, name) for name in summed_by if name in adata.obs.columns and name not in tested]
-    return sorted([*units.candidate_units(adata), *also], key=lambda own: own.n_levels)
+    found = sorted([*units.candidate_units(adata), *also], key=lambda own: own.n_levels)
+    return found, [own.name for own in found if units.is_unit_name(own.name) or own.name in summed_by]
 
 
 def _test(
-    scores: Array, tested: Covariate, model: list[Covariate], donors: list[Covariate], count: int, seed: int
+    scores: Array, tested: Covariate, model: list[Covariate], samples: Covariate | None, count: int, seed: int
 ) -> dict[str, Any]:
     """Measure a variable beyond the rest of the model, and test it by PERMANOVA with whole donors as the units."""
     result: dict[str, Any] = dict.fromkeys(_NUMBERS, np.nan) | {"sample_key": "", "note": ""}
@@ -186,7 +187,6 @@ def _test(
     result["r2"] = max(0.0, left - full.residual.sum() / total.residual.sum())
     result["r2_chance"] = left * n_coefficients / without.degrees_of_freedom
 
-    samples = _units(tested, donors)
     is_trend_within = samples and not tested.levels and value_per_sample(tested, samples) is None
     strata, whole = (samples, None) if is_trend_within else (None, samples)
     try:
@@ -202,8 +202,12 @@ def _test(
     }
 
 
-def _units(tested: Covariate, candidates: list[Covariate]) -> Covariate | None:
-    """Find donors that have several samples, with one value of the variable or else with several, as in pairs."""
+def _units(tested: Covariate, candidates: list[Covariate], pairing: list[str]) -> Covariate | None:
+    """Find donors that have several samples, with one value of the variable or else with several, as in pairs.
+
+    Any crossed factor looks like pairs, so only the columns of `pairing` are taken for them.
+    """
     candidates = [own for own in candidates if own.name != tested.name]
-    paired = (own for own in candidates if own.known.all() and value_per_sample(tested, own) is None)
+    sure = (own for own in candidates if own.name in pairing and own.known.all())
+    paired = (own for own in sure if value_per_sample(tested, own) is None)
     return units.units_holding(tested, candidates) or next((own for own in paired if own.n_levels > 1), None)

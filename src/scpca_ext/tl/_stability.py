@@ -56,7 +56,7 @@ def pc_stability(
     Examples
     --------
     >>> import scpca_ext as sx
-    >>> adata = sx.datasets.simulate_cells(1000, 200, n_types=2, n_donors=16, density=0.5)
+    >>> adata = sx.datasets.simulate_cells(1000, 200, n_types=2, n_batches=1, n_donors=16, density=0.5)
     >>> sx.tl.pca_svd(adata, 20, normalize="log", scale=True)
     >>> sx.tl.pc_stability(adata)
     >>> adata.uns["pc_stability"]["table"]["verdict"].iloc[[0, -1]].tolist()
