@@ -151,3 +151,11 @@ def test_the_plot_draws_the_query_over_its_reference():
     ):
         np.testing.assert_array_equal(np.sort(points.get_offsets(), axis=0), np.sort(scores[:, :2], axis=0))
     assert "H1975" in texts(ax.figure)
+    query.obs["cell_line"] = query.obs["cell_line_predicted"].astype(str).astype("category")
+    query.obs["cell_line"] = query.obs["cell_line"].cat.reorder_categories(
+        query.obs["cell_line"].cat.categories[::-1]
+    )
+    axes = sx.pl.projection(
+        query, reference, ["cell_line", "cell_line_predicted"], key="integrated", show=False
+    )
+    np.testing.assert_array_equal(*(ax.collections[1].get_facecolor() for ax in axes))

@@ -11,6 +11,7 @@ from scpca_ext._util.docs import shared_parameters
 from scpca_ext.get._colors import sample_values
 from scpca_ext.get._scores import projected_scores
 
+from ._colors import is_categorical
 from ._figure import Drawn, finish
 from ._look import Controls, looks_of
 from ._panel import set_title
@@ -58,6 +59,8 @@ def projection(
     """
     own_key, own, known = projected_scores(query, reference, components, key)
     colors = [sample_values(query, name, fit_key=own_key) for name in as_list(color)]
+    predicted = {values.name: values for values in colors if is_categorical(values)}
+    colors = [_colored_like(values, predicted.get(f"{values.name}_predicted")) for values in colors]
     looks = looks_of(query, colors or [None], own_key, size=size, **controls)
     [grey] = looks_of(
         reference, [pd.Series(pd.Categorical([None] * len(known)))], key, size=size, label=False
@@ -68,3 +71,13 @@ def projection(
         draw_scores(panel, own, look)
         set_title(panel, f"{look.name}\nQuery over the reference (grey)".strip())
     return finish(axes, "projection", given=ax, show=show, return_fig=return_fig)
+
+
+def _colored_like(given: pd.Series, predicted: pd.Series | None) -> pd.Series:
+    """Give labels the colours of their predictions, so that the two panels compare."""
+    if predicted is None or not is_categorical(given):
+        return given
+    names = predicted.cat.categories.union(given.cat.categories, sort=False)
+    alike = given.cat.set_categories(names)
+    alike.attrs = predicted.attrs
+    return alike
