@@ -35,7 +35,7 @@ def draw_chart() -> None:
     ax.set_xscale("log")
     ax.set_xticks(_TICKS, [f"{tick}x" for tick in _TICKS])
     ratios = [ratio for own in situations.values() for ratio in own.values()]
-    ax.set_xlim(min(1, *ratios) / 1.5, max(ratios) * 1.4)
+    ax.set_xlim(min(1, *ratios) / 2, max(ratios) * 1.4)
     ax.set_yticks(range(len(situations)), [*situations])
     ax.minorticks_off()
     ax.invert_yaxis()
