@@ -196,3 +196,13 @@ def test_the_figure_has_the_finding_and_names_the_worst_batches():
     named = {text.get_text(): text.xy[0] for text in panel.texts if text.get_text() and text.get_visible()}
     assert set(named) == {"celseq2", "dropseq"}
     assert max(named.values()) < 0.1
+
+
+def test_a_few_samples_are_judged_by_the_component_that_follows_batch():
+    batch, biology = np.array([0, 0, 1, 1, 0, 1, 1]), np.array([0, 0, 0, 0, 1, 1, 1])
+    scores = np.c_[20 * biology, 12 * batch] + np.random.default_rng(0).normal(size=(7, 2))
+    result = checked(
+        embedded(scores, batch=batch.astype(str), biology=biology.astype(str)), "batch", "biology"
+    )
+    assert result["verdict"] == "batch present"
+    assert result["message"].startswith("Beyond 'biology', 'batch' explains")

@@ -35,7 +35,7 @@ def explain(check: BatchCheck, component_names: Sequence[str]) -> str:
             _describe_main_axis(check, component_names),
             [shares, mixing, figure, *pockets, uneven],
         )
-    elif verdict == "batch present" and not separation.is_low:
+    elif verdict == "batch present" and not (separation.is_low and separation.is_found):
         finding, evidence = shares, [mixing, figure, *pockets, uneven]
     elif verdict == "batch present" and separation.mixing.overall >= MIXED and pockets:
         finding, evidence = pockets[0], [mixing, figure, *pockets[1:], shares, uneven]
