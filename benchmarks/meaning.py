@@ -47,7 +47,7 @@ def enrichment() -> Trial:
 
     def ours() -> np.ndarray:
         return (
-            sx.get.enrichment(adata, sets)
+            sx.get.enrichment(adata, sets, 50, correlation=0)
             .pivot(index="gene_set", columns="pc", values="pvalue")
             .loc[list(sets)]
         )
