@@ -87,6 +87,29 @@ def test_a_protocol_with_one_line_of_its_own_is_not_laid_on_another(line):
     assert cases.purity(adata, integrated(adata)) > cases.purity(adata, adata.obsm["X_pca"]) - 0.01
 
 
+@pytest.mark.parametrize("label", ["CD4+ T cells", cases.CD8])
+def test_sorted_cells_join_their_type_among_related_ones(label):
+    data_file("kang_full.h5ad")
+    whole = cases.real("kang_full", "condition")[::3]
+    adata = whole[(whole.obs["label"] == label) | (whole.obs["batch"] == "ctrl")].copy()
+    assert cases.mixing(adata, integrated(adata)) > 0.8
+
+
+def test_batches_of_one_type_each_are_not_joined_unless_they_have_one_label():
+    data_file("pancreas_cepo.h5ad")
+    adata = cases.lone_type("pancreas_cepo", "batch", seed=1002)
+    assert cases.purity(adata, integrated(adata)) > 0.98
+    assert cases.mixing(adata, integrated(adata, keep="label")) > 0.75
+
+
+def test_monocytes_in_opposite_shares_stay_two_types():
+    data_file("kang_full.h5ad")
+    adata = cases.skewed("kang_full", "condition", seed=1000)
+    mixing, purity = cases.mixing_and_purity(adata, integrated(adata))
+    assert mixing > 0.9
+    assert purity > cases.purity(adata, adata.obsm["X_pca"]) - 0.025
+
+
 def test_two_tumours_that_match_are_no_treatment_among_five_patients():
     data_file("mixology.h5ad")
     adata = cases.tumours(30, 1, seed=333)

@@ -113,3 +113,43 @@ class Census:
         """Draw each group towards the clusters where it is scarce: half a step towards Harmony's penalty."""
         scarcity = (2 * self.expected + 1) / (self.cells + self.expected + 1)
         return np.sqrt(appeal * scarcity ** diversity[:, None])
+
+
+@dataclass(frozen=True)
+class Regions:
+    """A cluster with those around it. Offsets are judged by region, which has less noise than one cluster."""
+
+    census: Census
+    centres: Array
+
+    @cached_property
+    def gaps(self) -> Array:
+        """Squared distances between clusters, in spreads of the tighter one."""
+        spread = self.census.spread
+        return squares(self.centres[:, None] - self.centres) / np.minimum(spread, spread[:, None])
+
+    @cached_property
+    def near(self) -> Array:
+        return self.within(0.5)
+
+    def within(self, reach: float) -> Array:
+        """Weigh the pairs of clusters by a bell curve of their distance."""
+        return np.exp(-np.minimum(self.gaps / reach, 30))
+
+    @cached_property
+    def far(self) -> Array:
+        return (1 - np.exp(-self.gaps / 2)) ** 4
+
+    @cached_property
+    def sizes(self) -> Array:
+        return self.near @ self.census.cluster_sizes
+
+    @cached_property
+    def spread(self) -> Array:
+        return self.near @ (self.census.cluster_sizes * self.census.spread) / self.sizes
+
+    def average(self, vectors: Array, cells: Array) -> tuple[Array, Array]:
+        """Average each group's vectors over each region. Also return the size that sampling alone gives them."""
+        around = cells @ self.near
+        means = self.near @ (cells[..., None] * vectors) / around[..., None]
+        return means, (cells * self.census.spread) @ self.near**2 / around**2

@@ -1,8 +1,6 @@
 """Match the batches' cell states on a sample, judge the offsets that this takes, and remove the trusted ones."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -12,18 +10,17 @@ from scpca_ext._util.arrays import squares
 from scpca_ext._util.memory import require_memory
 from scpca_ext._util.types import Array
 
-from .clusters import Census, weighted_sums
+from .clusters import Census, Regions, weighted_sums
 from .groups import Block, Groups, even_sample, split
-from .matching import Matching, match
+from .matching import match
+from .meeting import Meeting
 from .offsets import beyond_composition, fit_deviations, fit_shifts
-from .shapes import Shapes, likeness, moments
-from .trust import Regions, trust_in_offsets
+from .trust import trust_in_offsets
 
 _MOST_GROUPS = 5_000  # The shifts take the cube of the number of batches.
 _BYTES_A_COVARIANCE = 64  # For each entry of each group's, with the copies that comparing them takes.
 _LEAST_SAMPLE, _MOST_SAMPLE, _SAMPLED_SHARE = 16_000, 100_000, 0.06
 _LEAST_POPULATION = 10  # Cells. Fewer are not reported as left apart.
-_TRACE = 0.1  # Of a cell. More would leave small batches unmixed.
 _SCARCE = 0.1  # Cells count as absent from a place that has less than this part of their fair share.
 
 
@@ -93,10 +90,10 @@ def integrate(
 
     census = Census.of_blocks(groups, blocks, parallel.run(place_and_count, blocks))
     regions = Regions(census, matching.centres)
-    likeness_of = partial(_likeness_to_matches, regions, matching, sampled, sampled_points)
-    trust = trust_in_offsets(regions, matching.shares_types, likeness_of)
+    meeting = Meeting(matching, sampled, sampled_points, regions)
+    trust = trust_in_offsets(meeting, has_labels=level is not None)
     shifts, real = fit_shifts(census, census.cells * trust)
-    offsets = (shifts * real)[groups.batch, None] + fit_deviations(census, shifts, trust, _TRACE)
+    offsets = (shifts * real)[groups.batch, None] + fit_deviations(census, shifts, trust)
     if is_anchored:  # A sorted query would else take the labels of whatever lies densest nearby.
         evidence = np.maximum(matching.alike, beyond_composition(census, offsets, matching.within))
         offsets *= np.minimum(groups.over_batches(evidence), 1)[groups.batch, None, None]
@@ -115,27 +112,6 @@ def integrate(
     np.add.at(totals, [batch[block.rows[0]] for block in blocks], parallel.run(move, blocks))
     mean_steps = unit * totals / np.maximum(np.bincount(batch), 1)[:, None]
     return Integration(result, unit * moved, mean_steps, _left_apart(regions, trust, group, cluster))
-
-
-def _likeness_to_matches(
-    regions: Regions, matching: Matching, blocks: Sequence[Block], points: Sequence[Array], group: int
-) -> float:
-    """Compare the shapes of a group and of its peers, in the regions where both have cells."""
-    groups, cells = regions.census.groups, regions.census.cells
-    is_peer = groups.level == groups.level[group]
-    sides = np.stack([cells[is_peer & (np.arange(len(groups)) != group)].sum(axis=0), cells[group]])
-    shares = sides / sides.sum(axis=1, keepdims=True) @ regions.near
-    # Closer weights would force one shape on both sides.
-    relevance = np.minimum(shares[::-1] / shares / _SCARCE, 1)
-    side = {index: int(block.group == group) for index, block in enumerate(blocks) if is_peer[block.group]}
-
-    def measure(index: int) -> Array:
-        own, part = blocks[index].group, points[index]
-        weights = matching.memberships(matching.place(part, own), own) @ relevance[side[index]]
-        return moments(part - matching.shifts[own], weights)
-
-    shapes = Shapes.of_parts(2, list(side.values()), parallel.run(measure, side))
-    return float(likeness(*shapes.scatters[:, None], *shapes.sizes[:, None])[0])
 
 
 def _left_apart(regions: Regions, trust: Array, group: Array, cluster: Array) -> Array:

@@ -10,9 +10,9 @@ from scpca_ext._util import parallel
 from scpca_ext._util.arrays import nonzero
 from scpca_ext._util.types import Array
 
-from .clusters import Census, bearings, first_centres, memberships, weighted_sums
+from .clusters import Census, Regions, bearings, first_centres, memberships, weighted_sums
 from .groups import Block, Groups
-from .offsets import first_shifts, fit_deviations, fit_shifts
+from .offsets import first_shifts, fit_shifts, smooth_deviations
 from .overlay import Overlay
 from .shapes import Shapes, moments
 
@@ -20,9 +20,11 @@ _MOST_CLUSTERS, _CELLS_A_CLUSTER = 64, 30  # More clusters take longer, and mix 
 # Soft clusters find distant matches, and sharp ones keep related types apart. Groups that are all alike can afford
 # a softer start than those that may have no match.
 _SOFTEST, _SOFT, _SHARP = 7, 15, 31
-_RISING_ROUNDS, _SHARP_ROUNDS = 5, 3
+_RISING_ROUNDS = 5
+# In spreads, how far a deviation reaches in the rising rounds and in each sharp one. With less, a type that is
+# common in one batch creeps onto a related type that is common in another.
+_WIDE, _NARROWING = 4, (2, 2, 1)
 _DIVERSITY = 1  # Harmony's theta. Kept up to the end, it would blur types whose shares differ among batches.
-_FOOTHOLD = 1.0  # Cells of a group in a cluster, to be drawn there. Fewer let types creep together.
 _AGREEMENT = 0.45  # Mixtures of the same types mostly reach over 0.5, and a type laid on others under 0.4.
 
 
@@ -40,10 +42,15 @@ class Matching:
     """The covariance within the groups."""
     overlay: Overlay
 
+    @cached_property
+    def agrees(self) -> Array:
+        """Whether several of a group's populations lie on its peers', which no single shift of one type can fake."""
+        return self.overlay.agreement > _AGREEMENT
+
     @property
     def shares_types(self) -> Array:
         """From 0 to 1, whether a group holds the same kinds of cells as its peers, in any proportions."""
-        return np.maximum(self.alike, self.overlay.agreement > _AGREEMENT)
+        return np.maximum(self.alike, self.agrees)
 
     def place(self, points: Array, group: int) -> Array:
         """Move any cells of a group, by the clusters as they lie in that group."""
@@ -104,23 +111,23 @@ def _settle(
         return weighted_sums(part, weights[index])
 
     offsets = None
-    for sharpness, diversity in _rounds(alike, shares_types):
+    for sharpness, diversity, reach in _rounds(alike, shares_types):
         sums = parallel.run(partial(count, sharpness * bearings(centres), offsets), range(len(blocks)))
         census = Census.of_blocks(groups, blocks, sums)
         shifts, real = fit_shifts(census, census.cells, shifts)
-        deviations = fit_deviations(census, shifts, np.ones_like(appeal), _FOOTHOLD)
+        deviations = smooth_deviations(census, shifts, Regions(census, centres).within(reach))
         offsets = (shifts * real)[groups.batch, None] + deviations
         centres, appeal = census.centres(offsets), census.next_appeal(appeal, diversity)
     overlay, covariance = Overlay(census, shifts), within / shapes.sizes.sum()
     return Matching(centres, appeal, (shifts * real)[groups.batch], deviations, alike, covariance, overlay)
 
 
-def _rounds(alike: Array, shares_types: Array) -> list[tuple[float, Array]]:
-    """Give each round's sharpness, and how hard it pushes each group to mix.
+def _rounds(alike: Array, shares_types: Array) -> list[tuple[float, Array, float]]:
+    """Give each round's sharpness, how hard it pushes each group to mix, and the reach of its deviations.
 
     Only a group of its peers' shape is pushed, and only at first. At −1, a group is drawn to the clusters that it
     fills, as in a mixture with shares of its own.
     """
     rising = np.geomspace(_SOFT + (_SOFTEST - _SOFT) * float(alike.min()), _SHARP, _RISING_ROUNDS)
     pushed, drawn = _DIVERSITY * alike - (1 - shares_types), -np.ones_like(alike)
-    return [(float(sharpness), pushed) for sharpness in rising] + [(_SHARP, drawn)] * _SHARP_ROUNDS
+    return [(float(step), pushed, _WIDE) for step in rising] + [(_SHARP, drawn, step) for step in _NARROWING]

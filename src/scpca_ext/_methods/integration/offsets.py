@@ -13,6 +13,7 @@ _INERTIA = 0.003  # A batch that shares a smaller part of its cells with the oth
 # How far a batch's mean may stray by its make-up alone, in variances within batches. Less joins patients' tumours,
 # and more leaves strong batch effects unmatched.
 _COMPOSITION = 6
+_TRACE = 0.1  # Of a cell. More would leave small batches unmixed.
 
 
 def first_shifts(groups: Groups, sizes: Array, means: Array, within: Array, alike: Array) -> Array:
@@ -67,11 +68,22 @@ def fit_shifts(census: Census, weights: Array, start: Array | None = None) -> tu
     return shifts.astype(np.float32), real[:, None].astype(np.float32)
 
 
-def fit_deviations(census: Census, shifts: Array, trust: Array, few_cells: float) -> Array:
+def smooth_deviations(census: Census, shifts: Array, near: Array) -> Array:
+    """Average what the shifts leave over the clusters that are `near` each other, so that related states move as one.
+
+    It fades where a group shares less than a cell with its peers.
+    """
+    groups = census.groups
+    gaps = groups.contrasts(census.means - shifts[groups.batch, None], census.cells)
+    taken = groups.others(census.cells @ near) / (census.shared @ near + 1)
+    return groups.from_anchor(near @ (census.shared[..., None] * gaps) * taken[..., None])
+
+
+def fit_deviations(census: Census, shifts: Array, trust: Array) -> Array:
     """Return the trusted part of what the shifts leave, shrunk by its share of signal (empirical Bayes).
 
     The deviations' variance is one multiple of each cluster's spread, found by the method of moments. Where sampling
-    explains them it is zero, and so are they. They fade in clusters of which a group has under `few_cells`, since its
+    explains them it is zero, and so are they. They fade in clusters of which a group has only a trace, since its
     mean there is that of distant cells.
     """
     groups, weights = census.groups, census.cells * (trust + 1e-3)
@@ -79,6 +91,6 @@ def fit_deviations(census: Census, shifts: Array, trust: Array, few_cells: float
     others, trusted = groups.others(weights), census.cells * trust
     excess = squares(gaps) / census.spread - others / census.effective
     variance = max(float((trusted * excess).sum() / nonzero((trusted * others).sum())), 0)
-    presence = census.cells / (census.cells + few_cells)
+    presence = census.cells / (census.cells + _TRACE)
     gaps *= (trust * presence * variance / (variance + 1 / census.effective))[..., None]
     return groups.from_anchor(gaps)

@@ -1,15 +1,12 @@
 """Tell the offsets that are a batch effect from those that are biology. Sizes are squared lengths throughout."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from scpca_ext._util.arrays import nonzero, squares
 from scpca_ext._util.types import Array
 
-from .clusters import CHANCE, Census, over
+from .clusters import CHANCE, Census, Regions, over
+from .meeting import Meeting
 from .offsets import fit_shifts
 
 # The size allowed to the batches' differences in a population: by its spread, by their differences in the others, and
@@ -17,54 +14,20 @@ from .offsets import fit_shifts
 _OF_SPREAD, _OF_ELSEWHERE, _OF_ECHO = 0.3, 2.5, 20
 # The size allowed to a deviation, by the batch's median one, its shift, its variance along it, and the spread.
 _BY_MEDIAN, _BY_SHIFT, _BY_DIRECTION, _BY_SPREAD = 2, 0.2, 3, 0.1
-# The size allowed to the shift of a batch of other types, by theirs and by the total variance, unless its cells
-# have the shape of those that they met: one type has a likeness of mostly over 0.4, and two types under 0.3.
-_BY_OTHERS, _BY_VARIANCE, _SAME_SHAPE = 2, 0.1, 0.33
+# The size allowed to a shift that no agreement vouches for, in variances within batches: to a group of another shape
+# than its peers, and to one of theirs. A longer one must lay the group on cells of its own shape.
+_TO_UNLIKE, _TO_ALIKE = 0.25, 1.5
+_SAME_SHAPE = (
+    0.6  # One type mostly has a likeness over this, and two types under. Without evidence it is about 0.75.
+)
 _FEW_CELLS = 2  # Of a group in a cluster: so many have little say.
 
 
-@dataclass(frozen=True)
-class Regions:
-    """A cluster with those around it. Offsets are judged by region, which has less noise than one cluster."""
-
-    census: Census
-    centres: Array
-
-    @cached_property
-    def gaps(self) -> Array:
-        """Squared distances between clusters, in spreads of the tighter one."""
-        spread = self.census.spread
-        return squares(self.centres[:, None] - self.centres) / np.minimum(spread, spread[:, None])
-
-    @cached_property
-    def near(self) -> Array:
-        return np.exp(-np.minimum(2 * self.gaps, 30))
-
-    @cached_property
-    def far(self) -> Array:
-        return (1 - np.exp(-self.gaps / 2)) ** 4
-
-    @cached_property
-    def sizes(self) -> Array:
-        return self.near @ self.census.cluster_sizes
-
-    @cached_property
-    def spread(self) -> Array:
-        return self.near @ (self.census.cluster_sizes * self.census.spread) / self.sizes
-
-    def average(self, vectors: Array, cells: Array) -> tuple[Array, Array]:
-        """Average each group's vectors over each region. Also return the size that sampling alone gives them."""
-        around = cells @ self.near
-        means = self.near @ (cells[..., None] * vectors) / around[..., None]
-        return means, (cells * self.census.spread) @ self.near**2 / around**2
-
-
-def trust_in_offsets(
-    regions: Regions, shares_types: Array, likeness_to_matches: Callable[[int], float]
-) -> Array:
+def trust_in_offsets(meeting: Meeting, *, has_labels: bool) -> Array:
     """Return, for each group and cluster, how far its offset is taken for a batch effect: from 0 to 1."""
+    regions = meeting.regions
     trust = 1 - _differs_alone(regions)
-    trust = trust * ~_is_another_type(regions, trust, shares_types, likeness_to_matches)[:, None]
+    trust = trust * ~_is_another_type(meeting, trust, has_labels=has_labels)[:, None]
     # The outsized deviations bend the first estimate of the shifts and of what is usual.
     outsized = _is_outsized(regions, trust, trust)
     return trust * (1 - _is_outsized(regions, trust, trust * (1 - outsized)))
@@ -110,16 +73,19 @@ def _differs_alone(regions: Regions) -> Array:
     return over(own / allowed) * has_witnesses
 
 
-def _is_another_type(
-    regions: Regions, trust: Array, shares_types: Array, likeness: Callable[[int], float]
-) -> Array:
-    """Mark the groups, such as sorted cells, that only a long shift lays on cells of another shape."""
-    census = regions.census
+def _is_another_type(meeting: Meeting, trust: Array, *, has_labels: bool) -> Array:
+    """Mark the groups, such as sorted cells, that only a long shift lays on cells of another shape.
+
+    If the groups are cells of one label, the user has said which are comparable, and a rough likeness is enough.
+    """
+    matching, regions, census = meeting.matching, meeting.regions, meeting.regions.census
+    is_sound = matching.shares_types >= 0.5 if has_labels else matching.agrees
     sizes = squares(_shift_contrasts(census, fit_shifts(census, census.cells * trust)[0]))
-    usual = sizes @ shares_types / shares_types.sum() if shares_types.sum() > 1 else 0
+    usual = sizes[is_sound].mean() if is_sound.sum() > 1 else 0
     variance = np.average(census.spread + squares(regions.centres), weights=census.cluster_sizes)
-    marks = (shares_types < 0.5) & (sizes > _BY_OTHERS * usual + _BY_VARIANCE * variance)
-    marks[marks] = [likeness(int(group)) < _SAME_SHAPE for group in np.flatnonzero(marks)]
+    allowed = usual + np.interp(matching.alike, [0, 1], [_TO_UNLIKE, _TO_ALIKE]) * variance
+    marks = ~is_sound & ~census.groups.is_anchor & (sizes > allowed)
+    marks[marks] = meeting.likenesses(np.flatnonzero(marks)) < _SAME_SHAPE
     return marks
 
 
