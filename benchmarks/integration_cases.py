@@ -104,12 +104,17 @@ def split_across_conditions(nk_in: str = "ctrl") -> AnnData:
     return study[~((label == NK) & ~is_first | (label == CD8) & is_first)].copy()
 
 
+def _refitted(counts: AnnData, cells: np.ndarray, batch: str, label: str) -> AnnData:
+    part = counts[np.sort(cells)].copy()
+    return as_study(with_pcs(part), part.obs[batch], part.obs[label])
+
+
 def skewed(name: str, batch: str, label: str = "cell_type", seed: int = 0) -> AnnData:
     """Keep a real batch effect, and give the batches unlike make-up by losing a random share of each one's types."""
     random, counts = np.random.default_rng(seed), counts_of(name)
     pairs = counts.obs.groupby([batch, label], observed=True).ngroup().to_numpy()
-    counts = counts[random.random(counts.n_obs) < random.exponential(0.5, pairs.max() + 1)[pairs]].copy()
-    return as_study(with_pcs(counts), counts.obs[batch], counts.obs[label])
+    is_kept = random.random(counts.n_obs) < random.exponential(0.5, pairs.max() + 1)[pairs]
+    return _refitted(counts, np.flatnonzero(is_kept), batch, label)
 
 
 def lacking(name: str, batch: str, label: str = "cell_type", seed: int = 0) -> AnnData:
@@ -118,8 +123,19 @@ def lacking(name: str, batch: str, label: str = "cell_type", seed: int = 0) -> A
     pairs = counts.obs.groupby([batch, label], observed=True).ngroup().to_numpy()
     shares = random.uniform(0.1, 1, pairs.max() + 1) * (random.random(pairs.max() + 1) > 0.25)
     kept = random.permutation(np.flatnonzero(random.random(counts.n_obs) < shares[pairs]))
-    counts = counts[np.sort(kept[: random.choice([1000, 4000])])].copy()
-    return as_study(with_pcs(counts), counts.obs[batch], counts.obs[label])
+    return _refitted(counts, kept[: random.choice([1000, 4000])], batch, label)
+
+
+def sorted_type(
+    name: str, batch: str, label: str = "cell_type", seed: int = 0, *, everywhere: bool = False
+) -> AnnData:
+    """Reduce one real batch, or all, to one of the common types. Keep up to 1,500 or 4,000 cells."""
+    random, counts = np.random.default_rng(seed), counts_of(name)
+    labels, batches = (counts.obs[column].astype(str) for column in (label, batch))
+    is_type = labels == random.choice(labels.value_counts().index[:6])
+    is_sorted = (batches == random.choice(batches[is_type].unique())) | everywhere
+    kept = random.permutation(np.flatnonzero(is_type | ~is_sorted))
+    return _refitted(counts, kept[: random.choice([1500, 4000])], batch, label)
 
 
 def lone_type(name: str, batch: str, label: str = "cell_type", seed: int = 0) -> AnnData:
@@ -277,6 +293,8 @@ DRAWN: dict[str, Callable[[int], AnnData]] = {
     "planted effects": _any_planted,
     "real batches of unlike make-up": partial(_any_real, skewed),
     "real batches that lack some types": partial(_any_real, lacking),
+    "one cell type in real batches": partial(_any_real, partial(sorted_type, everywhere=True)),
+    "a real batch of one type that the others have": partial(_any_real, sorted_type),
     "a real batch of one type that the others lack": partial(_any_real, lone_type),
     "5 patients' tumours": lambda seed: tumours((40, 100, 400, 1400)[seed % 4], seed % 3 / 2, seed),
 }

@@ -12,7 +12,7 @@ from benchmarks.command import Rows
 from benchmarks.integration_cases import DRAWN, OTHERS, TARGETS, mixing_and_purity
 
 _SCIB_CELLS = 2000
-_SEEDS = range(1000, 1024)
+_SEEDS = range(5000, 5024)
 
 
 def embeddings(study: AnnData, **options: object) -> dict[str, np.ndarray]:

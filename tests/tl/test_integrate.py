@@ -87,11 +87,10 @@ def test_a_protocol_with_one_line_of_its_own_is_not_laid_on_another(line):
     assert cases.purity(adata, integrated(adata)) > cases.purity(adata, adata.obsm["X_pca"]) - 0.01
 
 
-@pytest.mark.parametrize("label", ["CD4+ T cells", cases.CD8])
-def test_sorted_cells_join_their_type_among_related_ones(label):
+@pytest.mark.parametrize("seed", [3004, 3008], ids=["CD4", "CD8"])
+def test_sorted_t_cells_join_their_type_among_related_ones(seed):
     data_file("kang_full.h5ad")
-    whole = cases.real("kang_full", "condition")[::3]
-    adata = whole[(whole.obs["label"] == label) | (whole.obs["batch"] == "ctrl")].copy()
+    adata = cases.sorted_type("kang_full", "condition", seed=seed)
     assert cases.mixing(adata, integrated(adata)) > 0.8
 
 

@@ -148,6 +148,13 @@ class Regions:
     def spread(self) -> Array:
         return self.near @ (self.census.cluster_sizes * self.census.spread) / self.sizes
 
+    @property
+    def unevenness(self) -> Array:
+        """The share of each group's cells that would have to change their region for it to have its peers' make-up."""
+        sizes = self.census.group_sizes
+        gaps = self.census.groups.contrasts(self.census.cells / sizes[:, None], sizes)
+        return abs(gaps @ (self.near / self.near.sum(axis=1, keepdims=True))).sum(axis=1) / 2
+
     def average(self, vectors: Array, cells: Array) -> tuple[Array, Array]:
         """Average each group's vectors over each region. Also return the size that sampling alone gives them."""
         around = cells @ self.near

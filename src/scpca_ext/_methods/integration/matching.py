@@ -12,7 +12,7 @@ from scpca_ext._util.types import Array
 
 from .clusters import Census, Regions, bearings, first_centres, memberships, weighted_sums
 from .groups import Block, Groups
-from .offsets import first_shifts, fit_shifts, smooth_deviations
+from .offsets import first_shifts, fit_deviations, fit_shifts, smooth_deviations
 from .overlay import Overlay
 from .shapes import Shapes, moments
 
@@ -21,9 +21,11 @@ _MOST_CLUSTERS, _CELLS_A_CLUSTER = 64, 30  # More clusters take longer, and mix 
 # a softer start than those that may have no match.
 _SOFTEST, _SOFT, _SHARP = 7, 15, 31
 _RISING_ROUNDS = 5
-# In spreads, how far a deviation reaches in the rising rounds and in each sharp one. With less, a type that is
-# common in one batch creeps onto a related type that is common in another.
-_WIDE, _NARROWING = 4, (2, 2, 1)
+_WIDE, _NARROWING = (
+    4,
+    (2, 2, 1),
+)  # In spreads, the reach of smooth deviations: while rising, and in each sharp round.
+_UNEVEN = 0.25  # A group's unevenness from which its deviations are wholly smooth.
 _DIVERSITY = 1  # Harmony's theta. Kept up to the end, it would blur types whose shares differ among batches.
 _AGREEMENT = 0.45  # Mixtures of the same types mostly reach over 0.5, and a type laid on others under 0.4.
 
@@ -115,11 +117,23 @@ def _settle(
         sums = parallel.run(partial(count, sharpness * bearings(centres), offsets), range(len(blocks)))
         census = Census.of_blocks(groups, blocks, sums)
         shifts, real = fit_shifts(census, census.cells, shifts)
-        deviations = smooth_deviations(census, shifts, Regions(census, centres).within(reach))
+        deviations = _deviations(Regions(census, centres), shifts, reach)
         offsets = (shifts * real)[groups.batch, None] + deviations
         centres, appeal = census.centres(offsets), census.next_appeal(appeal, diversity)
     overlay, covariance = Overlay(census, shifts), within / shapes.sizes.sum()
     return Matching(centres, appeal, (shifts * real)[groups.batch], deviations, alike, covariance, overlay)
+
+
+def _deviations(regions: Regions, shifts: Array, reach: float) -> Array:
+    """Let a group deviate in each cluster as far as it has its peers' make-up, and else only over whole regions.
+
+    Free deviations mix best. But they let a type that is common in one batch creep onto a related type that is common
+    in another.
+    """
+    census = regions.census
+    free = fit_deviations(census, shifts, np.ones_like(census.cells))
+    smooth = smooth_deviations(census, shifts, regions.within(reach))
+    return free + np.minimum(regions.unevenness / _UNEVEN, 1)[:, None, None] ** 2 * (smooth - free)
 
 
 def _rounds(alike: Array, shares_types: Array) -> list[tuple[float, Array, float]]:
