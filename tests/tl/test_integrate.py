@@ -236,6 +236,19 @@ def test_controls_keep_what_the_default_would_remove():
     )
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_controls_join_cells_of_unlike_shape_and_a_batch_without_peers_has_no_say(seed):
+    far = 4 * SHIFT
+    adata = study(("a", [300], 0), ("b", [0, 300], far), ("c", [0, 0, 300], 0), seed=seed)
+    adata.obs["kind"] = np.where(adata.obs["batch"] == "c", "other", "same")
+
+    def gap(scores):
+        return np.linalg.norm(scores[:300].mean(axis=0) - scores[300:600].mean(axis=0))
+
+    assert gap(integrated(adata, keep="kind")) > 20
+    assert gap(integrated(adata, keep="kind", controls=np.ones(adata.n_obs, bool))) < 1
+
+
 def test_only_the_controls_teach_and_a_mask_is_recorded():
     adata, _ = patients(own=3)
     mask = adata.obs["healthy"].to_numpy()

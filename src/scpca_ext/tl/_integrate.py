@@ -50,7 +50,8 @@ def integrate(
         with cells of the same labels. Batches that cannot be told from them are refused.
     controls
         The cells that should be alike in all batches, such as the non-malignant ones, as a mask or a boolean
-        `obs` column. The offsets are learnt from them, and applied to all cells.
+        `obs` column. The offsets are learnt from them, and applied to all cells. Marking all cells joins
+        batches that were taken for different types.
     {key}
     n_pcs
         How many of the leading components to integrate. By default, all.
@@ -102,7 +103,8 @@ def integrate(
         require_comparable(batches, levels, learn_from)
 
         level = levels.values if levels else None
-        result = fit.integrate(scores, batches.values, level, learn_from, random=np.random.default_rng(rng))
+        random, are_alike = np.random.default_rng(rng), chosen is not None
+        result = fit.integrate(scores, batches.values, level, learn_from, random=random, are_alike=are_alike)
 
         loadings = (
             pca.loadings[:, :n_pcs].copy() if pca.method == "pca" and pca.loadings is not None else None

@@ -45,11 +45,13 @@ def integrate(
     *,
     random: np.random.Generator,
     is_anchored: bool = False,
+    are_alike: bool = False,
 ) -> Integration:
     """Remove the batches' offsets from all cells.
 
     `batch` and `level` are codes from 0, and cells are compared only within a level. The offsets come from the cells
-    of the mask `learn_from`. If `is_anchored`, the first cell's batch stays where it is.
+    of the mask `learn_from`, whose shapes are not questioned if they `are_alike`.
+    If `is_anchored`, the first cell's batch stays where it is.
     """
     groups, group = Groups.of_cells(
         batch, np.zeros_like(batch) if level is None else level, is_anchored=is_anchored
@@ -77,7 +79,7 @@ def integrate(
 
     sampled = split(sample, group)
     sampled_points = parallel.run(standardized, sampled)
-    matching = match(groups, sampled, sampled_points, random)
+    matching = match(groups, sampled, sampled_points, random, are_alike=are_alike)
 
     # `result` holds the matched positions until the last pass, so that no memberships need to be kept.
     blocks, result = split(cells, group), np.empty(scores.shape, scores.dtype)
@@ -91,7 +93,7 @@ def integrate(
     census = Census.of_blocks(groups, blocks, parallel.run(place_and_count, blocks))
     regions = Regions(census, matching.centres)
     meeting = Meeting(matching, sampled, sampled_points, regions)
-    trust = trust_in_offsets(meeting, has_labels=level is not None)
+    trust = trust_in_offsets(meeting, has_labels=level is not None, are_alike=are_alike)
     shifts, real = fit_shifts(census, census.cells * trust)
     offsets = (shifts * real)[groups.batch, None] + fit_deviations(census, shifts, trust)
     if is_anchored:  # A sorted query would else take the labels of whatever lies densest nearby.

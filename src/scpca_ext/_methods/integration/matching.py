@@ -69,7 +69,12 @@ class Matching:
 
 
 def match(
-    groups: Groups, blocks: Sequence[Block], points: Sequence[Array], random: np.random.Generator
+    groups: Groups,
+    blocks: Sequence[Block],
+    points: Sequence[Array],
+    random: np.random.Generator,
+    *,
+    are_alike: bool,
 ) -> Matching:
     """Match the groups. One of another shape than its peers is tried both ways: only its make-up may differ."""
     shapes = Shapes.of_parts(len(groups), [block.group for block in blocks], parallel.run(moments, points))
@@ -77,10 +82,11 @@ def match(
     settle = partial(_settle, groups, blocks, points, shapes, alike, random)
     wary = settle(alike)
     # A batch has one shift, which any of its groups can find.
-    if not (is_doubted := groups.over_batches(alike)[groups.batch] < 0.5).any():
+    has_peers = np.bincount(groups.level)[groups.level] > 1
+    if not (is_doubted := has_peers & (groups.over_batches(alike)[groups.batch] < 0.5)).any():
         return wary
     bold = settle(np.where(is_doubted, 1, alike))
-    is_cleared = is_doubted & (bold.shares_types == 1)
+    is_cleared = is_doubted & (are_alike | (bold.shares_types == 1))
     before, after = (one.overlay.misfit[is_cleared & ~groups.is_anchor] for one in (wary, bold))
     if ((before - after) / nonzero(before + after)).sum() <= 0:
         return wary

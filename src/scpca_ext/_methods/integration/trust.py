@@ -23,11 +23,12 @@ _SAME_SHAPE = (
 _FEW_CELLS = 2  # Of a group in a cluster: so many have little say.
 
 
-def trust_in_offsets(meeting: Meeting, *, has_labels: bool) -> Array:
+def trust_in_offsets(meeting: Meeting, *, has_labels: bool, are_alike: bool) -> Array:
     """Return, for each group and cluster, how far its offset is taken for a batch effect: from 0 to 1."""
     regions = meeting.regions
-    trust = 1 - _differs_alone(regions)
-    trust = trust * ~_is_another_type(meeting, trust, has_labels=has_labels)[:, None]
+    trust = np.tile(1 - _differs_alone(regions), (len(regions.census.groups), 1))
+    if not are_alike:
+        trust[_is_another_type(meeting, trust, has_labels=has_labels)] = 0
     # The outsized deviations bend the first estimate of the shifts and of what is usual.
     outsized = _is_outsized(regions, trust, trust)
     return trust * (1 - _is_outsized(regions, trust, trust * (1 - outsized)))
