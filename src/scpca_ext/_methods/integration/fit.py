@@ -50,8 +50,8 @@ def integrate(
     """Remove the batches' offsets from all cells.
 
     `batch` and `level` are codes from 0, and cells are compared only within a level. The offsets come from the cells
-    of the mask `learn_from`, whose shapes are not questioned if they `are_alike`.
-    If `is_anchored`, the first cell's batch stays where it is.
+    of the mask `learn_from`, whose shapes are not questioned if they `are_alike`. If `is_anchored`, the first cell's
+    batch stays where it is.
     """
     groups, group = Groups.of_cells(
         batch, np.zeros_like(batch) if level is None else level, is_anchored=is_anchored

@@ -21,10 +21,8 @@ _MOST_CLUSTERS, _CELLS_A_CLUSTER = 64, 30  # More clusters take longer, and mix 
 # a softer start than those that may have no match.
 _SOFTEST, _SOFT, _SHARP = 7, 15, 31
 _RISING_ROUNDS = 5
-_WIDE, _NARROWING = (
-    4,
-    (2, 2, 1),
-)  # In spreads, the reach of smooth deviations: while rising, and in each sharp round.
+# The reach of smooth deviations, in spreads: in the rising rounds, and in each of the sharp ones that follow.
+_WIDE, _NARROWING = 4.0, (2.0, 2.0, 1.0)
 _UNEVEN = 0.25  # A group's unevenness from which its deviations are wholly smooth.
 _DIVERSITY = 1  # Harmony's theta. Kept up to the end, it would blur types whose shares differ among batches.
 _AGREEMENT = 0.45  # Mixtures of the same types mostly reach over 0.5, and a type laid on others under 0.4.
@@ -46,7 +44,7 @@ class Matching:
 
     @cached_property
     def agrees(self) -> Array:
-        """Whether several of a group's populations lie on its peers', which no single shift of one type can fake."""
+        """Whether several of a group's populations lie on its peers', which vouches for its shift."""
         return self.overlay.agreement > _AGREEMENT
 
     @property

@@ -47,14 +47,14 @@ class Shapes:
         return np.clip(groups.over_peers(alike) - alike, 0, alike)
 
 
-def moments(points: Array, weights: Array | None = None) -> Array:
-    """Return the weighted sums of products of the points, with a constant as their last coordinate."""
+def moments(points: Array) -> Array:
+    """Return the sums of products of the points, with a constant as their last coordinate."""
     rows = np.column_stack([points, np.ones(len(points), points.dtype)])
-    return (rows.T if weights is None else rows.T * weights) @ rows
+    return rows.T @ rows
 
 
 def likeness(first: Array, second: Array, n_first: Array, n_second: Array) -> Array:
-    """Return the cosines of pairs of scatter matrices, less their spherical parts. It tends to 1 without evidence."""
+    """Return the cosines of pairs of scatter matrices, less their spherical parts. It is high without evidence."""
     n_dims = first.shape[-1]
 
     def structure(scatters: Array) -> Array:

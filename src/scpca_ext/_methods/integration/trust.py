@@ -17,9 +17,8 @@ _BY_MEDIAN, _BY_SHIFT, _BY_DIRECTION, _BY_SPREAD = 2, 0.2, 3, 0.1
 # The size allowed to a shift that no agreement vouches for, in variances within batches: to a group of another shape
 # than its peers, and to one of theirs. A longer one must lay the group on cells of its own shape.
 _TO_UNLIKE, _TO_ALIKE = 0.25, 1.5
-_SAME_SHAPE = (
-    0.6  # One type mostly has a likeness over this, and two types under. Without evidence it is about 0.75.
-)
+# One type mostly has a likeness over this, and two types under. Without evidence it is about 0.75.
+_SAME_SHAPE = 0.6
 _FEW_CELLS = 2  # Of a group in a cluster: so many have little say.
 
 
