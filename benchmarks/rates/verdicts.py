@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 from pathlib import Path
+from random import Random
 
 import anndata as ad
 import igraph
@@ -57,6 +58,7 @@ SIMULATED: list[tuple[str, Callable[[np.random.Generator], ad.AnnData], dict, in
 
 
 def leiden(scores: np.ndarray) -> np.ndarray:
+    igraph.set_random_number_generator(Random(0))
     graph = igraph.Graph(len(scores), np.transpose(kneighbors_graph(scores, 15).nonzero()))
     return np.array(graph.community_leiden("modularity").membership)
 
